@@ -1,0 +1,45 @@
+//! The labels, annotations and finalizers that the syncer reads and writes.
+
+/// The field manager of every write.
+pub const FIELD_MANAGER: &str = "syncer";
+/// Keys with this prefix belong to the syncer and never cross between the clusters.
+pub const PREFIX: &str = "sync.entigo.com/";
+
+/// Label: which side is the truth, `full` or `observed`.
+pub const MANAGEMENT_POLICY: &str = "entigo.com/management-policy";
+/// Label: the tool that manages an object. The syncer copies it and never invents it.
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+/// Label: `true` on either side takes the pair out of scope.
+pub const IGNORE: &str = "sync.entigo.com/ignore";
+/// Label on the control plane: the behaviour in force.
+pub const STATE: &str = "sync.entigo.com/state";
+/// Label on the control plane: the SyncPolicy that holds the object.
+pub const POLICY: &str = "sync.entigo.com/policy";
+/// Label on a copy: the name of the source's owner.
+pub const OWNER_NAME: &str = "sync.entigo.com/owner-name";
+/// Label on a copy: `Kind.group` of the source's owner.
+pub const OWNER_GROUP_KIND: &str = "sync.entigo.com/owner-group-kind";
+/// Label on a copy: the UID of the source's owner.
+pub const OWNER_UID: &str = "sync.entigo.com/owner-uid";
+
+/// Annotation that users write: `manage`, `skip` or `detach-on-delete`.
+pub const RECONCILE_POLICY: &str = "sync.entigo.com/reconcile-policy";
+/// Annotation that users write: the Secret whose credential makes this object's workspace writes.
+pub const CREDENTIAL_FROM: &str = "sync.entigo.com/credential-from";
+/// Annotation that users write on a SyncPolicy: the token that lets held deletions go.
+pub const APPROVE_DELETIONS: &str = "sync.entigo.com/approve-deletions";
+/// Annotation: the counterpart, as `<cluster id>/<namespace>/<name>`.
+pub const RESOURCE_ID: &str = "sync.entigo.com/resource-id";
+/// Annotation on a mirror: the UID of the workspace object.
+pub const MIRRORED_UID: &str = "sync.entigo.com/mirrored-uid";
+/// Annotation on a mirror: the content that it replaced, as JSON.
+pub const DISPLACED: &str = "sync.entigo.com/displaced";
+/// Annotation on an orphan: when it became one, in RFC 3339.
+pub const ORPHANED_AT: &str = "sync.entigo.com/orphaned-at";
+/// Annotation on the control plane: `Reason: message`, while the problem lasts.
+pub const PROBLEM: &str = "sync.entigo.com/problem";
+
+/// Finalizer on a full control-plane object: its workspace copy must go first.
+pub const OBJECT_FINALIZER: &str = "sync.entigo.com/workspace-object";
+/// Finalizer on a SyncPolicy: its objects must be released first.
+pub const POLICY_FINALIZER: &str = "sync.entigo.com/release";

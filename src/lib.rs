@@ -1,0 +1,6 @@
+//! Syncer keeps a control-plane API and a workspace cluster in step, object by object.
+
+mod api;
+mod cli;
+
+pub use cli::main;

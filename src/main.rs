@@ -1,0 +1,5 @@
+//! The `syncer` binary.
+
+fn main() -> std::process::ExitCode {
+    workspace_syncer::main()
+}
