@@ -1,0 +1,38 @@
+//! Two real Kubernetes API servers on loopback, and the means to drive and watch them.
+//!
+//! [`Pair`] runs the servers, [`Cluster`] talks to one of them as one user, [`Operator`] is the real
+//! `syncer` binary, and [`Scenario`] gives a test its own corner of a shared pair. [`Relay`] and [`Gate`]
+//! sit between the operator and a server to make faults and races happen on demand.
+#![allow(dead_code, unused_imports, reason = "each target that includes the harness uses a part of it")]
+
+mod audit;
+mod cluster;
+mod command;
+pub mod download;
+mod gate;
+pub mod kinds;
+mod objects;
+mod operator;
+mod pair;
+mod pki;
+mod process;
+mod relay;
+mod scenario;
+mod server;
+pub mod tools;
+mod wait;
+
+pub use audit::{Audit, Request};
+pub use cluster::{ApiError, Cluster};
+pub use command::{Output, run};
+pub use gate::{Call, Gate, Rule};
+pub use kinds::Kind;
+pub use objects::Objects;
+pub use operator::{Launch, Operator, SYNCER};
+pub use pair::{Options, Pair};
+pub use pki::Identity;
+pub use process::{Port, Process, clean_up, scratch_dir};
+pub use relay::{Link, Relay};
+pub use scenario::{Layout, Scenario, TEST_LABEL};
+pub use tools::Tool;
+pub use wait::{check, eventually, eventually_within, merged};

@@ -1,0 +1,123 @@
+//! A control plane and a workspace on one etcd, and their life cycle.
+
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use http::Method;
+use tokio::sync::OnceCell;
+
+use super::kinds::{self, SERVICE_ACCOUNT};
+use super::server::{Etcd, Role, Server};
+use super::{Cluster, Tool};
+
+#[derive(Clone)]
+pub struct Options {
+    /// Whether requests are logged. It costs the API servers time, so a benchmark may turn it off.
+    pub audit: bool,
+    pub api_server_flags: Vec<String>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { audit: true, api_server_flags: Vec::new() }
+    }
+}
+
+/// Both clusters, as their administrator, with the test CRDs of [`kinds`] installed. The servers stop when
+/// the last [`Cluster`] that talks to them is dropped.
+#[derive(Clone)]
+pub struct Pair {
+    pub control_plane: Cluster,
+    pub workspace: Cluster,
+    etcd: Arc<Etcd>,
+}
+
+impl Pair {
+    /// The pair that all tests of this process share. They must not restart it or change it cluster-wide.
+    pub async fn shared() -> Result<Self> {
+        static SHARED: OnceCell<Result<Pair>> = OnceCell::const_new();
+        let pair = SHARED.get_or_init(Self::start).await.as_ref();
+        let pair = pair.map_err(|error| anyhow!("cannot start the clusters: {error:#}"))?;
+        // A connection dies with the runtime that opened it, and each test has its own runtime.
+        Ok(Self {
+            control_plane: pair.control_plane.as_admin("admin")?,
+            workspace: pair.workspace.as_admin("admin")?,
+            etcd: pair.etcd.clone(),
+        })
+    }
+
+    /// A pair of the caller's own.
+    pub async fn start() -> Result<Self> {
+        Self::start_with(Options::default()).await
+    }
+
+    pub async fn start_with(options: Options) -> Result<Self> {
+        // Fetch everything first, so that no wait below includes a download.
+        for tool in [Tool::Etcd, Tool::ApiServer, Tool::ControllerManager, Tool::Kubectl] {
+            tool.path()?;
+        }
+        let etcd = Arc::new(Etcd::start().await?);
+        let (control_plane, workspace) = tokio::try_join!(
+            Cluster::start(Role::CONTROL_PLANE, &etcd, &options),
+            Cluster::start(Role::WORKSPACE, &etcd, &options),
+        )?;
+        Ok(Self { control_plane, workspace, etcd })
+    }
+
+    /// One more workspace, for a hub with several.
+    pub async fn another_workspace(&self) -> Result<Cluster> {
+        Cluster::start(Role::WORKSPACE, &self.etcd, &Options::default()).await
+    }
+}
+
+impl Cluster {
+    async fn start(role: Role, etcd: &Arc<Etcd>, options: &Options) -> Result<Self> {
+        let cluster = Self::admin_of(Arc::new(Server::new(role, etcd.clone(), options)?))?;
+        cluster.boot().await?;
+        Ok(cluster)
+    }
+
+    async fn boot(&self) -> Result<()> {
+        self.start_api_server().await?;
+        let manager = self.as_user("system:kube-controller-manager")?;
+        // The garbage collector looks for new kinds only every 30 s, so these come before it.
+        self.install_crds(&[kinds::WIDGET.crd(), kinds::GADGET.without_status(), kinds::REGION.crd()])
+            .await?;
+        self.server.start_controller_manager(&manager.kubeconfig())?;
+        let accounts = self.objects(SERVICE_ACCOUNT, "kube-system");
+        self.came_up("the controller manager runs", async || accounts.get("namespace-controller").await).await
+    }
+
+    /// Kills the API server, as a crash would.
+    pub fn stop_api_server(&self) {
+        self.server.stop_api_server();
+    }
+
+    /// Starts the API server on its old address and data, and waits until it is ready.
+    pub async fn start_api_server(&self) -> Result<()> {
+        self.server.start_api_server()?;
+        self.came_up("the API server is ready", async || self.text(Method::GET, "/readyz", "", "").await)
+            .await
+    }
+
+    pub async fn restart_api_server(&self) -> Result<()> {
+        self.stop_api_server();
+        self.start_api_server().await
+    }
+
+    /// Replaces the cluster with an empty one that has the same address and credentials, and a new id.
+    pub async fn rebuild(&self) -> Result<()> {
+        self.server.wipe();
+        self.boot().await
+    }
+
+    /// Waits for `probe`, but no longer than the processes live.
+    async fn came_up<T>(&self, what: &str, probe: impl AsyncFn() -> Result<T>) -> Result<()> {
+        let patience = 3 * super::wait::PATIENCE;
+        let attempt = async || match self.server.ensure_running() {
+            Ok(()) => probe().await.map(|_| Ok(())),
+            ended => Ok(ended),
+        };
+        super::eventually_within(patience, &format!("{what} in the {}", self.name()), attempt).await?
+    }
+}

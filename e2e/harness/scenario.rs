@@ -1,0 +1,176 @@
+//! One test's corner of a pair of clusters: its own namespace, policy, operator and user.
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::kinds::{EVENT, SECRET, SYNC_POLICY};
+use super::{Audit, Cluster, Kind, Launch, Objects, Operator, Pair, check, eventually, merged};
+
+/// The label by which a test's operator selects its policies.
+pub const TEST_LABEL: &str = "test.example.com/scenario";
+
+#[derive(Clone, Copy, Debug)]
+pub enum Layout {
+    /// The operator and the policy are in the workspace.
+    Agent,
+    /// They are in the control plane.
+    Hub,
+}
+
+pub struct Scenario {
+    /// Of the policy, and of the namespace in both clusters. No two tests may use the same.
+    pub name: String,
+    pub layout: Layout,
+    pub control_plane: Cluster,
+    pub workspace: Cluster,
+    /// The operator's user in both clusters, an administrator.
+    pub user: String,
+    /// The operator's namespace in the home cluster. It holds the kubeconfig Secret `remote`.
+    pub operator_namespace: String,
+}
+
+impl Scenario {
+    /// An agent on the shared pair.
+    pub async fn new(name: &str) -> Result<Self> {
+        Self::on(&Pair::shared().await?, name, Layout::Agent).await
+    }
+
+    pub async fn on(pair: &Pair, name: &str, layout: Layout) -> Result<Self> {
+        let scenario = Self {
+            name: name.into(),
+            layout,
+            control_plane: pair.control_plane.clone(),
+            workspace: pair.workspace.clone(),
+            user: format!("syncer-{name}"),
+            operator_namespace: format!("syncer-{name}"),
+        };
+        scenario.home().install_policy_crd().await?;
+        scenario.home().create_namespace(&scenario.operator_namespace).await?;
+        scenario.create_namespace(name).await?;
+        scenario.connect_through(&scenario.remote().as_admin(&scenario.user)?).await?;
+        Ok(scenario)
+    }
+
+    pub fn home(&self) -> &Cluster {
+        match self.layout {
+            Layout::Agent => &self.workspace,
+            Layout::Hub => &self.control_plane,
+        }
+    }
+
+    pub fn remote(&self) -> &Cluster {
+        match self.layout {
+            Layout::Agent => &self.control_plane,
+            Layout::Hub => &self.workspace,
+        }
+    }
+
+    /// Creates a namespace in both clusters.
+    pub async fn create_namespace(&self, name: &str) -> Result<()> {
+        tokio::try_join!(self.control_plane.create_namespace(name), self.workspace.create_namespace(name))?;
+        Ok(())
+    }
+
+    /// A kind in the test's namespace: in the control plane, and in the workspace.
+    pub fn sides(&self, kind: Kind) -> (Objects, Objects) {
+        self.sides_in(kind, &self.name)
+    }
+
+    pub fn sides_in(&self, kind: Kind, namespace: &str) -> (Objects, Objects) {
+        (self.control_plane.objects(kind, namespace), self.workspace.objects(kind, namespace))
+    }
+
+    /// Makes the policy reach the remote cluster as another user, or through a relay.
+    pub async fn connect_through(&self, remote: &Cluster) -> Result<()> {
+        self.set_kubeconfig(&remote.kubeconfig()).await
+    }
+
+    pub async fn set_kubeconfig(&self, kubeconfig: &str) -> Result<()> {
+        let secrets = self.home().objects(SECRET, &self.operator_namespace);
+        secrets.apply("remote", json!({"stringData": {"kubeconfig": kubeconfig}})).await.map(drop)
+    }
+
+    pub fn policies(&self) -> Objects {
+        self.home().objects(SYNC_POLICY, "")
+    }
+
+    /// The test's policy: `spec` merged into one that names the remote cluster and the test's namespace.
+    pub fn policy(&self, spec: Value) -> Value {
+        let side = match self.layout {
+            Layout::Agent => "controlPlane",
+            Layout::Hub => "workspace",
+        };
+        let defaults = json!({side: {"kubeconfigSecretRef": {"name": "remote"}}, "namespaces": {"include": [self.name]}});
+        json!({"metadata": {"labels": {TEST_LABEL: self.name}}, "spec": merged(defaults, spec)})
+    }
+
+    pub async fn apply_policy(&self, spec: Value) -> Result<Value> {
+        self.policies().apply(&self.name, self.policy(spec)).await
+    }
+
+    /// An operator that sees only this test's policies.
+    pub fn launch(&self) -> Result<Launch> {
+        let selector = format!("{TEST_LABEL}={}", self.name);
+        let launch = Launch::new(self.home().as_admin(&self.user)?).echo_log();
+        Ok(launch.args(&["--namespace", &self.operator_namespace, "--policy-selector", &selector]))
+    }
+
+    /// Applies the policy, starts the operator and waits until the policy is Ready.
+    pub async fn run(&self, spec: Value) -> Result<Operator> {
+        self.apply_policy(spec).await?;
+        let operator = self.launch()?.start()?;
+        self.wait_ready().await?;
+        Ok(operator)
+    }
+
+    /// [`Self::run`] with default settings.
+    pub async fn sync(&self, kinds: &[Kind]) -> Result<Operator> {
+        self.run(json!({"kinds": kinds.iter().map(|kind| kind.entry()).collect::<Vec<_>>()})).await
+    }
+
+    pub async fn wait_ready(&self) -> Result<Value> {
+        self.wait_condition("Ready", json!({"status": "True"})).await
+    }
+
+    /// Waits until the policy's status is current and has such a condition, and returns the condition.
+    pub async fn wait_condition(&self, kind: &str, pattern: Value) -> Result<Value> {
+        let find = |policy: &Value| {
+            let mut conditions = policy["status"]["conditions"].as_array().into_iter().flatten();
+            conditions.find(|condition| condition["type"] == kind).cloned().unwrap_or_default()
+        };
+        let policies = self.policies();
+        let current = policies.wait_until(&self.name, |policy| {
+            check(&policy["status"], &json!({"observedGeneration": policy["metadata"]["generation"]}))?;
+            check(&find(policy), &pattern).with_context(|| format!("condition {kind}"))
+        });
+        Ok(find(&current.await?))
+    }
+
+    /// Waits until the policy's status matches `pattern`, and returns the status.
+    pub async fn wait_status(&self, pattern: Value) -> Result<Value> {
+        Ok(self.policies().wait_for(&self.name, json!({"status": pattern})).await?["status"].take())
+    }
+
+    /// Starts listening to the operator's requests: to the control plane, and to the workspace.
+    pub async fn audits(&self) -> Result<(Audit, Audit)> {
+        Ok((self.control_plane.audit().await?.by(&self.user), self.workspace.audit().await?.by(&self.user)))
+    }
+}
+
+impl Objects {
+    /// The events about an object that have the given reason.
+    pub async fn events(&self, name: &str, reason: &str) -> Result<Vec<Value>> {
+        let namespace = if self.kind.namespaced { &self.namespace } else { "default" };
+        let about = json!({"reason": reason, "involvedObject": {"kind": self.kind.kind, "name": name}});
+        let events = self.cluster.objects(EVENT, namespace).list().await?;
+        Ok(events.into_iter().filter(|event| check(event, &about).is_ok()).collect())
+    }
+
+    /// Waits for an event about an object, and returns the first.
+    pub async fn wait_event(&self, name: &str, reason: &str) -> Result<Value> {
+        eventually(&format!("{} {name} has the event {reason}", self.kind.kind), async || {
+            self.events(name, reason).await?.into_iter().next().context("it has none")
+        })
+        .await
+    }
+}
