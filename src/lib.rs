@@ -2,5 +2,7 @@
 
 mod api;
 mod cli;
+mod ownership;
+mod server;
 
 pub use cli::main;

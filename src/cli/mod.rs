@@ -1,6 +1,7 @@
 //! The command line, a file a command.
 
 mod logging;
+mod webhook;
 
 use std::process::ExitCode;
 
@@ -18,11 +19,16 @@ struct Cli {
 }
 
 #[derive(clap::Subcommand)]
-enum Command {}
+enum Command {
+    /// Serve the admission webhook and the editability API
+    Webhook(webhook::Args),
+}
 
 impl Command {
     async fn run(self) -> Result<ExitCode, Failure> {
-        match self {}
+        match self {
+            Self::Webhook(args) => args.run().await,
+        }
     }
 }
 

@@ -1,0 +1,163 @@
+//! Names the tool that manages an object, from the marks that the tool leaves on it.
+
+use std::fmt;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::Metadata;
+use crate::api::marks::MANAGED_BY;
+
+/// Everything but RFC 3986's unreserved characters, so a value is safe in a path and in a query.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// The longest name in Kubernetes. An annotation can be far longer, and a message must not be.
+const LONGEST_NAME: usize = 253;
+
+/// The tool that manages an object. One known only by `managed-by` has no [`Source`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Manager<'a> {
+    WebUi,
+    ArgoCd(Option<Source<'a>>),
+    Flux(Option<Source<'a>>),
+    Helm(Option<Source<'a>>),
+    Kustomize,
+    Other(&'a str),
+}
+
+/// The application, Kustomization, HelmRelease or release that an object belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Source<'a> {
+    pub kind: &'static str,
+    pub namespace: Option<&'a str>,
+    pub name: &'a str,
+}
+
+/// Where the managers' own pages are.
+#[derive(Clone, Debug, Default)]
+pub struct Links {
+    /// Argo CD's address.
+    pub argocd_url: Option<String>,
+    /// An address with `{kind}`, `{namespace}` and `{name}` in it.
+    pub flux_url_template: Option<String>,
+}
+
+impl<'a> Manager<'a> {
+    /// The first tool whose marks are present. Argo CD and Flux come before Helm because they install
+    /// charts whose objects say `managed-by=Helm`.
+    pub fn of(object: &'a Metadata) -> Option<Self> {
+        let managed_by = object.label(MANAGED_BY);
+        let lowercase = managed_by.unwrap_or_default().to_ascii_lowercase();
+        let (argocd, flux, helm) = (argocd_application(object), flux_source(object), helm_release(object));
+        if lowercase == "entigo-web" {
+            Some(Self::WebUi)
+        } else if argocd.is_some() || lowercase == "argocd" {
+            Some(Self::ArgoCd(argocd))
+        } else if flux.is_some() || lowercase == "flux" {
+            Some(Self::Flux(flux))
+        } else if helm.is_some() || lowercase == "helm" {
+            Some(Self::Helm(helm))
+        } else if is_kustomize(&lowercase) {
+            Some(Self::Kustomize)
+        } else {
+            managed_by.map(Self::Other)
+        }
+    }
+
+    pub fn source(self) -> Option<Source<'a>> {
+        match self {
+            Self::ArgoCd(source) | Self::Flux(source) | Self::Helm(source) => source,
+            Self::WebUi | Self::Kustomize | Self::Other(_) => None,
+        }
+    }
+
+    /// The page of the object's source, where the settings and the marks are enough to make one.
+    pub fn url(self, links: &Links) -> Option<String> {
+        let encode = |text| utf8_percent_encode(text, ESCAPED).to_string();
+        let Source { kind, namespace, name } = self.source()?;
+        match self {
+            Self::ArgoCd(_) => {
+                let base = links.argocd_url.as_deref()?.trim_end_matches('/');
+                let namespace = namespace.map(|namespace| encode(namespace) + "/").unwrap_or_default();
+                Some(format!("{base}/applications/{namespace}{}", encode(name)))
+            }
+            Self::Flux(_) => {
+                let template = links.flux_url_template.as_deref()?;
+                let url = template.replace("{kind}", kind).replace("{name}", &encode(name));
+                match namespace {
+                    Some(namespace) => Some(url.replace("{namespace}", &encode(namespace))),
+                    None => (!url.contains("{namespace}")).then_some(url),
+                }
+            }
+            Self::WebUi | Self::Helm(_) | Self::Kustomize | Self::Other(_) => None,
+        }
+    }
+
+    /// Where to make a change that will last.
+    pub fn advice(self, links: &Links) -> String {
+        let place = match self {
+            Self::ArgoCd(_) | Self::Flux(_) => "in Git",
+            Self::Helm(_) => "with helm upgrade",
+            Self::Kustomize => "in its kustomization",
+            Self::WebUi | Self::Other(_) => "there",
+        };
+        match self.url(links) {
+            Some(url) => format!("change it {place}, see {url}"),
+            None => format!("change it {place}"),
+        }
+    }
+}
+
+impl fmt::Display for Manager<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::WebUi => f.write_str("the Web UI"),
+            Self::ArgoCd(_) => f.write_str("Argo CD"),
+            Self::Flux(_) => f.write_str("Flux"),
+            Self::Helm(_) => f.write_str("Helm"),
+            Self::Kustomize => f.write_str("Kustomize"),
+            Self::Other(name) => f.write_str(&printable(name)),
+        }?;
+        let Some(Source { kind, namespace, name }) = self.source() else { return Ok(()) };
+        let namespace = namespace.map(|namespace| printable(namespace) + "/").unwrap_or_default();
+        write!(f, " ({kind} {namespace}{})", printable(name))
+    }
+}
+
+/// An annotation is anybody's text, and messages end up on terminals and in HTTP headers.
+fn printable(text: &str) -> String {
+    text.chars().take(LONGEST_NAME).flat_map(char::escape_debug).collect()
+}
+
+fn label_or_annotation<'a>(object: &'a Metadata, key: &str) -> Option<&'a str> {
+    object.label(key).or_else(|| object.annotation(key))
+}
+
+/// A tracking id is `<instance>:<group>/<kind>:<namespace>/<name>`. The instance is the application's name,
+/// with `<namespace>_` before it when the application is outside Argo CD's own namespace.
+fn argocd_application(object: &Metadata) -> Option<Source<'_>> {
+    let tracked = object.annotation("argocd.argoproj.io/tracking-id").and_then(|id| id.split(':').next());
+    let instance = tracked
+        .filter(|instance| !instance.is_empty())
+        .or_else(|| label_or_annotation(object, "argocd.argoproj.io/instance"))?;
+    let (namespace, name) = match instance.split_once('_') {
+        Some((namespace, name)) if !namespace.is_empty() && !name.is_empty() => (Some(namespace), name),
+        _ => (None, instance),
+    };
+    Some(Source { kind: "Application", namespace, name })
+}
+
+fn flux_source(object: &Metadata) -> Option<Source<'_>> {
+    [("Kustomization", "kustomize"), ("HelmRelease", "helm")].into_iter().find_map(|(kind, controller)| {
+        let mark = |key| label_or_annotation(object, &format!("{controller}.toolkit.fluxcd.io/{key}"));
+        Some(Source { kind, namespace: mark("namespace"), name: mark("name")? })
+    })
+}
+
+fn helm_release(object: &Metadata) -> Option<Source<'_>> {
+    let name = object.annotation("meta.helm.sh/release-name")?;
+    Some(Source { kind: "Release", namespace: object.annotation("meta.helm.sh/release-namespace"), name })
+}
+
+/// kustomize writes `kustomize-<version>`, and a build without a version number has a word there.
+fn is_kustomize(managed_by: &str) -> bool {
+    managed_by == "kustomize" || managed_by.starts_with("kustomize-")
+}

@@ -1,0 +1,15 @@
+//! Who manages a control-plane object, and who may edit it. Pure: no client, no async, no clock.
+//!
+//! The chart's admission policies state the same rules in CEL; the table in `cases` holds both to one answer.
+
+#[cfg(test)]
+mod cases;
+mod manager;
+mod object;
+mod rules;
+#[cfg(test)]
+mod tests;
+
+pub use manager::{Links, Manager};
+pub use object::{Metadata, Object, State};
+pub use rules::{Action, Client, Identities, KubectlAction, Rules, Verdict};

@@ -1,0 +1,110 @@
+//! As much of an object as ownership reads, and what an update changes in it.
+
+use std::collections::BTreeMap;
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+
+use super::Action;
+use crate::api::marks;
+
+/// What kubectl notes about an apply. It is neither content nor a mark, so applying again changes nothing.
+const BOOKKEEPING: [&str; 2] =
+    ["kubectl.kubernetes.io/last-applied-configuration", "applyset.kubernetes.io/part-of"];
+
+/// The behaviour in force, as the syncer's `state` label gives it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Full,
+    Observed,
+    Orphaned,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, expecting = "an object's metadata")]
+pub struct Metadata {
+    pub name: Option<String>,
+    pub namespace: Option<String>,
+    #[serde(deserialize_with = "null_as_empty")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(deserialize_with = "null_as_empty")]
+    pub annotations: BTreeMap<String, String>,
+    #[serde(deserialize_with = "null_as_empty")]
+    pub finalizers: Vec<String>,
+}
+
+fn null_as_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
+}
+
+impl Metadata {
+    /// `None` for an object that the syncer does not hold.
+    pub fn state(&self) -> Option<State> {
+        match self.label(marks::STATE)? {
+            "full" => Some(State::Full),
+            "observed" => Some(State::Observed),
+            "orphaned" => Some(State::Orphaned),
+            _ => None,
+        }
+    }
+
+    /// An empty value names nothing, so it counts as absent.
+    pub(super) fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    pub(super) fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    fn has_our_finalizer(&self) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == marks::OBJECT_FINALIZER)
+    }
+}
+
+/// An object whose content and status stay text. The API server writes both versions in a request with one
+/// encoder, so equal values are equal text, and no depth of nesting or size of number can trouble us.
+#[derive(Debug)]
+pub struct Object<'a> {
+    pub metadata: Metadata,
+    body: BTreeMap<String, &'a str>,
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Object<'a> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let mut fields = BTreeMap::<String, &RawValue>::deserialize(from)?;
+        let metadata = fields.remove("metadata").map_or("{}", RawValue::get);
+        let metadata = serde_json::from_str(metadata)
+            .map_err(|error| D::Error::custom(format_args!("metadata: {error} of it")))?;
+        fields.retain(|name, _| name != "apiVersion" && name != "kind");
+        Ok(Self { metadata, body: fields.into_iter().map(|(name, value)| (name, value.get())).collect() })
+    }
+}
+
+impl Object<'_> {
+    /// What replacing this object with `new` amounts to.
+    pub fn update_to(&self, new: &Self) -> Action {
+        let (before, after) = (&self.metadata, &new.metadata);
+        let edited = self.body != new.body
+            || before.has_our_finalizer() != after.has_our_finalizer()
+            || changed_keys(&before.annotations, &after.annotations).next().is_some()
+            || changed_keys(&before.labels, &after.labels).any(|key| key != marks::MANAGEMENT_POLICY);
+        if edited {
+            Action::Edit
+        } else if changed_keys(&before.labels, &after.labels).next().is_some() {
+            Action::Relabel
+        } else {
+            Action::Touch
+        }
+    }
+}
+
+fn changed_keys<'a>(
+    before: &'a BTreeMap<String, String>,
+    after: &'a BTreeMap<String, String>,
+) -> impl Iterator<Item = &'a str> {
+    let keys = before.keys().chain(after.keys()).map(String::as_str);
+    keys.filter(|key| !BOOKKEEPING.contains(key) && before.get(*key) != after.get(*key))
+}

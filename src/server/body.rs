@@ -1,0 +1,65 @@
+//! Reads a JSON request body within limits, and says what was wrong with one that is refused.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{FromRequest, Request};
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use http::StatusCode;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Body as _;
+
+/// A review holds two objects. etcd stores 1.5 MiB of each, and JSON's `\u003c` can make that six times longer.
+const LIMIT_MIB: usize = 20;
+const LIMIT: usize = LIMIT_MIB << 20;
+const DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("the request is larger than the limit of {LIMIT_MIB} MiB")]
+    TooLarge,
+    #[error("the request's body did not arrive within {DEADLINE:?}")]
+    TooSlow,
+    #[error("the request's body could not be read: {0}")]
+    Unreadable(axum::BoxError),
+    #[error("the body is not {expected}: {cause}")]
+    Malformed { expected: &'static str, cause: String },
+    #[error("no such path; POST to /validate or /v1/editability")]
+    NoSuchPath,
+    #[error("this path does not take that method; the Allow header says which it does")]
+    WrongMethod,
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let status = match self {
+            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::TooSlow => StatusCode::REQUEST_TIMEOUT,
+            Self::Unreadable(_) | Self::Malformed { .. } => StatusCode::BAD_REQUEST,
+            Self::NoSuchPath => StatusCode::NOT_FOUND,
+            Self::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
+        };
+        (status, Json(serde_json::json!({"error": self.to_string()}))).into_response()
+    }
+}
+
+/// A whole request body.
+pub struct Body(pub Bytes);
+
+impl<S: Sync> FromRequest<S> for Body {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
+        // A declared length is refused before a byte of the body is read.
+        if request.body().size_hint().lower() > LIMIT as u64 {
+            return Err(Refusal::TooLarge);
+        }
+        match tokio::time::timeout(DEADLINE, Limited::new(request.into_body(), LIMIT).collect()).await {
+            Ok(Ok(body)) => Ok(Self(body.to_bytes())),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Refusal::TooLarge),
+            Ok(Err(error)) => Err(Refusal::Unreadable(error)),
+            Err(_) => Err(Refusal::TooSlow),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! `POST /v1/editability`: tells a Web UI beforehand what admission would say to it.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State as Shared;
+use axum::response::{IntoResponse, Response};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::body::{Body, Refusal};
+use super::webhook::Settings;
+use crate::ownership::{Action, Client, Links, Manager, Metadata, Rules, State, Verdict};
+
+/// An answer is far longer than the shortest object, so the size limit alone would not bound the response.
+const MOST_ITEMS: usize = 10_000;
+
+/// An object or a Kubernetes list. An object may have `items` of its own, but no list has a name.
+#[derive(Deserialize)]
+#[serde(expecting = "a JSON object")]
+struct Document<'a> {
+    metadata: Option<Metadata>,
+    #[serde(borrow)]
+    items: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a JSON object")]
+struct Item {
+    metadata: Metadata,
+}
+
+#[derive(Serialize)]
+struct List<'a> {
+    items: Vec<Answer<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Answer<'a> {
+    can_edit: bool,
+    can_delete: bool,
+    reason: Option<String>,
+    behaviour: Option<State>,
+    manager: Option<ManagerDetails<'a>>,
+}
+
+#[derive(Serialize)]
+struct ManagerDetails<'a> {
+    r#type: &'static str,
+    name: Option<&'a str>,
+    namespace: Option<&'a str>,
+    url: Option<String>,
+}
+
+fn malformed(cause: impl ToString) -> Refusal {
+    Refusal::Malformed { expected: "a Kubernetes object or a list of them", cause: cause.to_string() }
+}
+
+/// Answers in the shape of the question: one answer, an array, or `items`.
+pub async fn answer(Shared(settings): Shared<Arc<Settings>>, Body(body): Body) -> Result<Response, Refusal> {
+    let rules = &settings.rules;
+    if body.trim_ascii_start().starts_with(b"[") {
+        return Ok(Json(Answer::each(&items(&body)?, rules)).into_response());
+    }
+    match serde_json::from_slice(&body).map_err(malformed)? {
+        Document { metadata: None | Some(Metadata { name: None, .. }), items: Some(array) } => {
+            Ok(Json(List { items: Answer::each(&items(array.get().as_bytes())?, rules) }).into_response())
+        }
+        Document { metadata: Some(object), .. } => Ok(Json(Answer::new(&object, rules)).into_response()),
+        Document { metadata: None, items: None } => Err(malformed("it has neither metadata nor items")),
+    }
+}
+
+fn items(array: &[u8]) -> Result<Vec<Item>, Refusal> {
+    let items: Vec<&RawValue> = serde_json::from_slice(array).map_err(malformed)?;
+    if items.len() > MOST_ITEMS {
+        return Err(malformed(format_args!("it has {} items, and the limit is {MOST_ITEMS}", items.len())));
+    }
+    let parse = |(index, item): (usize, &RawValue)| {
+        serde_json::from_str(item.get()).map_err(|error| malformed(format_args!("item {index}: {error}")))
+    };
+    items.into_iter().enumerate().map(parse).collect()
+}
+
+impl<'a> Answer<'a> {
+    fn each(items: &'a [Item], rules: &Rules) -> Vec<Self> {
+        items.iter().map(|item| Self::new(&item.metadata, rules)).collect()
+    }
+
+    fn new(object: &'a Metadata, rules: &Rules) -> Self {
+        let denial = |action| match rules.decide(object, Client::WebUi, action) {
+            Verdict::Allow | Verdict::Warn(_) => None,
+            Verdict::Deny(reason) => Some(reason),
+        };
+        let (edit, delete) = (denial(Action::Edit), denial(Action::Delete));
+        Self {
+            can_edit: edit.is_none(),
+            can_delete: delete.is_none(),
+            reason: edit.or(delete),
+            behaviour: object.state(),
+            manager: Manager::of(object).map(|manager| ManagerDetails::new(manager, &rules.links)),
+        }
+    }
+}
+
+impl<'a> ManagerDetails<'a> {
+    fn new(manager: Manager<'a>, links: &Links) -> Self {
+        let source = manager.source();
+        let name = source.map(|source| source.name);
+        let (r#type, name) = match manager {
+            Manager::WebUi => ("web-ui", name),
+            Manager::ArgoCd(_) => ("argocd", name),
+            Manager::Flux(_) => ("flux", name),
+            Manager::Helm(_) => ("helm", name),
+            Manager::Kustomize => ("kustomize", name),
+            Manager::Other(value) => ("other", Some(value)),
+        };
+        Self { r#type, name, namespace: source.and_then(|source| source.namespace), url: manager.url(links) }
+    }
+}

@@ -1,0 +1,8 @@
+//! What the syncer serves over HTTP.
+
+mod admission;
+mod body;
+pub mod certificate;
+mod editability;
+pub mod https;
+pub mod webhook;

@@ -1,0 +1,25 @@
+//! The routes of `syncer webhook`. Every answer follows from the request alone: no cluster is consulted.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::routing::{get, post};
+
+use super::body::Refusal;
+use super::{admission, editability};
+use crate::ownership::{Identities, Rules};
+
+pub struct Settings {
+    pub identities: Identities,
+    pub rules: Rules,
+}
+
+pub fn routes(settings: Settings) -> Router {
+    Router::new()
+        .route("/validate", post(admission::validate))
+        .route("/v1/editability", post(editability::answer))
+        .route("/healthz", get(async || "ok\n"))
+        .fallback(async || Refusal::NoSuchPath)
+        .method_not_allowed_fallback(async || Refusal::WrongMethod)
+        .with_state(Arc::new(settings))
+}
