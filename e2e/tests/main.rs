@@ -5,5 +5,6 @@
 mod harness;
 
 mod api_server;
+mod ownership;
 mod rig;
 mod tools;

@@ -1,0 +1,172 @@
+{{/*
+The ownership rules' vocabulary in CEL. src/ownership is the same in Rust, and src/ownership/cases.rs holds
+the two to one answer. Variables are evaluated only when used, so the syncer's own writes cost one lookup.
+*/}}
+
+{{- define "syncer.cel.label" }}string(variables.labels[?'{{ . }}'].orValue('')){{ end }}
+{{- define "syncer.cel.annotation" }}string(variables.annotations[?'{{ . }}'].orValue('')){{ end }}
+
+{{/* The label with this key, else the annotation, else ''. */}}
+{{- define "syncer.cel.mark" -}}
+{{ include "syncer.cel.label" . }} != ''
+  ? {{ include "syncer.cel.label" . }}
+  : {{ include "syncer.cel.annotation" . }}
+{{- end }}
+
+{{/* The keys whose values differ between two maps. */}}
+{{- define "syncer.cel.changedKeys" -}}
+{{ .old }}.filter(k, !(k in {{ .new }}) || {{ .new }}[k] != {{ .old }}[k])
+  + {{ .new }}.filter(k, !(k in {{ .old }}))
+{{- end }}
+
+{{- define "syncer.cel.variables" -}}
+# Settings
+{{- range $name, $value := include "syncer.ownership" . | fromJson }}
+- name: {{ $name }}
+  expression: {{ toRawJson $value | toYaml }}
+{{- end }}
+
+# The client
+- name: exempt
+  expression: request.userInfo.username in variables.syncerUsers + variables.systemUsers
+- name: webUi
+  expression: |-
+    request.userInfo.username in variables.webUiUsers
+      || request.userInfo.?groups.orValue([]).exists(group, group in variables.webUiGroups)
+- name: kubectl
+  expression: |-
+    !variables.webUi && request.operation == 'UPDATE'
+      && string(request.?options.?fieldManager.orValue('')).startsWith('kubectl')
+
+# The object as it was before the request
+- name: labels
+  expression: dyn(oldObject.metadata.?labels.orValue({}))
+- name: annotations
+  expression: dyn(oldObject.metadata.?annotations.orValue({}))
+- name: state
+  expression: {{ include "syncer.cel.label" "sync.entigo.com/state" }}
+
+# What the request does to it
+- name: newLabels
+  expression: dyn(object.metadata.?labels.orValue({}))
+- name: newAnnotations
+  expression: dyn(object.metadata.?annotations.orValue({}))
+- name: changedFields
+  expression: |-
+    {{- include "syncer.cel.changedKeys" (dict "old" "oldObject" "new" "object") | nindent 4 }}
+- name: changedLabels
+  expression: |-
+    {{- include "syncer.cel.changedKeys" (dict "old" "variables.labels" "new" "variables.newLabels") | nindent 4 }}
+- name: changedAnnotations
+  expression: |-
+    {{- include "syncer.cel.changedKeys" (dict "old" "variables.annotations" "new" "variables.newAnnotations") | nindent 4 }}
+- name: bookkeeping
+  expression: "['kubectl.kubernetes.io/last-applied-configuration', 'applyset.kubernetes.io/part-of']"
+- name: edits
+  expression: |-
+    request.operation == 'UPDATE' && (
+      variables.changedFields.exists(k, !(k in ['apiVersion', 'kind', 'metadata']))
+        || variables.changedLabels.exists(k, !(k in variables.bookkeeping) && k != 'entigo.com/management-policy')
+        || variables.changedAnnotations.exists(k, !(k in variables.bookkeeping))
+        || ('sync.entigo.com/workspace-object' in oldObject.metadata.?finalizers.orValue([]))
+          != ('sync.entigo.com/workspace-object' in object.metadata.?finalizers.orValue([])))
+- name: judged
+  expression: |-
+    !variables.exempt && (request.operation == 'DELETE'
+      ? !('sync.entigo.com/displaced' in variables.annotations)
+      : variables.edits || 'entigo.com/management-policy' in variables.changedLabels)
+
+# The tool that manages it: '' for none, and for the Web UI
+- name: managedBy
+  expression: {{ include "syncer.cel.label" "app.kubernetes.io/managed-by" }}
+- name: trackedBy
+  expression: {{ include "syncer.cel.annotation" "argocd.argoproj.io/tracking-id" }}.split(':', 2)[0]
+- name: application
+  expression: |-
+    variables.trackedBy != '' ? variables.trackedBy :
+    {{- include "syncer.cel.mark" "argocd.argoproj.io/instance" | nindent 4 }}
+{{- range $name, $controller := dict "kustomization" "kustomize" "helmRelease" "helm" }}
+- name: {{ $name }}
+  expression: |-
+    {{- include "syncer.cel.mark" (print $controller ".toolkit.fluxcd.io/name") | nindent 4 }}
+- name: {{ $name }}Namespace
+  expression: |-
+    {{- include "syncer.cel.mark" (print $controller ".toolkit.fluxcd.io/namespace") | nindent 4 }}
+{{- end }}
+- name: release
+  expression: {{ include "syncer.cel.annotation" "meta.helm.sh/release-name" }}
+- name: releaseNamespace
+  expression: {{ include "syncer.cel.annotation" "meta.helm.sh/release-namespace" }}
+- name: by
+  expression: variables.managedBy.lowerAscii()
+- name: tool
+  expression: |-
+    variables.by == 'entigo-web' ? ''
+      : variables.application != '' || variables.by == 'argocd' ? 'Argo CD'
+      : variables.kustomization != '' || variables.helmRelease != '' || variables.by == 'flux' ? 'Flux'
+      : variables.release != '' || variables.by == 'helm' ? 'Helm'
+      : variables.by == 'kustomize' || variables.by.startsWith('kustomize-') ? 'Kustomize'
+      : variables.managedBy
+
+# The words of a denial. `source` is [kind, namespace, name].
+- name: source
+  expression: |-
+    variables.application.matches('^[^_]+_.') ? ['Application'] + variables.application.split('_', 2)
+      : variables.tool == 'Argo CD' ? ['Application', '', variables.application]
+      : variables.kustomization != '' ? ['Kustomization', variables.kustomizationNamespace, variables.kustomization]
+      : variables.tool == 'Flux' ? ['HelmRelease', variables.helmReleaseNamespace, variables.helmRelease]
+      : ['Release', variables.releaseNamespace, variables.release]
+# CEL cannot percent-encode, so a name that would need it is neither shown nor linked.
+- name: named
+  expression: (variables.source[1] + ' ' + variables.source[2]).matches('^[-.~\\w]{0,253} [-.~\\w]{1,253}$')
+- name: path
+  expression: "(variables.source[1] == '' ? '' : variables.source[1] + '/') + variables.source[2]"
+- name: manager
+  expression: "variables.tool + (variables.named ? ' (' + variables.source[0] + ' ' + variables.path + ')' : '')"
+- name: link
+  expression: |-
+    !variables.named ? ''
+      : variables.tool == 'Argo CD' && variables.argocdUrl != ''
+        ? variables.argocdUrl.find('^.*[^/]') + '/applications/' + variables.path
+      : variables.tool == 'Flux' && (variables.source[1] != '' || !variables.fluxUrlTemplate.contains('{namespace}'))
+        ? variables.fluxUrlTemplate.replace('{kind}', variables.source[0])
+            .replace('{namespace}', variables.source[1]).replace('{name}', variables.source[2])
+      : ''
+- name: advice
+  expression: |-
+    'change it ' + (variables.tool in ['Argo CD', 'Flux'] ? 'in Git'
+        : variables.tool == 'Helm' ? 'with helm upgrade'
+        : variables.tool == 'Kustomize' ? 'in its kustomization'
+        : 'there')
+      + (variables.link == '' ? '' : ', see ' + variables.link)
+{{- end -}}
+
+{{/* A policy and its binding. Takes root, name, action, failurePolicy, operations and validations. */}}
+{{- define "syncer.admissionPolicy" -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ .name }}
+  labels:
+    {{- include "syncer.labels" .root | nindent 4 }}
+spec:
+  failurePolicy: {{ .failurePolicy }}
+  matchConstraints:
+    {{- include "syncer.heldObjects" . | nindent 4 }}
+    resourceRules:
+      - {apiGroups: ["*"], apiVersions: ["*"], resources: ["*/*"], operations: {{ toJson .operations }}}
+  validations:
+    {{- .validations | nindent 4 }}
+  variables:
+    {{- include "syncer.cel.variables" .root | nindent 4 | replace "\n    \n" "\n\n" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ .name }}
+  labels:
+    {{- include "syncer.labels" .root | nindent 4 }}
+spec:
+  policyName: {{ .name }}
+  validationActions: [{{ .action }}]
+{{- end -}}

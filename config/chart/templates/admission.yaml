@@ -1,0 +1,37 @@
+{{- define "syncer.cel.denials" -}}
+- expression: >-
+    !(variables.judged && variables.state == 'full' && variables.tool != ''
+    && (variables.webUi || variables.kubectl && variables.kubectlAction.lowerAscii() == 'deny'))
+  reason: Forbidden
+  messageExpression: "variables.manager + ' manages this object: ' + variables.advice"
+- expression: "!(variables.judged && variables.state == 'observed')"
+  reason: Forbidden
+  messageExpression: >-
+    'this object is a read-only mirror of one that ' + (variables.tool == ''
+    ? 'the workspace manages: change it there, or label it entigo.com/management-policy=full there to manage it from here'
+    : variables.manager + ' manages in the workspace: ' + variables.advice)
+- expression: "!(variables.judged && variables.state == 'orphaned' && variables.edits)"
+  reason: Forbidden
+  message: >-
+    this object mirrors one that is gone from the workspace: delete it,
+    or label it entigo.com/management-policy=full to provision it, and edit it afterwards
+{{- end }}
+
+{{- define "syncer.cel.warnings" -}}
+- expression: >-
+    !(variables.judged && variables.state == 'full' && variables.tool != ''
+    && variables.kubectl && !(variables.kubectlAction.lowerAscii() in ['allow', 'deny']))
+  messageExpression: "variables.manager + ' manages this object: ' + variables.advice"
+{{- end }}
+
+{{- if .Values.admission.enabled }}
+{{- $name := print (include "syncer.name" .) "-ownership" }}
+{{- include "syncer.admissionPolicy" (dict
+  "root" . "name" $name "action" "Deny" "failurePolicy" "Fail"
+  "operations" (list "UPDATE" "DELETE") "validations" (include "syncer.cel.denials" .)) }}
+---
+# A binding has one action for all of its policy's rules, so the warning is a policy of its own.
+{{ include "syncer.admissionPolicy" (dict
+  "root" . "name" (print $name "-warning") "action" "Warn" "failurePolicy" "Ignore"
+  "operations" (list "UPDATE") "validations" (include "syncer.cel.warnings" .)) }}
+{{- end }}

@@ -1,0 +1,89 @@
+{{/* A role and its binding to the operator. Takes root, name, body and, for a Role, namespace. */}}
+{{- define "syncer.grant" -}}
+{{- $kind := empty .namespace | ternary "ClusterRole" "Role" -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+{{ include "syncer.grant.metadata" . }}
+{{ .body | trim }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+{{ include "syncer.grant.metadata" . }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ .name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "syncer.name" .root }}, namespace: {{ quote .root.Release.Namespace }}}
+{{- end }}
+
+{{- define "syncer.grant.metadata" -}}
+metadata:
+  name: {{ .name }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "syncer.labels" .root | nindent 4 }}
+{{- end }}
+
+{{- define "syncer.rules.cluster" -}}
+rules:
+  - {apiGroups: [sync.entigo.com], resources: [syncpolicies], verbs: [get, list, watch, patch]}
+  - {apiGroups: [sync.entigo.com], resources: [syncpolicies/status], verbs: [patch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch{{ if .Values.rbac.createNamespaces }}, create{{ end }}]}
+  # Tells a kind that is being removed from objects that are being deleted.
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
+  {{- if .Values.rbac.publishCRDs }}
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: {{ eq .Values.layout "hub" | ternary "[create, patch]" "[list, watch]" }}
+  {{- end }}
+{{- end }}
+
+{{- define "syncer.rules.own" -}}
+rules:
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
+{{- end }}
+
+{{- define "syncer.rules.kinds" -}}
+{{- $hub := eq .Values.layout "hub" -}}
+rules:
+  {{- range .Values.rbac.kinds }}
+  - apiGroups: [{{ quote .apiGroup }}]
+    resources: {{ toJson .resources }}
+    verbs: [get, list, watch{{ if or $hub (not .observeOnly) }}, create, update, patch, delete{{ end }}]
+  {{- if $hub }}
+  - apiGroups: [{{ quote .apiGroup }}]
+    resources:
+      {{- range .resources }}
+      - {{ . }}/status
+      {{- end }}
+    verbs: [update, patch]
+  {{- end }}
+  {{- end }}
+  {{- if and $hub .Values.rbac.readCredentials }}
+  - {apiGroups: [""], resources: [secrets], verbs: [get]}
+  {{- end }}
+{{- end }}
+
+{{- define "syncer.rules.aggregated" -}}
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels: {sync.entigo.com/aggregate-to-syncer: "true"}
+{{- end }}
+
+{{- if and .Values.operator.enabled .Values.rbac.create }}
+{{- $name := include "syncer.name" . }}
+{{- include "syncer.grant" (dict "root" . "name" $name "body" (include "syncer.rules.cluster" .)) }}
+---
+{{ include "syncer.grant" (dict "root" . "name" $name "namespace" .Release.Namespace "body" (include "syncer.rules.own" .)) }}
+---
+{{ include "syncer.grant" (dict "root" . "name" (print $name "-aggregated") "body" (include "syncer.rules.aggregated" .)) }}
+{{- $kinds := include "syncer.rules.kinds" . }}
+{{- if (fromYaml $kinds).rules }}
+{{- range .Values.rbac.namespaces | default (list "") }}
+---
+{{ include "syncer.grant" (dict "root" $ "name" (print $name "-kinds") "namespace" . "body" $kinds) }}
+{{- end }}
+{{- end }}
+{{- end }}

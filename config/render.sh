@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Writes the generated files under config/ from the chart, the CRD and the alert rules. Needs helm.
+set -euo pipefail
+cd "$(dirname "$0")"
+
+# render FILE HELM_ARGUMENT...
+render() {
+  local file=$1 manifests
+  shift
+  manifests=$(helm template syncer chart --namespace syncer-system "$@")
+  {
+    echo "# Rendered from config/chart by config/render.sh. Do not edit."
+    # Helm's releases differ in the blank lines that they leave.
+    grep -v -e '^# Source: ' -e '^$' <<<"$manifests"
+  } >"$file"
+}
+
+render admission/policies.yaml --set operator.enabled=false,admission.enabled=true
+render webhook/webhook.yaml --set operator.enabled=false,webhook.enabled=true

@@ -1,0 +1,77 @@
+//! Who manages an object and who may edit it: admission policies, the webhook and the editability API.
+
+#[path = "../../../src/ownership/cases.rs"]
+mod cases;
+mod editability;
+mod server;
+mod table;
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use http::Method;
+use serde_json::{Value, json};
+
+use crate::harness::kinds::DEPLOYMENT;
+use crate::harness::{Cluster, Identity, Port, Process, SYNCER, Tool, eventually, merged, scratch_dir};
+
+/// A running `syncer webhook`, with a certificate from a cluster's authority.
+struct Webhook {
+    process: Process,
+    /// Holds `tls.crt`, `tls.key` and `ca.crt`.
+    dir: PathBuf,
+    port: Port,
+    /// Trusts the server's first certificate.
+    client: Cluster,
+}
+
+impl Webhook {
+    async fn start(cluster: &Cluster, args: &[&str]) -> Result<Self> {
+        Self::start_on(Port::reserve()?, cluster, args).await
+    }
+
+    async fn start_on(port: Port, cluster: &Cluster, args: &[&str]) -> Result<Self> {
+        let dir = scratch_dir("webhook")?;
+        let Identity { certificate, key } = cluster.serving_identity()?;
+        for (file, text) in [("tls.crt", certificate), ("tls.key", key), ("ca.crt", cluster.ca())] {
+            fs::write(dir.join(file), text)?;
+        }
+        let mut command = std::process::Command::new(SYNCER);
+        command.env_clear().current_dir(&dir).args(["webhook", "--tls-cert=tls.crt", "--tls-key=tls.key"]);
+        command.arg(format!("--listen={}", port.address)).args(args);
+        let mut process = Process::spawn(&mut command, &dir.join("webhook.log"))?;
+        let client = cluster.as_user("web-ui")?.via(port.address);
+        eventually("the webhook answers", async || {
+            process.ensure_running()?;
+            client.text(Method::GET, "/healthz", "", "").await
+        })
+        .await?;
+        Ok(Self { process, dir, port, client })
+    }
+
+    /// Installs the chart's webhook with these `ownership` values, and stands in for its pod.
+    async fn install(cluster: &Cluster, ownership: Value) -> Result<Self> {
+        let port = Port::reserve()?;
+        let url = format!("https://{}/validate", port.address);
+        let webhook = json!({"enabled": true, "url": url, "tlsSecretName": "tls", "caBundle": cluster.ca()});
+        install_release(cluster, json!({"webhook": webhook, "ownership": ownership})).await?;
+        let deployment = cluster.objects(DEPLOYMENT, "default").get("syncer-webhook").await?;
+        let args = deployment["spec"]["template"]["spec"]["containers"][0]["args"].as_array();
+        let args = args.context("the container has no arguments")?.iter().skip(1).filter_map(Value::as_str);
+        let args: Vec<_> =
+            args.filter(|arg| !arg.starts_with("--listen") && !arg.starts_with("--tls-")).collect();
+        Self::start_on(port, cluster, &args).await
+    }
+
+    async fn editability(&self, question: &Value) -> Result<Value> {
+        self.client.request(Method::POST, "/v1/editability", question).await
+    }
+}
+
+/// Installs or upgrades the chart without its operator.
+async fn install_release(cluster: &Cluster, values: Value) -> Result<()> {
+    let values = merged(values, json!({"operator": {"enabled": false}})).to_string();
+    let args = ["upgrade", "--install", "syncer", "config/chart", "--values=-"];
+    cluster.run(Tool::Helm, &args, &values).await?.success().map(drop)
+}

@@ -1,0 +1,121 @@
+//! The table that the pure rules pass, put to a real API server: with the policies, then with the webhook.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use anyhow::{Result, bail};
+use futures::{StreamExt, TryStreamExt, stream};
+use http::{Method, Request, StatusCode, header};
+use http_body_util::{BodyExt, Full};
+use serde_json::{Value, json};
+
+use super::Webhook;
+use super::cases::{self, Case, Expect};
+use crate::harness::kinds::WIDGET;
+use crate::harness::{Cluster, Objects, Pair, eventually, scratch_dir};
+
+/// A request that is a dry run passes admission like any other, and leaves the object for the next case.
+async fn verdict(widgets: &Objects, case: &Case) -> Result<(&'static str, String)> {
+    let path = widgets.path(case.object["metadata"]["name"].as_str().unwrap());
+    let (method, uri, body) = match &case.patch {
+        Some(patch) => {
+            let subresource = if patch.get("status").is_some() { "/status" } else { "" };
+            let uri = format!("{path}{subresource}?dryRun=All&fieldManager={}", case.field_manager);
+            (Method::PATCH, uri, patch.to_string())
+        }
+        None => (Method::DELETE, format!("{path}?dryRun=All"), String::new()),
+    };
+    let request = Request::builder()
+        .method(method)
+        .uri(uri)
+        .header(header::CONTENT_TYPE, "application/merge-patch+json")
+        .header("Impersonate-User", case.user)
+        .header("Impersonate-Group", case.group)
+        .header("Impersonate-Group", "system:masters");
+    let (head, body) = widgets.cluster.send(request.body(Full::from(body))?).await?.into_parts();
+    let answer: Value = serde_json::from_slice(&body.collect().await?.to_bytes())?;
+    // The API server puts its own words, which name the policy or the webhook, before ours.
+    let ours = |text: &str| {
+        let mut ends = ["denied request: ", "denied the request: ", "-warning': ", "299 - \""].into_iter();
+        let (_, ours) = ends.find_map(|end| text.split_once(end)).unwrap_or(("", text));
+        ours.trim_end_matches('"').to_owned()
+    };
+    let mut warnings =
+        head.headers.get_all(header::WARNING).iter().filter_map(|warning| warning.to_str().ok());
+    Ok(match (head.status, warnings.find(|warning| !warning.contains("finalizer name"))) {
+        (StatusCode::OK, None) => ("Allow", String::new()),
+        (StatusCode::OK, Some(warning)) => ("Warn", ours(warning)),
+        (StatusCode::FORBIDDEN, None) => ("Deny", ours(answer["message"].as_str().unwrap_or_default())),
+        (status, warning) => bail!("{}: {status} {warning:?} {answer}", case.title),
+    })
+}
+
+async fn messages(widgets: &Objects, cases: &[&Case], kubectl_action: &str) -> Result<Vec<String>> {
+    let judge = async |case: &&Case| {
+        let (verdict, message) = verdict(widgets, case).await?;
+        case.check(kubectl_action, verdict, &message).map(|()| message)
+    };
+    stream::iter(cases).map(judge).buffered(8).try_collect().await
+}
+
+/// Runs the whole table under `Warn`, and under another action the cases that it changes.
+async fn run(widgets: &Objects, table: &[Case], kubectl_action: &str) -> Result<Vec<String>> {
+    let changed: Vec<_> = table.iter().filter(|case| case.expect == Expect::Setting).collect();
+    let probes = [changed[0], table.iter().find(|case| case.expect == Expect::Deny).unwrap()];
+    eventually("the settings are in force", async || messages(widgets, &probes, kubectl_action).await)
+        .await?;
+    let cases = if kubectl_action == "Warn" { table.iter().collect() } else { changed };
+    messages(widgets, &cases, kubectl_action).await
+}
+
+/// Does what the manual says: edits `settings.yaml`, and applies the folder.
+async fn apply_policies(cluster: &Cluster, settings: &Value) -> Result<()> {
+    let dir = scratch_dir("admission")?;
+    for file in ["kustomization.yaml", "policies.yaml"] {
+        fs::copy(format!("config/admission/{file}"), dir.join(file))?;
+    }
+    let mut file: Value = serde_saphyr::from_str(&fs::read_to_string("config/admission/settings.yaml")?)?;
+    for (name, value) in settings.as_object().unwrap() {
+        file["data"][name] = value.to_string().into();
+    }
+    fs::write(dir.join("settings.yaml"), file.to_string())?;
+    cluster.kubectl(&["apply", "-k", &dir.to_string_lossy()]).await.map(drop)
+}
+
+#[tokio::test]
+async fn the_policies_and_the_webhook_give_every_case_its_verdict_in_the_same_words() -> Result<()> {
+    let cluster = Pair::start().await?.control_plane;
+    let widgets = cluster.objects(WIDGET, "default");
+    let table = cases::all();
+    let objects = table.iter().map(|case| (case.object["metadata"]["name"].as_str().unwrap(), &case.object));
+    for (name, object) in objects.collect::<BTreeMap<_, _>>() {
+        widgets.create(name, object.clone()).await?;
+    }
+    let settings = |kubectl_action| {
+        json!({
+            "kubectlAction": kubectl_action,
+            "webUiGroups": [cases::WEB_UI_GROUP],
+            "argocdUrl": cases::ARGOCD_URL,
+            "fluxUrlTemplate": cases::FLUX_URL_TEMPLATE,
+        })
+    };
+
+    let (mut from_policies, mut from_webhook) = (Vec::new(), Vec::new());
+    for action in ["Allow", "Deny", "Warn"] {
+        apply_policies(&cluster, &settings(action)).await?;
+        from_policies = run(&widgets, &table, action).await?;
+    }
+    cluster.kubectl(&["delete", "-k", "config/admission"]).await?;
+    for action in ["Allow", "Deny", "Warn"] {
+        let _webhook = Webhook::install(&cluster, settings(action)).await?;
+        from_webhook = run(&widgets, &table, action).await?;
+    }
+
+    for ((case, policies), webhook) in table.iter().zip(from_policies).zip(from_webhook) {
+        // The policies leave out a name that they would have to encode.
+        if !webhook.contains("%0A") {
+            assert_eq!(policies, webhook, "{}", case.title);
+        }
+    }
+    Ok(())
+}
