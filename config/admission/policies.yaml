@@ -17,17 +17,18 @@ spec:
       - {apiGroups: ["*"], apiVersions: ["*"], resources: ["*/*"], operations: ["UPDATE","DELETE"]}
   validations:
     - expression: >-
-        !(variables.judged && variables.state == 'full' && variables.tool != ''
-        && (variables.webUi || variables.kubectl && variables.kubectlAction.lowerAscii() == 'deny'))
+        !(variables.state == 'full' && variables.tool != ''
+        && (variables.webUi || variables.kubectl && variables.kubectlAction.lowerAscii() == 'deny')
+        && variables.judged)
       reason: Forbidden
       messageExpression: "variables.manager + ' manages this object: ' + variables.advice"
-    - expression: "!(variables.judged && variables.state == 'observed')"
+    - expression: "!(variables.state == 'observed' && variables.judged)"
       reason: Forbidden
       messageExpression: >-
         'this object is a read-only mirror of one that ' + (variables.tool == ''
         ? 'the workspace manages: change it there, or label it entigo.com/management-policy=full there to manage it from here'
         : variables.manager + ' manages in the workspace: ' + variables.advice)
-    - expression: "!(variables.judged && variables.state == 'orphaned' && variables.edits)"
+    - expression: "!(variables.state == 'orphaned' && variables.judged && variables.edits)"
       reason: Forbidden
       message: >-
         this object mirrors one that is gone from the workspace: delete it,
@@ -193,8 +194,9 @@ spec:
       - {apiGroups: ["*"], apiVersions: ["*"], resources: ["*/*"], operations: ["UPDATE"]}
   validations:
     - expression: >-
-        !(variables.judged && variables.state == 'full' && variables.tool != ''
-        && variables.kubectl && !(variables.kubectlAction.lowerAscii() in ['allow', 'deny']))
+        !(variables.state == 'full' && variables.tool != ''
+        && variables.kubectl && !(variables.kubectlAction.lowerAscii() in ['allow', 'deny'])
+        && variables.judged)
       messageExpression: "variables.manager + ' manages this object: ' + variables.advice"
   variables:
     # Settings

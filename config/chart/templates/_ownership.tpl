@@ -1,6 +1,6 @@
 {{/*
 The ownership rules' vocabulary in CEL. src/ownership is the same in Rust, and src/ownership/cases.rs holds
-the two to one answer. Variables are evaluated only when used, so the syncer's own writes cost one lookup.
+the two to one answer. A variable is evaluated only when used, so `judged`, which compares the objects, comes last.
 */}}
 
 {{- define "syncer.cel.label" }}string(variables.labels[?'{{ . }}'].orValue('')){{ end }}
