@@ -1,6 +1,5 @@
 //! An HTTP relay in front of an API server that can stop single requests, which makes races repeatable.
 
-use std::net::Ipv4Addr;
 use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result};
@@ -10,19 +9,14 @@ use futures::StreamExt;
 use http::{Method, Request, Response, header};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper_util::rt::{TokioExecutor, TokioIo};
-use hyper_util::server::conn::auto;
+use hyper::service::service_fn;
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use tokio_util::task::AbortOnDropHandle;
 
-use super::Cluster;
 use super::wait::PATIENCE;
+use super::{Cluster, Https};
 
 /// A request, as a rule sees it.
 pub struct Call {
@@ -86,22 +80,21 @@ pub struct Gate {
     /// The cluster, reached through the gate.
     pub cluster: Cluster,
     shared: Arc<Shared>,
-    _task: AbortOnDropHandle<Result<()>>,
+    _server: Https,
 }
 
 impl Gate {
     pub async fn start(cluster: &Cluster) -> Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let gated = cluster.via(listener.local_addr()?);
-        let tls = TlsAcceptor::from(Arc::new(cluster.serving_identity()?.server_config()?));
         let shared = Shared {
             upstream: cluster.clone(),
             rules: Mutex::default(),
             watches_paused: watch::Sender::new(false),
         };
         let shared = Arc::new(shared);
-        let task = tokio::spawn(accept(listener, tls, shared.clone()));
-        Ok(Self { cluster: gated, shared, _task: AbortOnDropHandle::new(task) })
+        let served = shared.clone();
+        let server =
+            Https::serve(cluster, service_fn(move |request| forward(request, served.clone()))).await?;
+        Ok(Self { cluster: cluster.via(server.address), shared, _server: server })
     }
 
     /// Keeps matching requests from the server until the rule is dropped.
@@ -125,22 +118,6 @@ impl Gate {
             Arc::new(Matcher { matches, action, caught: watch::Sender::new(0), lifted: lifted.clone() });
         self.shared.rules.lock().push(Arc::downgrade(&matcher));
         Rule { matcher, _lift: lifted.drop_guard() }
-    }
-}
-
-async fn accept(listener: TcpListener, tls: TlsAcceptor, shared: Arc<Shared>) -> Result<()> {
-    let mut connections = JoinSet::new();
-    loop {
-        let (stream, _) = listener.accept().await?;
-        stream.set_nodelay(true)?;
-        let (handshake, shared) = (tls.accept(stream), shared.clone());
-        connections.spawn(async move {
-            let service = hyper::service::service_fn(move |request| forward(request, shared.clone()));
-            auto::Builder::new(TokioExecutor::new())
-                .serve_connection(TokioIo::new(handshake.await?), service)
-                .await
-        });
-        while connections.try_join_next().is_some() {}
     }
 }
 

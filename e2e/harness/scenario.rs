@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::kinds::{EVENT, SECRET, SYNC_POLICY};
-use super::{Audit, Cluster, Kind, Launch, Objects, Operator, Pair, check, eventually, merged};
+use super::kinds::{SECRET, SYNC_POLICY};
+use super::{Audit, Cluster, Kind, Launch, Objects, Operator, Pair, check, merged};
 
 /// The label by which a test's operator selects its policies.
 pub const TEST_LABEL: &str = "test.example.com/scenario";
@@ -69,6 +69,12 @@ impl Scenario {
     pub async fn create_namespace(&self, name: &str) -> Result<()> {
         tokio::try_join!(self.control_plane.create_namespace(name), self.workspace.create_namespace(name))?;
         Ok(())
+    }
+
+    /// Installs a kind of the test's own in both clusters.
+    pub async fn install_crd(&self, kind: Kind) -> Result<()> {
+        let crds = [kind.crd()];
+        tokio::try_join!(self.control_plane.install_crds(&crds), self.workspace.install_crds(&crds)).map(drop)
     }
 
     /// A kind in the test's namespace: in the control plane, and in the workspace.
@@ -154,23 +160,5 @@ impl Scenario {
     /// Starts listening to the operator's requests: to the control plane, and to the workspace.
     pub async fn audits(&self) -> Result<(Audit, Audit)> {
         Ok((self.control_plane.audit().await?.by(&self.user), self.workspace.audit().await?.by(&self.user)))
-    }
-}
-
-impl Objects {
-    /// The events about an object that have the given reason.
-    pub async fn events(&self, name: &str, reason: &str) -> Result<Vec<Value>> {
-        let namespace = if self.kind.namespaced { &self.namespace } else { "default" };
-        let about = json!({"reason": reason, "involvedObject": {"kind": self.kind.kind, "name": name}});
-        let events = self.cluster.objects(EVENT, namespace).list().await?;
-        Ok(events.into_iter().filter(|event| check(event, &about).is_ok()).collect())
-    }
-
-    /// Waits for an event about an object, and returns the first.
-    pub async fn wait_event(&self, name: &str, reason: &str) -> Result<Value> {
-        eventually(&format!("{} {name} has the event {reason}", self.kind.kind), async || {
-            self.events(name, reason).await?.into_iter().next().context("it has none")
-        })
-        .await
     }
 }

@@ -1,0 +1,102 @@
+//! Steps and outcomes that many tests share.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use super::kinds::{EVENT, LEASE};
+use super::marks::{PROBLEM, annotations, state};
+use super::{Kind, Objects, Scenario, check, eventually};
+
+/// Longer than the operator may take to write a policy's status.
+const SILENCE: Duration = Duration::from_millis(2500);
+
+impl Scenario {
+    /// Creates an object in the control plane, and returns its workspace copy.
+    pub async fn push(&self, kind: Kind, name: &str, fields: Value) -> Result<Value> {
+        let (control_plane, workspace) = self.sides(kind);
+        control_plane.create(name, fields).await?;
+        control_plane.wait_for(name, state("full")).await?;
+        workspace.wait_for(name, json!({})).await
+    }
+
+    /// Creates an object in the workspace, and returns it once it has a mirror.
+    pub async fn mirror(&self, kind: Kind, name: &str, fields: Value) -> Result<Value> {
+        let (control_plane, workspace) = self.sides(kind);
+        let created = workspace.create(name, fields).await?;
+        control_plane.wait_for(name, state("observed")).await?;
+        Ok(created)
+    }
+
+    /// Waits until the operator has stopped writing, so it fails on a write loop. That something does not
+    /// happen cannot be awaited: tests call this, then look.
+    pub async fn settle(&self) -> Result<()> {
+        eventually("the operator stops writing", async || self.assert_idle().await).await
+    }
+
+    /// Fails if the operator writes anything but its Lease in the next moments.
+    pub async fn assert_idle(&self) -> Result<()> {
+        let (control_plane, workspace) = self.audits().await?;
+        tokio::time::sleep(SILENCE).await;
+        let mut writes = [control_plane.writes().await?, workspace.writes().await?].concat();
+        writes.retain(|write| write.resource != LEASE.plural);
+        ensure!(writes.is_empty(), "the operator wrote: {writes:#?}");
+        Ok(())
+    }
+
+    /// Waits until `Ready` is false for a reason, and returns the message.
+    pub async fn wait_not_ready(&self, reason: &str) -> Result<String> {
+        let condition = self.wait_condition("Ready", json!({"status": "False", "reason": reason})).await?;
+        Ok(condition["message"].as_str().unwrap_or_default().into())
+    }
+}
+
+impl Objects {
+    /// Waits until an object is annotated with a problem, and returns the message.
+    pub async fn wait_problem(&self, name: &str, reason: &str) -> Result<String> {
+        let message = |object: &Value| {
+            let problem = object["metadata"]["annotations"][PROBLEM].as_str().unwrap_or_default();
+            let message = problem.strip_prefix(&format!("{reason}: ")).map(String::from);
+            message.with_context(|| format!("the problem is {problem:?}, not {reason}"))
+        };
+        message(&self.wait_until(name, |object| message(object).map(drop)).await?)
+    }
+
+    pub async fn wait_no_problem(&self, name: &str) -> Result<Value> {
+        self.wait_for(name, annotations(json!({PROBLEM: null}))).await
+    }
+
+    /// Fails unless the object is still exactly as it was.
+    pub async fn assert_untouched(&self, before: &Value) -> Result<()> {
+        let metadata = &before["metadata"];
+        let same =
+            json!({"metadata": {"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]}});
+        self.assert(metadata["name"].as_str().context("the object has no name")?, same).await.map(drop)
+    }
+
+    /// The events about an object that have the given reason.
+    pub async fn events(&self, name: &str, reason: &str) -> Result<Vec<Value>> {
+        let namespace = if self.kind.namespaced { &self.namespace } else { "default" };
+        let about = json!({"reason": reason, "involvedObject": {"kind": self.kind.kind, "name": name}});
+        let events = self.cluster.objects(EVENT, namespace).list().await?;
+        Ok(events.into_iter().filter(|event| check(event, &about).is_ok()).collect())
+    }
+
+    /// Waits for an event about an object, and returns the first.
+    pub async fn wait_event(&self, name: &str, reason: &str) -> Result<Value> {
+        eventually(&format!("{} {name} has the event {reason}", self.kind.kind), async || {
+            self.events(name, reason).await?.into_iter().next().context("it has none")
+        })
+        .await
+    }
+}
+
+/// Fails unless `text` has every one of `words`.
+pub fn mentions(text: impl ToString, words: &[&str]) -> Result<()> {
+    let text = text.to_string();
+    words.iter().try_for_each(|word| {
+        ensure!(text.contains(word), "{word:?} is not mentioned in: {text}");
+        Ok(())
+    })
+}
