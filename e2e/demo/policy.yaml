@@ -1,0 +1,12 @@
+apiVersion: sync.entigo.com/v1alpha1
+kind: SyncPolicy
+metadata:
+  name: databases
+spec:
+  controlPlane:
+    kubeconfigSecretRef: {name: control-plane}
+  kinds:
+    - {apiVersion: database.example.com/v1, kind: Postgres}
+    - {apiVersion: v1, kind: ConfigMap}
+  namespaces:
+    include: [team-*]
