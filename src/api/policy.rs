@@ -1,0 +1,308 @@
+//! The SyncPolicy resource. Doc comments on its fields are what `kubectl explain` prints.
+
+use std::{collections::BTreeMap, fmt};
+
+use kube::{CustomResource, CustomResourceExt, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{LabelSelector, Span, SyncPolicyStatus, selector::label_map};
+
+/// What to keep in step, and between which two clusters.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[kube(
+    group = "sync.entigo.com",
+    version = "v1alpha1",
+    kind = "SyncPolicy",
+    plural = "syncpolicies",
+    status = "SyncPolicyStatus",
+    doc = "A SyncPolicy keeps the named kinds in step between a control plane and a workspace. The label entigo.com/management-policy decides, object by object, which side is the truth.",
+    validation = Rule::new("size(self.metadata.name) <= 63")
+        .message("metadata.name must be at most 63 characters, because it is used as a label value"),
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
+    printcolumn(name = "Status", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
+    printcolumn(name = "Kinds", type_ = "integer", json_path = ".status.summary.kinds"),
+    printcolumn(name = "Full", type_ = "integer", json_path = ".status.summary.full"),
+    printcolumn(name = "Observed", type_ = "integer", json_path = ".status.summary.observed"),
+    printcolumn(name = "Orphaned", type_ = "integer", json_path = ".status.summary.orphaned"),
+    printcolumn(name = "Problems", type_ = "integer", json_path = ".status.summary.problems"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[x_kube(
+    validation = Rule::new("has(self.controlPlane) || has(self.workspace)")
+        .message("set controlPlane, workspace or both: a side that is left out is the operator's own cluster"),
+    validation = Rule::new("has(self.controlPlane) == has(oldSelf.controlPlane) && (!has(self.controlPlane) || self.controlPlane == oldSelf.controlPlane)")
+        .message("controlPlane is immutable: change the Secret's content, or make a new policy")
+        .field_path(".controlPlane"),
+    validation = Rule::new("has(self.workspace) == has(oldSelf.workspace) && (!has(self.workspace) || self.workspace == oldSelf.workspace)")
+        .message("workspace is immutable: change the Secret's content, or make a new policy")
+        .field_path(".workspace"),
+    validation = Rule::new("(has(self.namespaces) && has(self.namespaces.controlPlanePrefix) ? self.namespaces.controlPlanePrefix : '') == (has(oldSelf.namespaces) && has(oldSelf.namespaces.controlPlanePrefix) ? oldSelf.namespaces.controlPlanePrefix : '')")
+        .message("controlPlanePrefix is immutable: make a new policy")
+        .field_path(".namespaces.controlPlanePrefix")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct SyncPolicySpec {
+    /// The API where people define and view resources. Left out, it is the operator's own cluster. Immutable.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub control_plane: Option<ClusterRef>,
+    /// The cluster where the resources run. Left out, it is the operator's own cluster. Immutable.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<ClusterRef>,
+    /// The kinds to keep in step. Each gets its own controller.
+    #[schemars(length(min = 1, max = 128))]
+    #[x_kube(merge_strategy = ListMerge::Map(vec!["apiVersion".into(), "kind".into()]))]
+    pub kinds: Vec<KindSpec>,
+    /// The namespaces in scope. Needed when a kind is namespaced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespaces: Option<NamespacesSpec>,
+    /// What may be done to a full object's workspace copy, unless the annotation sync.entigo.com/reconcile-policy on the object or its namespace says otherwise. manage: everything. skip: no write or delete. detach-on-delete: changes go down, but the copy outlives its source.
+    #[serde(default)]
+    pub default_reconcile_policy: ReconcilePolicy,
+    /// Whose rights workspace writes use. By default, those of the policy's own connection.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credentials: Option<Credentials>,
+    /// What happens to orphaned mirrors. By default they stay.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub orphans: Option<Orphans>,
+    /// Holds a burst of workspace deletions until a person approves it. Off by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion_guard: Option<DeletionGuard>,
+    /// Ids of rebuilt or restored clusters whose claims on objects this policy may take over.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), inner(length(min = 1, max = 128)))]
+    pub take_over_from: Vec<String>,
+    /// Stops all writes to synced objects, release aside. Counts stay current.
+    #[serde(default)]
+    pub suspend: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterRef {
+    /// A Secret in the operator's namespace that holds a kubeconfig. Changes to it are followed.
+    pub kubeconfig_secret_ref: SecretRef,
+}
+
+const DNS_SUBDOMAIN: &str = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretRef {
+    /// The Secret's name.
+    #[schemars(length(max = 253), pattern(DNS_SUBDOMAIN))]
+    pub name: String,
+    /// The key that holds the kubeconfig.
+    #[serde(default = "default_kubeconfig_key")]
+    #[schemars(length(min = 1, max = 253))]
+    pub key: String,
+}
+
+fn default_kubeconfig_key() -> String {
+    "kubeconfig".into()
+}
+
+/// Names a kind at one version.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KindRef {
+    /// The group and version, such as apps/v1, or v1 for the core group.
+    #[schemars(
+        length(max = 317),
+        pattern(r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-z]([-a-z0-9]*[a-z0-9])?$")
+    )]
+    pub api_version: String,
+    /// The kind, such as Deployment.
+    #[schemars(length(max = 63), pattern(r"^[A-Za-z][-A-Za-z0-9]*$"))]
+    pub kind: String,
+}
+
+impl KindRef {
+    pub fn new(api_version: &str, kind: &str) -> Self {
+        Self { api_version: api_version.into(), kind: kind.into() }
+    }
+
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    pub fn version(&self) -> &str {
+        self.api_version.split_once('/').map_or(&self.api_version, |(_, version)| version)
+    }
+
+    /// The kind's identity, whatever its version.
+    pub fn group_kind(&self) -> (&str, &str) {
+        (self.group(), &self.kind)
+    }
+}
+
+/// `Kind.group`, or `Kind` in the core group.
+impl fmt::Display for KindRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.group() {
+            "" => f.write_str(&self.kind),
+            group => write!(f, "{}.{group}", self.kind),
+        }
+    }
+}
+
+/// One kind to keep in step.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KindSpec {
+    #[serde(flatten)]
+    pub id: KindRef,
+    /// The behaviours allowed: full (content down, status up) and observed (a read-only mirror). The default is both, but only full for Secrets, ServiceAccounts, RBAC kinds and admission configuration, whose mirrors leak values or grant rights.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 2), extend("x-kubernetes-list-type" = "set"))]
+    pub modes: Option<Vec<Mode>>,
+    /// Only pairs whose source has these labels are in scope.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<LabelSelector>,
+    /// JSON pointers, such as /spec/replicas, to fields that are sent when a full copy is created and left to the workspace afterwards. * stands for every list item.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(max = 512), pattern(r"^(/([^/~]|~[01])+)+$")))]
+    pub ignore_fields: Vec<String>,
+    /// Copies the workspace's CRD to the control plane and keeps it current. A CRD that is already there is never changed.
+    #[serde(default, rename = "publishCRD")]
+    pub publish_crd: bool,
+    /// Overrides the policy's orphans setting for this kind.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub orphans: Option<Orphans>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    Full,
+    Observed,
+}
+
+impl Mode {
+    /// As the management-policy label and `modes` spell it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Full => "full",
+            Self::Observed => "observed",
+        }
+    }
+}
+
+const NAMESPACE_GLOB: &str = r"^[-a-z0-9*?!\[\]{},]+$";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[x_kube(validation = Rule::new("(has(self.include) && size(self.include) > 0) || has(self.selector)")
+    .message("namespaces needs include or selector"))]
+#[serde(rename_all = "camelCase")]
+pub struct NamespacesSpec {
+    /// Workspace namespace names, or globs such as team-*. With a selector, the default is *. kube-system, kube-public, kube-node-lease and the operator's namespace match only when named exactly.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256), inner(length(max = 63), pattern(NAMESPACE_GLOB)))]
+    pub include: Vec<String>,
+    /// Names or globs to leave out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256), inner(length(max = 63), pattern(NAMESPACE_GLOB)))]
+    pub exclude: Vec<String>,
+    /// Labels that the namespace must have: the workspace's if it exists, else the control plane's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<LabelSelector>,
+    /// Creates a missing namespace when an object needs it. None is ever deleted.
+    #[serde(default = "yes")]
+    pub create_missing: bool,
+    /// Labels to put on the namespaces that the syncer creates.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "label_map")]
+    pub labels: BTreeMap<String, String>,
+    /// Put before each namespace's name in the control plane: with prod-, the workspace's team-a is prod-team-a there. Immutable.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 62), pattern(r"^([a-z0-9][-a-z0-9]*)?$"))]
+    pub control_plane_prefix: String,
+}
+
+fn yes() -> bool {
+    true
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ReconcilePolicy {
+    #[default]
+    Manage,
+    Skip,
+    DetachOnDelete,
+}
+
+impl ReconcilePolicy {
+    pub fn parse(value: &str) -> Option<Self> {
+        match value {
+            "manage" => Some(Self::Manage),
+            "skip" => Some(Self::Skip),
+            "detach-on-delete" => Some(Self::DetachOnDelete),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Credentials {
+    /// The name of a Secret, in each object's own control-plane namespace, with token or tls.crt and tls.key. The annotation sync.entigo.com/credential-from overrides it. If the Secret is missing there is no fallback.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(DNS_SUBDOMAIN))]
+    pub namespace_secret: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Orphans {
+    /// Deletes an orphaned mirror that nobody else wrote after this long, such as 10m or 24h. Nothing in the workspace is deleted. The default is never.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delete_after: Option<Span>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DeletionGuard {
+    /// When more deletions than this are waiting, all are held until they are approved.
+    #[schemars(range(min = 0, max = 1_000_000))]
+    pub max: i32,
+    /// How long each workspace deletion waits, such as 30s.
+    pub window: Span,
+}
+
+impl SyncPolicySpec {
+    pub fn prefix(&self) -> &str {
+        self.namespaces.as_ref().map_or("", |namespaces| &namespaces.control_plane_prefix)
+    }
+
+    pub fn namespace_secret(&self) -> Option<&str> {
+        self.credentials.as_ref()?.namespace_secret.as_deref()
+    }
+
+    /// The Secret with one side's kubeconfig, unless that side is the home cluster.
+    pub fn kubeconfig(&self, side: super::Side) -> Option<&SecretRef> {
+        let cluster = match side {
+            super::Side::ControlPlane => &self.control_plane,
+            super::Side::Workspace => &self.workspace,
+        };
+        cluster.as_ref().map(|cluster| &cluster.kubeconfig_secret_ref)
+    }
+}
+
+/// The CustomResourceDefinition, as `syncer crd` prints it.
+pub fn crd_yaml() -> Result<String, Box<dyn std::error::Error + Send + Sync>> {
+    let mut crd = serde_json::to_value(SyncPolicy::crd())?;
+    // Without a status, Flux and Argo CD would take a new policy for a healthy one.
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]["default"] =
+        json!({"observedGeneration": -1});
+    Ok(format!("# Generated by `syncer crd`. Do not edit.\n{}", serde_saphyr::to_string(&crd)?))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_checked_in_crd_is_current() {
+        let generated = super::crd_yaml().unwrap();
+        let current = generated == include_str!("../../crds/syncpolicy.yaml");
+        assert!(current, "stale: run `cargo run -q -- crd > crds/syncpolicy.yaml`");
+    }
+}

@@ -1,0 +1,63 @@
+//! The writes that the pure core asks for and a cluster carries out.
+
+use std::fmt;
+
+use serde_json::Value;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    ControlPlane,
+    Workspace,
+}
+
+impl Side {
+    /// As metric labels and flags spell it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::ControlPlane => "control-plane",
+            Self::Workspace => "workspace",
+        }
+    }
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ControlPlane => "control plane",
+            Self::Workspace => "workspace",
+        })
+    }
+}
+
+/// One request, conditional on the state that decided it: a create never overwrites, and every
+/// other body carries the UID and resourceVersion of the object that it was made for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Write {
+    /// POST.
+    Create(Value),
+    /// A server-side apply that can only create. Fields written by POST could not be removed by a
+    /// later apply, so full copies start this way.
+    ApplyNew(Value),
+    /// A server-side apply that can only update.
+    Apply(Value),
+    /// PUT.
+    Replace(Value),
+    /// PUT to the status subresource.
+    ReplaceStatus(Value),
+    /// A JSON merge patch.
+    Patch(Value),
+    /// DELETE, with these options.
+    Delete(Value),
+}
+
+impl Write {
+    /// As the writes metric spells it.
+    pub fn verb(&self) -> &'static str {
+        match self {
+            Self::Create(_) | Self::ApplyNew(_) => "create",
+            Self::Apply(_) | Self::Replace(_) | Self::Patch(_) => "update",
+            Self::ReplaceStatus(_) => "status",
+            Self::Delete(_) => "delete",
+        }
+    }
+}
