@@ -1,0 +1,118 @@
+//! `ignoreFields`: once a full copy exists, the workspace's value stands.
+
+use serde_json::{Map, Value};
+
+use super::{
+    fields::{self, FieldSet},
+    pointer::{self, Pointer, Segment},
+};
+use crate::api::Object;
+
+/// What workspace operators write about themselves.
+pub fn defaults() -> Vec<Pointer> {
+    let (labels, annotations) = ("/metadata/labels", "/metadata/annotations");
+    vec![
+        Pointer::parse("/spec/resourceRefs"),
+        Pointer::parse("/spec/compositionRevisionRef"),
+        Pointer::parse("/spec/crossplane/resourceRefs"),
+        Pointer::parse("/spec/crossplane/compositionRevisionRef"),
+        Pointer::keys(annotations, "crossplane.io/external-"),
+        Pointer::parse("/metadata/annotations/serviceoperator.azure.com~1resource-id"),
+        Pointer::keys(annotations, "serviceoperator.azure.com/poller-"),
+        Pointer::keys(annotations, "serviceoperator.azure.com/owner-"),
+        Pointer::keys(labels, "serviceoperator.azure.com/owner-"),
+    ]
+}
+
+/// Changes `wanted` so that applying it leaves the ignored fields of `copy` as they are. Leaving out
+/// a field that only we own would remove it, so such a field is sent back at its live value.
+pub fn keep_live(ignored: &[Pointer], wanted: &mut Value, live: &Value, copy: &Object, ours: &FieldSet) {
+    let mut theirs = None;
+    for Pointer(path) in ignored {
+        if pointer::reaches(wanted, path) || pointer::reaches(live, path) {
+            let theirs =
+                theirs.get_or_insert_with(|| fields::owned_by(copy, |entry| !fields::is_ours(entry)));
+            overlay(wanted, live, path, Owners { ours: Some(ours), theirs: Some(theirs) });
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Owners<'a> {
+    ours: Option<&'a FieldSet>,
+    theirs: Option<&'a FieldSet>,
+}
+
+impl<'a> Owners<'a> {
+    fn narrow(self, child: impl Fn(&'a FieldSet) -> Option<&'a FieldSet>) -> Self {
+        Self { ours: self.ours.and_then(&child), theirs: self.theirs.and_then(&child) }
+    }
+
+    /// The part of `live` to send back: what somebody else keeps in place can be left out.
+    fn echo(self, live: &Value) -> Option<Value> {
+        match live {
+            _ if self.theirs.is_some() && self.ours.is_none() => None,
+            Value::Object(map) => {
+                let echo = |(key, child): (&String, _)| {
+                    Some((key.clone(), self.narrow(|set| set.field(key)).echo(child)?))
+                };
+                Some(map.iter().filter_map(echo).collect::<Map<_, _>>().into())
+            }
+            _ => Some(live.clone()),
+        }
+    }
+}
+
+fn overlay(wanted: &mut Value, live: &Value, path: &[Segment], owners: Owners<'_>) {
+    let Some((first, rest)) = path.split_first() else { return };
+    match wanted {
+        Value::Object(map) => {
+            let keys = map.keys().chain(live.as_object().into_iter().flat_map(Map::keys));
+            let keys: std::collections::BTreeSet<_> =
+                keys.filter(|key| first.matches_key(key)).cloned().collect();
+            for key in keys {
+                let (live, owners) = (live.get(&key), owners.narrow(|set| set.field(&key)));
+                // Every item of a list is the list.
+                if matches!(rest, [] | [Segment::Each]) {
+                    match live.and_then(|live| owners.echo(live)) {
+                        Some(value) => map.insert(key, value),
+                        None => map.remove(&key),
+                    };
+                } else if let Some(child) = map.get_mut(&key) {
+                    overlay(child, live.unwrap_or(&Value::Null), rest, owners);
+                } else if let Some(live) = live {
+                    let mut child = Value::Object(Map::new());
+                    overlay(&mut child, live, rest, owners);
+                    if child.as_object().is_some_and(|child| !child.is_empty()) {
+                        map.insert(key, child);
+                    }
+                }
+            }
+        }
+        Value::Array(items) => {
+            for (index, item) in items.iter_mut().enumerate().filter(|(index, _)| first.matches_index(*index))
+            {
+                // A new item is sent whole, as a new copy is.
+                let Some(live) = counterpart(item, index, live, owners) else { continue };
+                match rest {
+                    [] => *item = live.clone(),
+                    _ => overlay(item, live, rest, owners.narrow(|set| set.item(live).map(|(_, set)| set))),
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+/// The live item that a wanted one updates: by the list's keys if it has any, else by name or place.
+fn counterpart<'a>(item: &Value, index: usize, live: &'a Value, owners: Owners<'_>) -> Option<&'a Value> {
+    let mut keyed =
+        [owners.ours, owners.theirs].into_iter().flatten().filter(|set| !set.is_leaf()).peekable();
+    if keyed.peek().is_some() {
+        return keyed.find_map(|set| fields::select(live, set.item(item)?.0));
+    }
+    let items = live.as_array()?;
+    let name = item.get("name");
+    let same_name = |other: &&Value| other.get("name") == name;
+    items.get(index).filter(same_name).or_else(|| name.and_then(|_| items.iter().find(same_name)))
+}

@@ -1,0 +1,166 @@
+//! An observed pair: the control plane holds a mirror. Nothing here can write to the workspace.
+
+use serde_json::Value;
+
+use super::{
+    Action, Check, Decision, Label, Part, Situation, Standing, Step, Up, Wish, argocd, builtin, content,
+    request, stamp, status,
+};
+use crate::api::{Meta, Mode, Object, Problem, ProblemReason, Side, State, Write, marks};
+
+/// The most content that the `displaced` annotation holds.
+const SAVE_LIMIT: usize = 64 * 1024;
+
+pub fn decide(pair: &Situation<'_>, source: &Object) -> Decision {
+    let mut wanted = content::of(&pair.rules.kind, source, Side::ControlPlane);
+    argocd::protect(&mut wanted);
+    let mirror = Mirror { pair, source, wanted };
+    match pair.control_plane {
+        None => mirror.create(),
+        Some(target)
+            if target.annotation(marks::MIRRORED_UID).is_some()
+                || Label::of(Some(target)) == Label::Observed =>
+        {
+            mirror.update(target)
+        }
+        Some(intent) => mirror.displace(intent),
+    }
+}
+
+struct Mirror<'a> {
+    pair: &'a Situation<'a>,
+    source: &'a Object,
+    wanted: Value,
+}
+
+impl Mirror<'_> {
+    fn standing(&self, problem: Option<Problem>) -> Standing {
+        self.pair.standing(Some(State::Observed), problem)
+    }
+
+    fn wish(&self) -> Wish {
+        Wish::new(Part::Content, &self.wanted)
+    }
+
+    /// Adds the marks that make an object a mirror of the source.
+    fn label(&self, meta: &mut Meta) {
+        meta.labels.entry(marks::MANAGEMENT_POLICY.into()).or_insert_with(|| Mode::Observed.as_str().into());
+        meta.annotations.insert(marks::MIRRORED_UID.into(), self.source.meta.uid.clone());
+        content::set_owner_labels(&mut meta.labels, Some(self.source));
+    }
+
+    /// `target` as a mirror, in one write.
+    fn over(&self, target: &Object) -> Object {
+        let mut mirror = content::replace(&self.pair.rules.kind, target, self.wanted.clone());
+        self.label(&mut mirror.meta);
+        stamp::stamp(self.pair, &mut mirror.meta, &self.standing(None));
+        // With no subresource the status travels along, in a write that raises the generation.
+        if !self.pair.status_subresource && (target.meta.uid.is_empty() || mirror.body != target.body) {
+            mirror.status =
+                status::translate(self.source, true, target.meta.generation + 1, target.status.as_ref());
+        }
+        mirror
+    }
+
+    fn creation(&self) -> Write {
+        let key = self.pair.rules.scope().key_on(Side::ControlPlane, self.pair.key);
+        let meta = Meta { name: key.name().into(), namespace: key.namespace().into(), ..Meta::default() };
+        request::create(&self.pair.rules.kind, self.over(&Object { meta, ..Object::default() }))
+    }
+
+    fn create(&self) -> Decision {
+        let step = match self.pair.make_room(Side::ControlPlane) {
+            Ok(None) => Step::up(Up::CreateMirror, self.creation()).wishing(self.wish()),
+            Ok(Some(namespace)) => Step::up(Up::CreateNamespace, namespace),
+            Err(problem) => return Decision::new(self.standing(Some(problem)), None),
+        };
+        Decision::new(self.standing(None), self.pair.offer(step))
+    }
+
+    fn update(&self, target: &Object) -> Decision {
+        let (pair, kind) = (self.pair, &self.pair.rules.kind);
+        let in_step = content::of(kind, target, Side::ControlPlane) == self.wanted
+            || pair.granted.covers(self.wish(), target);
+        let mut standing = self.standing(None);
+        let mut replacement = None;
+        if self.is_immutable(target) {
+            match (target.annotation(marks::DISPLACED), &standing.problem) {
+                // Replacing takes two writes, and a crash between them would lose what was saved.
+                (Some(_), Some(refused)) => {
+                    let message = format!(
+                        "the mirror must be replaced but holds displaced content; save that and delete the mirror ({})",
+                        refused.message
+                    );
+                    standing.problem = Some(Problem::new(refused.reason, message));
+                }
+                _ => {
+                    let step = Step::up(Up::ReplaceMirror, request::delete_mirror(kind, target));
+                    replacement = pair.offer(step.after(Check::Accepted(self.creation())));
+                }
+            }
+        }
+        let update = || {
+            pair.offer(
+                Step::up(Up::UpdateMirror, request::replace(kind, self.over(target))).wishing(self.wish()),
+            )
+        };
+        let step = replacement
+            .or_else(|| if in_step { None } else { update() })
+            .or_else(|| status::copy(pair, target, self.source, in_step))
+            .or_else(|| {
+                let mut meta = target.meta.clone();
+                self.label(&mut meta);
+                stamp::mark_from(pair, target, meta, &standing)
+            });
+        Decision::new(standing, step)
+    }
+
+    /// Whether only a new mirror could take the source's content or status.
+    fn is_immutable(&self, target: &Object) -> bool {
+        let invalid = |action| self.pair.refusal(Action::Up(action)).is_some_and(|refusal| refusal.invalid);
+        // A status that even a fresh mirror refuses would have it replaced for ever.
+        let had_status = || target.meta.managed_fields.iter().any(|entry| entry.subresource == "status");
+        invalid(Up::UpdateMirror) || invalid(Up::Status) && had_status()
+    }
+
+    /// `intent` is somebody's work. It is saved in the write that overwrites it, or not overwritten.
+    fn displace(&self, intent: &Object) -> Decision {
+        let (pair, kind) = (self.pair, &self.pair.rules.kind);
+        let saved = content::of(kind, intent, Side::Workspace).to_string();
+        let unsaveable = match kind.group_kind() {
+            builtin::SECRET => Some("a Secret's values cannot be saved in an annotation"),
+            _ => (saved.len() > SAVE_LIMIT).then_some("it is over 64 KiB, too large to save"),
+        };
+        let differs = || {
+            let mut own = content::of(kind, intent, Side::ControlPlane);
+            argocd::protect(&mut own);
+            own != self.wanted
+        };
+        let immutable = pair.refusal(Action::Up(Up::Displace)).filter(|refusal| refusal.invalid);
+        let obstacle =
+            unsaveable.filter(|_| differs()).or(immutable.map(|_| "it cannot be updated to match"));
+        if obstacle.is_none() {
+            let mut mirror = self.over(intent);
+            if unsaveable.is_none() {
+                // An earlier saved intent is older than whatever overwrote it, and is not lost.
+                mirror.meta.annotations.entry(marks::DISPLACED.into()).or_insert(saved);
+            }
+            if let Some(step) =
+                pair.offer(Step::up(Up::Displace, request::replace(kind, mirror)).wishing(self.wish()))
+            {
+                return Decision::new(self.standing(None), Some(step));
+            }
+        }
+        let shadowed = obstacle.map(|why| {
+            let message = format!(
+                "the control-plane object differs from the observed workspace object, and {why}; label it \
+                 {0}=observed to have it overwritten, or label the workspace object {0}=full",
+                marks::MANAGEMENT_POLICY
+            );
+            Problem::new(ProblemReason::Shadowed, message)
+        });
+        let standing = pair.standing(None, shadowed);
+        let step = stamp::mark(pair, intent, &standing);
+        Decision::new(standing, step)
+    }
+}

@@ -1,0 +1,163 @@
+//! What the planner is told about a pair, and what it answers.
+
+use jiff::Timestamp;
+
+use super::{Action, Granted, Refusal, Rules, Step, matrix, request};
+use crate::api::{
+    Key, Object, OrphanReason, Problem, ProblemReason, ReconcilePolicy, Side, State, Write, marks,
+};
+
+#[derive(Clone, Copy)]
+pub struct Situation<'a> {
+    pub rules: &'a Rules,
+    /// The pair's name, with its namespace as the workspace calls it.
+    pub key: &'a Key,
+    pub control_plane: Option<&'a Object>,
+    pub workspace: Option<&'a Object>,
+    /// The last state of a workspace object that was deleted since the previous pass.
+    pub departed: Option<&'a Object>,
+    pub control_plane_namespace: Option<&'a Object>,
+    pub workspace_namespace: Option<&'a Object>,
+    /// Whether the kind has a status subresource in the control plane.
+    pub status_subresource: bool,
+    /// A live read showed that the kind's CRD is being deleted in the control plane.
+    pub crd_deleting: bool,
+    pub policy_exists: &'a dyn Fn(&str) -> bool,
+    pub refusals: &'a [Refusal],
+    /// Set while another writer keeps undoing our writes.
+    pub contested: Option<&'a Problem>,
+    pub granted: Granted,
+    /// In whole seconds, as timestamps on objects are.
+    pub now: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Orphan {
+    pub reason: OrphanReason,
+    pub since: Timestamp,
+}
+
+/// How a pair counts in its policy's status. The default is a pair that does not count.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Standing {
+    pub state: Option<State>,
+    pub orphan: Option<Orphan>,
+    pub problem: Option<Problem>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Decision {
+    pub standing: Standing,
+    /// The next write. With none, the pair is settled.
+    pub step: Option<Step>,
+    /// When to look again even if nothing changes.
+    pub look_again: Option<Timestamp>,
+}
+
+impl Decision {
+    pub(super) fn new(standing: Standing, step: Option<Step>) -> Self {
+        Self { standing, step, look_again: None }
+    }
+}
+
+impl<'a> Situation<'a> {
+    pub fn object(&self, side: Side) -> Option<&'a Object> {
+        match side {
+            Side::ControlPlane => self.control_plane,
+            Side::Workspace => self.workspace,
+        }
+    }
+
+    pub fn namespace(&self, side: Side) -> Option<&'a Object> {
+        match side {
+            Side::ControlPlane => self.control_plane_namespace,
+            Side::Workspace => self.workspace_namespace,
+        }
+    }
+
+    pub(super) fn refusal(&self, action: Action) -> Option<&'a Refusal> {
+        self.refusals.iter().find(|refusal| refusal.action == action)
+    }
+
+    /// `step`, unless it was refused in this pass.
+    pub(super) fn offer(&self, step: Step) -> Option<Step> {
+        self.refusal(step.action).is_none().then_some(step)
+    }
+
+    /// The standing for `state`. One problem is shown, and `problem` comes first.
+    pub(super) fn standing(&self, state: Option<State>, problem: Option<Problem>) -> Standing {
+        let problem = problem
+            .or_else(|| self.refusals.iter().find_map(|refusal| refusal.problem.clone()))
+            .or_else(|| self.contested.cloned())
+            .or_else(|| matrix::invalid_label(Side::Workspace, self.workspace))
+            .or_else(|| matrix::invalid_label(Side::ControlPlane, self.control_plane));
+        Standing { state, orphan: None, problem }
+    }
+
+    fn reconcile_annotations(&self) -> impl Iterator<Item = &'a str> {
+        let places = [self.control_plane, self.control_plane_namespace];
+        places.into_iter().flatten().filter_map(|object| object.annotation(marks::RECONCILE_POLICY))
+    }
+
+    /// Read from the object, then its namespace, then the policy.
+    pub fn reconcile_policy(&self) -> ReconcilePolicy {
+        self.reconcile_annotations()
+            .find_map(ReconcilePolicy::parse)
+            .unwrap_or(self.rules.default_reconcile_policy)
+    }
+
+    /// A `reconcile-policy` value that was read and passed over.
+    pub fn unknown_reconcile_policy(&self) -> Option<&'a str> {
+        self.reconcile_annotations().next().filter(|value| ReconcilePolicy::parse(value).is_none())
+    }
+
+    /// The control-plane Secret whose credential makes this pair's workspace writes, if any does.
+    pub fn credential(&self) -> Result<Option<Key>, Problem> {
+        let Some(source) = self.control_plane else { return Ok(None) };
+        let namespace = source.meta.namespace.as_str();
+        let missing = |why: String| Err(Problem::new(ProblemReason::CredentialMissing, why));
+        match (source.annotation(marks::CREDENTIAL_FROM), namespace) {
+            (None, "") => Ok(None),
+            (None, _) => Ok(self.rules.namespace_secret.as_ref().map(|name| Key::new(namespace, name))),
+            (Some(_), "") => missing(format!(
+                "a cluster-scoped object has no namespace for a Secret; remove {}",
+                marks::CREDENTIAL_FROM
+            )),
+            (Some(name), _) if name.is_empty() || name.contains('/') => missing(format!(
+                "{} is {name:?}; it must be the name of a Secret in the control plane's namespace {namespace}",
+                marks::CREDENTIAL_FROM
+            )),
+            (Some(name), _) => Ok(Some(Key::new(namespace, name))),
+        }
+    }
+
+    /// What must happen before an object is created on `side`: nothing, or a namespace's creation.
+    pub(super) fn make_room(&self, side: Side) -> Result<Option<Write>, Problem> {
+        let name = self.rules.scope().name_on(side, self.key.namespace());
+        let missing = |remedy: &str| {
+            Problem::new(
+                ProblemReason::NamespaceMissing,
+                format!("the {side} has no namespace {name}; {remedy}"),
+            )
+        };
+        match self.namespace(side) {
+            _ if name.is_empty() => Ok(None),
+            Some(namespace) if namespace.is_deleting() => {
+                let message = format!(
+                    "namespace {name} is being deleted in the {side}; syncing resumes when it is gone"
+                );
+                Err(Problem::new(ProblemReason::NamespaceTerminating, message))
+            }
+            Some(_) => Ok(None),
+            None if name.len() > 63 => Err(missing("with the prefix its name is over 63 characters")),
+            None => match self
+                .rules
+                .scope()
+                .labels_for_new(self.workspace_namespace.or(self.control_plane_namespace))
+            {
+                Some(labels) => Ok(Some(request::create_namespace(&name, &labels))),
+                None => Err(missing("create it, or set spec.namespaces.createMissing")),
+            },
+        }
+    }
+}
