@@ -1,0 +1,135 @@
+//! A failed request, described so that it can be shown to a person.
+
+use std::time::Duration;
+
+use kube::core::Status;
+
+use crate::api::{Fault, ReadyReason};
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot {operation} at {server}: {cause}")]
+pub struct Error {
+    /// The verb and the resource, such as "list secrets in namespace a".
+    pub(super) operation: String,
+    pub(super) server: String,
+    pub(super) cause: Cause,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(super) enum Cause {
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("{}", .0.message)]
+    Refused(Box<Status>),
+    /// Parser messages quote their input, which may be a Secret, so none is kept.
+    #[error("the answer is not what a Kubernetes API sends")]
+    Garbled,
+    #[error("another cluster now answers at this address")]
+    Replaced,
+}
+
+/// What a failed write means for the next attempt.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    /// The object is no longer as it was when the write was decided.
+    Conflict,
+    /// The server will not have this write.
+    Rejected,
+    /// The same write may work later.
+    Failed,
+}
+
+impl Cause {
+    pub(super) fn transport(error: &(dyn std::error::Error + 'static)) -> Self {
+        if let Some(kube::Error::Auth(_)) = error.downcast_ref() {
+            // Its text may hold a plugin's output.
+            return Self::Unreachable("the kubeconfig's credential could not be loaded".into());
+        }
+        let root = std::iter::successors(Some(error), |error| error.source()).last();
+        Self::Unreachable(root.unwrap_or(error).to_string())
+    }
+
+    pub(super) fn silent(after: Duration) -> Self {
+        Self::Unreachable(format!("no answer in {} s", after.as_secs()))
+    }
+
+    pub(super) fn refused(code: http::StatusCode, body: &[u8]) -> Self {
+        let status = serde_json::from_slice::<Status>(body).ok().filter(|status| !status.message.is_empty());
+        let status = status.unwrap_or_else(|| Status::failure(&code.to_string(), ""));
+        Self::Refused(status.with_code(code.as_u16()).boxed())
+    }
+}
+
+impl Error {
+    fn status(&self) -> Option<&Status> {
+        match &self.cause {
+            Cause::Refused(status) => Some(status),
+            Cause::Unreachable(_) | Cause::Garbled | Cause::Replaced => None,
+        }
+    }
+
+    pub fn code(&self) -> Option<u16> {
+        self.status().map(|status| status.code)
+    }
+
+    pub fn says(&self, words: &str) -> bool {
+        self.status().is_some_and(|status| status.message.contains(words))
+    }
+
+    pub fn retry_after(&self) -> Duration {
+        let details = self.status().and_then(|status| status.details.as_ref());
+        Duration::from_secs(details.map_or(0, |details| details.retry_after_seconds.into()))
+    }
+
+    pub fn is_namespace_terminating(&self) -> bool {
+        let details = self.status().and_then(|status| status.details.as_ref());
+        details
+            .is_some_and(|details| details.causes.iter().any(|cause| cause.reason == "NamespaceTerminating"))
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        match self.code() {
+            Some(404 | 409) => Outcome::Conflict,
+            Some(408 | 429) | None => Outcome::Failed,
+            Some(400..500) => Outcome::Rejected,
+            // An apply answers a field that the schema lacks with a 500.
+            Some(_) if self.says("failed to create typed patch object") => Outcome::Rejected,
+            Some(_) => Outcome::Failed,
+        }
+    }
+
+    /// The server's message about a Secret may quote its values. Keeps the reason and the field paths.
+    pub(super) fn without_values(mut self) -> Self {
+        if let Cause::Refused(status) = &mut self.cause {
+            let causes = status.details.iter().flat_map(|details| &details.causes);
+            let fields: Vec<_> =
+                causes.map(|cause| cause.field.as_str()).filter(|field| !field.is_empty()).collect();
+            let reason = if kube::core::response::reason::is_known(&status.reason) {
+                &status.reason
+            } else {
+                "Refused"
+            };
+            status.message = match fields.is_empty() {
+                true => format!("{reason} ({})", status.code),
+                false => format!("{reason}: {}", fields.join(", ")),
+            };
+        }
+        self
+    }
+
+    /// The message, naming the cluster by its part in a policy.
+    pub fn on(&self, cluster: impl std::fmt::Display) -> String {
+        format!("cannot {} in the {cluster} ({}): {}", self.operation, self.server, self.cause)
+    }
+
+    /// What a failed read means for a policy.
+    pub fn fault(&self, cluster: impl std::fmt::Display) -> Fault {
+        let (reason, remedy) = match self.code() {
+            Some(401) => (ReadyReason::Forbidden, "renew the credential"),
+            Some(403) => (ReadyReason::Forbidden, "grant that right"),
+            Some(404 | 405) => (ReadyReason::KindNotServed, "install its CRD there"),
+            _ => (ReadyReason::ClusterUnreachable, "check the cluster and its address"),
+        };
+        Fault::new(reason, format!("{}; {remedy}", self.on(cluster)))
+    }
+}

@@ -1,0 +1,164 @@
+//! The cache behind one watch: compressed JSON, parsed only for the length of a decision.
+
+use std::{borrow::Cow, collections::HashMap, sync::Arc};
+
+use serde::Deserialize;
+
+use crate::api::{Key, Object};
+
+/// One object, as the server sent it.
+#[derive(Clone)]
+pub struct Stored {
+    version: u64,
+    compressed: Arc<[u8]>,
+}
+
+impl Stored {
+    fn new(version: u64, json: &[u8]) -> Self {
+        Self { version, compressed: lz4_flex::compress_prepend_size(json).into() }
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn parse(&self) -> serde_json::Result<Object> {
+        Object::parse(&lz4_flex::decompress_size_prepended(&self.compressed).unwrap_or_default())
+    }
+}
+
+/// All that is read of an object on its way in.
+#[derive(Deserialize)]
+pub struct Head<'a> {
+    #[serde(borrow)]
+    pub metadata: Identity<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Identity<'a> {
+    #[serde(borrow)]
+    namespace: Cow<'a, str>,
+    #[serde(borrow)]
+    name: Cow<'a, str>,
+    #[serde(borrow)]
+    pub resource_version: Cow<'a, str>,
+}
+
+impl Identity<'_> {
+    fn key(&self) -> Key {
+        Key::new(&self.namespace, &self.name)
+    }
+}
+
+/// Versions of one resource are ordered integers. Any other counts as 0, which never beats a watch.
+pub fn version(text: &str) -> u64 {
+    text.parse().unwrap_or(0)
+}
+
+#[derive(Default)]
+pub struct Store {
+    /// With the number of the list that last saw each.
+    objects: HashMap<Key, (Stored, u32)>,
+    lists: u32,
+    /// How far the watch has got.
+    watched: u64,
+}
+
+impl Store {
+    pub fn get(&self, key: &Key) -> Option<Stored> {
+        self.objects.get(key).map(|(stored, _)| stored.clone())
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.objects.keys()
+    }
+
+    /// A list updates the store in place, so a second copy of it never exists.
+    pub fn begin_list(&mut self) {
+        self.lists = self.lists.wrapping_add(1);
+        self.watched = u64::MAX;
+    }
+
+    pub fn listed(&mut self, id: &Identity<'_>, json: &[u8]) {
+        self.objects.insert(id.key(), (Stored::new(version(&id.resource_version), json), self.lists));
+    }
+
+    /// A list shows no deletes: what it did not mention is gone.
+    pub fn end_list(&mut self, at: &str) {
+        self.objects.retain(|_, (_, list)| *list == self.lists);
+        self.watched = version(at);
+    }
+
+    /// Takes in the answer to our own write, so that the next decision does not wait for its echo.
+    pub fn written(&mut self, object: &Object, json: &[u8]) {
+        let (key, version) = (object.key(), version(&object.meta.resource_version));
+        if version > self.watched && self.held_version(&key) < version {
+            self.objects.insert(key, (Stored::new(version, json), self.lists));
+        }
+    }
+
+    pub fn changed(&mut self, id: &Identity<'_>, json: &[u8]) -> Key {
+        let (key, version) = (id.key(), version(&id.resource_version));
+        self.watched = version;
+        if version == 0 || self.held_version(&key) < version {
+            self.objects.insert(key.clone(), (Stored::new(version, json), self.lists));
+        }
+        key
+    }
+
+    /// Returns the object's last state.
+    pub fn deleted(&mut self, id: &Identity<'_>, json: &[u8]) -> (Key, Stored) {
+        let (key, version) = (id.key(), version(&id.resource_version));
+        self.watched = version;
+        // We may have made it again already.
+        if self.held_version(&key) <= version {
+            self.objects.remove(&key);
+        }
+        (key, Stored::new(version, json))
+    }
+
+    fn held_version(&self, key: &Key) -> u64 {
+        self.objects.get(key).map_or(0, |(stored, _)| stored.version)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn our_writes_run_ahead_of_the_watch_but_never_behind_it() {
+        // w: our write is answered; c and d: the watch shows a change or a delete; l: a list is empty.
+        let cases = [
+            ("w5", Some(5)),
+            ("w5 c4", Some(5)),
+            ("w5 c5 c6", Some(6)),
+            ("c5 d6 w5", None),
+            ("c3 w5 d4", Some(5)),
+            ("w5 c5 d6", None),
+            ("c5 l9", None),
+            ("l9 w5", None),
+        ];
+        for (history, expected) in cases {
+            let mut store = Store::default();
+            for (what, version) in history.split(' ').map(|event| event.split_at(1)) {
+                let json =
+                    format!(r#"{{"metadata":{{"name":"a","resourceVersion":"{version}"}}}}"#).into_bytes();
+                let id = serde_json::from_slice::<Head<'_>>(&json).unwrap().metadata;
+                match what {
+                    "w" => store.written(&Object::parse(&json).unwrap(), &json),
+                    "c" => drop(store.changed(&id, &json)),
+                    "d" => drop(store.deleted(&id, &json)),
+                    _ => {
+                        store.begin_list();
+                        store.end_list(version);
+                    }
+                }
+            }
+            let held =
+                store.get(&Key::new("", "a")).map(|stored| stored.parse().unwrap().meta.resource_version);
+            assert_eq!(held, expected.map(|version: u64| version.to_string()), "{history}");
+        }
+    }
+}
