@@ -1,8 +1,24 @@
 //! Syncer keeps a control-plane API and a workspace cluster in step, object by object.
+//!
+//! ```text
+//!  control-plane watch ─┐                      ┌─ plan: pair → step (pure)
+//!                       ├─ caches ─ queue ─ sync
+//!  workspace watch ─────┘                      ├─ cluster: one conditional write
+//!                                              └─ report ─ policy ─ SyncPolicy status
+//! ```
+//!
+//! Imports point one way: `cli → policy → sync → {plan, cluster} → api`. The product's interface is
+//! its CRD, marks and command line; the library offers only [`main`].
 
 mod api;
+mod backoff;
 mod cli;
+mod cluster;
+mod metrics;
 mod ownership;
+mod plan;
+mod policy;
 mod server;
+mod sync;
 
 pub use cli::main;

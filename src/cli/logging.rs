@@ -11,6 +11,7 @@ enum Format {
 }
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
     /// How log lines are written to standard error; RUST_LOG sets their level
     #[arg(long, env = "SYNCER_LOG_FORMAT", value_enum, default_value = "text")]

@@ -5,4 +5,5 @@ mod body;
 pub mod certificate;
 mod editability;
 pub mod https;
+pub mod probes;
 pub mod webhook;

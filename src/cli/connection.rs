@@ -1,0 +1,36 @@
+//! How a command finds the home cluster.
+
+use std::path::PathBuf;
+
+use super::Failure;
+use crate::cluster::{Pool, kubeconfig::Local};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// The home cluster's kubeconfig [default: as kubectl finds it, else the pod's service account]
+    #[arg(long, env = "SYNCER_KUBECONFIG", value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The context to use in that kubeconfig
+    #[arg(long, env = "SYNCER_CONTEXT", value_name = "NAME")]
+    context: Option<String>,
+    /// Allow exec plugins in kubeconfig Secrets; whoever can write one can then run programs here
+    #[arg(long, env = "SYNCER_ALLOW_KUBECONFIG_EXEC")]
+    allow_kubeconfig_exec: bool,
+}
+
+impl Args {
+    pub async fn connect(&self) -> Result<Pool, Failure> {
+        let home = Local { path: self.kubeconfig.clone(), context: self.context.clone() }.connect().await;
+        let home = home.map_err(|error| {
+            format!("cannot use the home cluster's kubeconfig: {error}; check --kubeconfig and --context")
+        })?;
+        Ok(Pool::new(home, self.allow_kubeconfig_exec))
+    }
+}
+
+/// The pod's own namespace, else the usual one.
+pub fn default_operator_namespace() -> String {
+    let own = std::fs::read_to_string("/var/run/secrets/kubernetes.io/serviceaccount/namespace");
+    own.map_or_else(|_| "syncer-system".into(), |name| name.trim().into())
+}

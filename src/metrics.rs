@@ -1,0 +1,150 @@
+//! The Prometheus metrics. No label holds an object's name.
+
+use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
+
+use prometheus_client::{
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+
+use crate::api::{Counts, KindRef, ProblemReason, Side, State};
+
+type Labels = Vec<(&'static str, String)>;
+type Gauges = Family<Labels, Gauge>;
+
+struct Metrics {
+    registry: Registry,
+    objects: Gauges,
+    problems: Gauges,
+    queue_depth: Gauges,
+    watch_last_seen: Gauges,
+    policy_ready: Gauges,
+    held_deletions: Gauges,
+    leader: Gauge,
+    writes: Family<Labels, Counter>,
+    sync_duration: Family<Labels, Histogram>,
+}
+
+static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
+    let mut registry = Registry::with_prefix("syncer");
+    macro_rules! register {
+        ($name:literal, $help:literal, $metric:expr) => {{
+            let metric = $metric;
+            registry.register($name, $help, metric.clone());
+            metric
+        }};
+    }
+    let latency: fn() -> Histogram = || Histogram::new(exponential_buckets(0.005, 3.0, 9));
+    Metrics {
+        objects: register!("objects", "Pairs by the behaviour in force", Gauges::default()),
+        problems: register!("problems", "Objects with a problem, by its reason", Gauges::default()),
+        queue_depth: register!("queue_depth", "Pairs waiting to be looked at", Gauges::default()),
+        watch_last_seen: register!(
+            "watch_last_seen_timestamp_seconds",
+            "When a kind's quietest watch on a cluster last showed life",
+            Gauges::default()
+        ),
+        policy_ready: register!(
+            "policy_ready",
+            "Whether the policy's Ready condition is true",
+            Gauges::default()
+        ),
+        held_deletions: register!(
+            "held_deletions",
+            "Workspace deletions awaiting approval",
+            Gauges::default()
+        ),
+        leader: register!("leader", "Whether this process runs the policies", Gauge::default()),
+        writes: register!("writes", "Writes to synced objects", Family::<Labels, Counter>::default()),
+        sync_duration: register!(
+            "sync_duration_seconds",
+            "From noticing a change to the end of its writes",
+            Family::<Labels, Histogram>::new_with_constructor(latency)
+        ),
+        registry,
+    }
+});
+
+pub fn encode() -> Result<String, std::fmt::Error> {
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &METRICS.registry).map(|()| text)
+}
+
+pub fn set_leader(leading: bool) {
+    METRICS.leader.set(leading.into());
+}
+
+pub fn count_write(policy: &str, side: Side, verb: &str, result: &str) {
+    let labels = [("policy", policy), ("cluster", side.as_str()), ("verb", verb), ("result", result)];
+    METRICS.writes.get_or_create(&labels.map(|(key, value)| (key, value.to_owned())).to_vec()).inc();
+}
+
+/// The gauges of one policy or kind. They leave the output when this is dropped.
+pub struct Series {
+    labels: Labels,
+    shown: Vec<(&'static Gauges, Labels)>,
+}
+
+impl Series {
+    pub fn of_policy(policy: &str) -> Self {
+        Self { labels: vec![("policy", policy.into())], shown: Vec::new() }
+    }
+
+    pub fn of_kind(policy: &str, kind: &KindRef) -> Self {
+        Self { labels: vec![("policy", policy.into()), ("kind", kind.to_string())], shown: Vec::new() }
+    }
+
+    fn set(&mut self, family: &'static Gauges, extra: Option<(&'static str, &str)>, value: i64) {
+        let labels =
+            self.labels.iter().cloned().chain(extra.map(|(key, value)| (key, value.into()))).collect();
+        if family.get(&labels).is_none() {
+            self.shown.push((family, Labels::clone(&labels)));
+        }
+        family.get_or_create(&labels).set(value);
+    }
+
+    pub fn set_policy(&mut self, ready: bool, held_deletions: i64) {
+        self.set(&METRICS.policy_ready, None, ready.into());
+        self.set(&METRICS.held_deletions, None, held_deletions);
+    }
+
+    pub fn set_counts(&mut self, counts: Counts, problems: &BTreeMap<ProblemReason, i64>) {
+        let states = [
+            (State::Full, counts.full),
+            (State::Observed, counts.observed),
+            (State::Orphaned, counts.orphaned),
+        ];
+        for (state, count) in states {
+            self.set(&METRICS.objects, Some(("state", state.as_str())), count);
+        }
+        for (reason, count) in problems {
+            self.set(&METRICS.problems, Some(("reason", reason.as_str())), *count);
+        }
+    }
+
+    pub fn set_queue_depth(&mut self, depth: usize) {
+        self.set(&METRICS.queue_depth, None, depth.try_into().unwrap_or(i64::MAX));
+    }
+
+    pub fn set_last_seen(&mut self, side: Side, at: jiff::Timestamp) {
+        self.set(&METRICS.watch_last_seen, Some(("cluster", side.as_str())), at.as_second());
+    }
+
+    pub fn observe_sync(&self, took: Duration) {
+        METRICS.sync_duration.get_or_create(&self.labels).observe(took.as_secs_f64());
+    }
+}
+
+impl Drop for Series {
+    fn drop(&mut self) {
+        for (family, labels) in &self.shown {
+            family.remove(labels);
+        }
+        METRICS.sync_duration.remove(&self.labels);
+    }
+}

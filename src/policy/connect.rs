@@ -1,0 +1,91 @@
+//! One side's connection, following its kubeconfig Secret.
+
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+
+use super::Operator;
+use crate::{
+    api::{Fault, Key, ReadyReason, SecretRef, Side, SyncPolicySpec},
+    cluster::{Cluster, Health, Resource, Subscription, kubeconfig},
+};
+
+pub struct Connector {
+    side: Side,
+    /// None for the home cluster.
+    secret: Option<(SecretRef, Subscription)>,
+    /// Keeps the pool's connection open.
+    current: Option<Arc<Cluster>>,
+}
+
+pub struct Connected {
+    pub cluster: Arc<Cluster>,
+    pub id: String,
+}
+
+impl Connector {
+    /// `news` is signalled when the Secret changes.
+    pub fn new(operator: &Operator, spec: &SyncPolicySpec, side: Side, news: &Arc<Notify>) -> Self {
+        let secret = spec.kubeconfig(side).map(|secret| {
+            let (key, news) = (Key::new(&operator.settings.namespace, &secret.name), news.clone());
+            // By name, so that no other Secret's values are held, and RBAC can name just this one.
+            (
+                secret.clone(),
+                operator.pool.home().subscribe(Resource::secrets().only(&key), move |_| news.notify_one()),
+            )
+        });
+        Self { side, secret, current: None }
+    }
+
+    /// The cluster, or None while the Secret has yet to be listed.
+    pub async fn connect(&mut self, operator: &Operator) -> Result<Option<Connected>, Fault> {
+        let (side, namespace) = (self.side, &operator.settings.namespace);
+        let kubeconfig = match &self.secret {
+            Some((secret, feed)) => {
+                let key = Key::new(namespace, &secret.name);
+                // While the home cluster is away, the last kubeconfig stays in use.
+                let object = match (feed.get(&key), feed.health()) {
+                    (Some(stored), _) => stored.parse().ok(),
+                    (None, Health::Listing) => return Ok(None),
+                    (None, Health::Failed(error)) => return Err(error.fault("home cluster")),
+                    (None, Health::Live) => None,
+                };
+                Some(read(side, namespace, secret, object.as_ref())?)
+            }
+            None => None,
+        };
+        let cluster = operator.pool.cluster(kubeconfig).await;
+        let cluster = cluster.map_err(|error| {
+            unusable(side, namespace, self.secret.as_ref().map(|(secret, _)| secret), &error)
+        })?;
+        self.current = Some(cluster.clone());
+        let id = cluster.id().await.map_err(|error| error.fault(side))?.into();
+        Ok(Some(Connected { cluster, id }))
+    }
+}
+
+/// The kubeconfig that `secret` names, out of the Secret `object`.
+pub fn read(
+    side: Side,
+    namespace: &str,
+    secret: &SecretRef,
+    object: Option<&crate::api::Object>,
+) -> Result<Vec<u8>, Fault> {
+    let SecretRef { name, key } = secret;
+    let why = match object.map(|object| kubeconfig::secret_value(object, key)) {
+        Some(Some(kubeconfig)) => return Ok(kubeconfig),
+        Some(None) => format!("has no key {key}; add it, or correct kubeconfigSecretRef.key"),
+        None => format!(
+            "does not exist; run: kubectl -n {namespace} create secret generic {name} --from-file={key}=FILE"
+        ),
+    };
+    Err(Fault::new(
+        ReadyReason::KubeconfigMissing,
+        format!("Secret {namespace}/{name}, for the {side}, {why}"),
+    ))
+}
+
+pub fn unusable(side: Side, namespace: &str, secret: Option<&SecretRef>, error: &kubeconfig::Error) -> Fault {
+    let place = secret.map(|secret| format!(" in Secret {namespace}/{}", secret.name)).unwrap_or_default();
+    Fault::new(ReadyReason::InvalidKubeconfig, format!("the {side}'s kubeconfig{place} is refused: {error}"))
+}

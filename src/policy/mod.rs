@@ -1,0 +1,15 @@
+//! The SyncPolicy controller.
+//!
+//! The `directory` watches all policies, and the `operator` keeps a `runner` for each of its own. A
+//! runner connects (`connect`), starts and stops the kinds' controllers, releases what has left the
+//! spec (`releases`) and is the one writer of its policy (`record`).
+
+mod connect;
+mod directory;
+mod operator;
+mod record;
+mod releases;
+mod runner;
+
+pub use directory::Directory;
+pub use operator::{Operator, Settings};

@@ -1,0 +1,28 @@
+//! `/healthz`, `/readyz` and `/metrics`. No policy's trouble fails a probe: a restart would not help.
+
+use axum::{
+    Router,
+    http::{StatusCode, header::CONTENT_TYPE},
+    routing::get,
+};
+
+use crate::metrics;
+
+/// `is_ready` says whether the policies have been listed.
+pub fn router(is_ready: impl Fn() -> bool + Clone + Send + Sync + 'static) -> Router {
+    let ready = async move || match is_ready() {
+        true => (StatusCode::OK, "ok\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "the SyncPolicies have not been listed; see the log\n"),
+    };
+    let metrics = async || {
+        let text = metrics::encode().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+        Ok::<_, StatusCode>((
+            [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+            text,
+        ))
+    };
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(move || async move { ready().await }))
+        .route("/metrics", get(metrics))
+}

@@ -1,0 +1,103 @@
+//! Each pair's standing after its last pass, and the sums of them.
+
+use std::collections::{BTreeMap, HashMap};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use crate::{
+    api::{
+        Counts, Key, KindRef, LIST_LIMIT, ObjectRef, OrphanEntry, Problem, ProblemEntry, ProblemReason, State,
+    },
+    plan::{Orphan, Standing, Tally},
+};
+
+/// A standing as it is kept. Few pairs have trouble, and the others pay one pointer for it.
+#[derive(Default)]
+pub struct Entry {
+    state: Option<State>,
+    /// Where the status lists the pair's orphan or problem.
+    listed_at: Option<Key>,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    counts: Counts,
+    orphans: BTreeMap<Key, Orphan>,
+    problems: BTreeMap<Key, Problem>,
+    /// Reasons stay, at 0, so that their metrics do.
+    pub by_reason: BTreeMap<ProblemReason, i64>,
+}
+
+impl Ledger {
+    pub fn standing(&self, entry: &Entry) -> Standing {
+        let at = entry.listed_at.as_ref();
+        Standing {
+            state: entry.state,
+            orphan: at.and_then(|at| self.orphans.get(at)).copied(),
+            problem: at.and_then(|at| self.problems.get(at)).cloned(),
+        }
+    }
+
+    /// Replaces `entry`'s standing. `at` is where the status should list the pair.
+    pub fn post(&mut self, entry: &mut Entry, standing: Standing, at: Key) {
+        self.count(entry.state, -1);
+        if let Some(old) = entry.listed_at.take() {
+            self.orphans.remove(&old);
+            if let Some(problem) = self.problems.remove(&old) {
+                *self.by_reason.entry(problem.reason).or_default() -= 1;
+            }
+        }
+        entry.state = standing.state;
+        self.count(entry.state, 1);
+        entry.listed_at = (standing.orphan.is_some() || standing.problem.is_some()).then(|| at.clone());
+        self.orphans.extend(standing.orphan.map(|orphan| (at.clone(), orphan)));
+        if let Some(problem) = standing.problem {
+            *self.by_reason.entry(problem.reason).or_default() += 1;
+            self.problems.insert(at, problem);
+        }
+    }
+
+    fn count(&mut self, state: Option<State>, by: i64) {
+        match state {
+            Some(State::Full) => self.counts.full += by,
+            Some(State::Observed) => self.counts.observed += by,
+            Some(State::Orphaned) => self.counts.orphaned += by,
+            None => {}
+        }
+    }
+
+    pub fn tally(&self, kind: &KindRef) -> Tally {
+        let object = |at: &Key| ObjectRef {
+            kind: kind.clone(),
+            namespace: at.namespace().into(),
+            name: at.name().into(),
+        };
+        let orphans = self.orphans.iter().take(LIST_LIMIT).map(|(at, orphan)| OrphanEntry {
+            object: object(at),
+            reason: orphan.reason.to_string(),
+            since: Time(orphan.since),
+        });
+        let problems = self.problems.iter().take(LIST_LIMIT).map(|(at, problem)| ProblemEntry {
+            object: object(at),
+            reason: problem.reason.to_string(),
+            message: problem.message.clone(),
+        });
+        let counts = Counts { problems: self.by_reason.values().sum(), ..self.counts };
+        Tally { counts, orphans: orphans.collect(), problems: problems.collect() }
+    }
+}
+
+/// The standings that a tally lists, by where it lists them. After a restart they keep an orphan's
+/// `since`, and keep events from repeating.
+pub fn recall(tally: &Tally) -> HashMap<Key, Standing> {
+    let mut known = HashMap::<Key, Standing>::new();
+    for entry in &tally.orphans {
+        let orphan = entry.reason.parse().ok().map(|reason| Orphan { reason, since: entry.since.0 });
+        known.entry(entry.object.key()).or_default().orphan = orphan;
+    }
+    for entry in &tally.problems {
+        let problem = entry.reason.parse().ok().map(|reason| Problem::new(reason, &entry.message));
+        known.entry(entry.object.key()).or_default().problem = problem;
+    }
+    known
+}

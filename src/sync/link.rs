@@ -1,0 +1,63 @@
+//! What the kinds of one policy share.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use super::tenants::Tenants;
+use crate::{
+    api::Side,
+    cluster::{Cluster, Recorder},
+    plan::Guard,
+};
+
+/// What lasts as long as the policy.
+pub struct Shared {
+    pub policy: ObjectReference,
+    /// For events on the policy, in the home cluster.
+    pub events: Recorder,
+    pub guard: Mutex<Guard>,
+    /// Tells held deletions to ask the guard again.
+    pub guard_changed: watch::Sender<()>,
+    /// The names of all policies, which decide whose claims count.
+    pub policies: watch::Receiver<BTreeSet<String>>,
+    /// Tells the policy's controller that there is something new to report.
+    pub news: Arc<Notify>,
+    /// How many pairs of one kind are worked on at once.
+    pub concurrency: usize,
+}
+
+/// What lasts as long as the policy's two connections.
+pub struct Link {
+    pub shared: Arc<Shared>,
+    pub control_plane: Arc<Cluster>,
+    pub workspace: Arc<Cluster>,
+    /// For events on objects. There are none in the workspace.
+    pub(super) events: Recorder,
+    pub(super) tenants: Tenants,
+    /// Held while a namespace is created, so that its first objects do not all try.
+    pub(super) creating_namespace: tokio::sync::Mutex<()>,
+}
+
+impl Link {
+    pub fn new(shared: Arc<Shared>, control_plane: Arc<Cluster>, workspace: Arc<Cluster>) -> Self {
+        let events = Recorder::new(control_plane.clone());
+        Self {
+            shared,
+            control_plane,
+            workspace,
+            events,
+            tenants: Tenants::default(),
+            creating_namespace: Default::default(),
+        }
+    }
+
+    pub fn cluster(&self, side: Side) -> &Arc<Cluster> {
+        match side {
+            Side::ControlPlane => &self.control_plane,
+            Side::Workspace => &self.workspace,
+        }
+    }
+}

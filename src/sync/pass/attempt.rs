@@ -1,0 +1,163 @@
+//! Carries out one step: restraints, the credential, live checks, a rehearsal if needed, the write.
+
+use std::time::Instant;
+
+use super::{Pass, Setback};
+use crate::{
+    api::{Key, Object, Side, Write},
+    cluster::{self, Cluster, Effect, Outcome, Resource},
+    metrics,
+    plan::{self, Action, Behaviour, Down, Step, Up, Verdict},
+    sync::{announce::Herald, checks},
+};
+
+impl Pass {
+    /// Holds `step` back if the deletion guard or a contest says so.
+    fn restrain(&mut self, step: &Step) -> Result<(), Setback> {
+        let (side, shared) = (step.action.side(), &self.views.link.shared);
+        if step.action == Action::Down(Down::Delete) {
+            self.guarded = true;
+            let uid = self.object(Side::ControlPlane).map_or("", |source| &source.meta.uid);
+            let verdict = shared.guard.lock().ask(&self.views.rules.kind, &self.key, uid, Instant::now());
+            match verdict {
+                Verdict::Go => return Ok(()),
+                Verdict::Wait(left) => self.look_again(left),
+                Verdict::Held => shared.news.notify_one(),
+            }
+            return Err(Setback::Deferred);
+        }
+        let problem = || plan::contested(side, &step.write, self.objects[side as usize].as_ref());
+        let Some(left) = step.wish.and_then(|wish| self.memory.contest.delay(wish, Instant::now(), problem))
+        else {
+            return Ok(());
+        };
+        self.look_again(left);
+        Err(Setback::Deferred)
+    }
+
+    pub(super) async fn attempt(&mut self, step: &Step) -> Result<(), Setback> {
+        let (views, side) = (self.views.clone(), step.action.side());
+        if matches!(step.action, Action::Up(Up::CreateNamespace) | Action::Down(Down::CreateNamespace)) {
+            return self.create_namespace(step).await;
+        }
+        self.restrain(step)?;
+        let cluster = match side {
+            Side::Workspace => {
+                match self.with_situation(|pair| pair.credential()).map_err(Setback::refused)? {
+                    Some(secret) => views.link.tenant(&secret).await?,
+                    None => views.link.workspace.clone(),
+                }
+            }
+            Side::ControlPlane => views.link.control_plane.clone(),
+        };
+        if let Some(check) = &step.check {
+            let namespace = self.namespaces[Side::ControlPlane as usize].as_ref();
+            checks::verify(&views, &self.key, check, self.object(Side::ControlPlane), namespace).await?;
+        }
+        let key = views.rules.scope().key_on(side, &self.key);
+        if self.is_futile(&cluster, &key, step).await? {
+            return Ok(());
+        }
+        let json = self.send(&cluster, views.resource(side), &key, step).await?;
+        let result = Object::parse(&json).ok().filter(|_| !matches!(step.write, Write::Delete(_)));
+        let observed = Behaviour::of(self.object(Side::ControlPlane), self.object(Side::Workspace))
+            == Behaviour::Observe;
+        Herald { views: &views, at: &key, control_plane: self.object(Side::ControlPlane) }.wrote(
+            step,
+            result.as_ref(),
+            observed,
+        );
+        if let Some(result) = result {
+            views.feed(side, &self.key).inspect(|feed| feed.written(&result, &json));
+            self.accept(step, result);
+        }
+        Ok(())
+    }
+
+    /// Finds out by a dry run whether a write would change nothing, where there is reason to think so:
+    /// at the first sight of an object that defaults or admission may keep different from our wish,
+    /// and when the write was refused before. Restarts and retries then write nothing.
+    async fn is_futile(&mut self, cluster: &Cluster, key: &Key, step: &Step) -> Result<bool, Setback> {
+        let side = step.action.side();
+        let update = step.wish.zip(self.objects[side as usize].as_ref());
+        let first_sight = !self.memory.known && !self.wrote && update.is_some();
+        if !(self.doubtful || first_sight) {
+            return Ok(false);
+        }
+        let rehearsal = cluster.write(self.views.resource(side), key, &step.write, Effect::DryRun).await;
+        let result = Object::parse(&rehearsal.map_err(|error| Setback::Request(side, Box::new(error)))?).ok();
+        let futile =
+            update.zip(result).filter(|((wish, live), result)| wish.outcome(live) == wish.outcome(result));
+        Ok(futile.map(|((wish, live), _)| self.memory.granted.record(wish, live)).is_some())
+    }
+
+    async fn send(
+        &mut self,
+        cluster: &Cluster,
+        resource: &Resource,
+        key: &Key,
+        step: &Step,
+    ) -> Result<bytes::Bytes, Setback> {
+        let answer = send(&self.views.rules.holder.policy, cluster, resource, key, step).await;
+        self.wrote |= answer.is_ok();
+        answer.map_err(|error| Setback::Request(step.action.side(), Box::new(error)))
+    }
+
+    /// Goes on from the server's answer to `step`.
+    fn accept(&mut self, step: &Step, result: Object) {
+        let side = step.action.side();
+        let changed =
+            self.object(side).is_none_or(|old| old.meta.resource_version != result.meta.resource_version);
+        if let Some(wish) = step.wish {
+            self.memory.granted.record(wish, &result);
+            if changed {
+                self.memory.contest.wrote(wish, Instant::now());
+            }
+        }
+        self.memory.versions[side as usize] = result.meta.resource_version.parse().unwrap_or(0);
+        self.objects[side as usize] = Some(result);
+    }
+
+    /// Namespaces are made with the policy's own credential: a tenant's would have no rights yet.
+    async fn create_namespace(&mut self, step: &Step) -> Result<(), Setback> {
+        let (views, side) = (self.views.clone(), step.action.side());
+        let _turn = views.link.creating_namespace.lock().await;
+        if views.namespace(side, &self.key).is_none() {
+            let (cluster, key) = (views.link.cluster(side), views.namespace_key(side, &self.key));
+            if self.doubtful {
+                let rehearsal =
+                    cluster.write(&Resource::namespaces(), &key, &step.write, Effect::DryRun).await;
+                rehearsal.map_err(|error| Setback::Request(side, Box::new(error)))?;
+            }
+            let json = self.send(cluster, &Resource::namespaces(), &key, step).await?;
+            if let Some((feed, namespace)) = views.namespace_feed(side).zip(Object::parse(&json).ok()) {
+                feed.written(&namespace, &json);
+            }
+        }
+        self.namespaces[side as usize] = Some(views.namespace(side, &self.key).ok_or(Setback::Stale)?);
+        Ok(())
+    }
+}
+
+/// Sends a step's write, and counts and logs it.
+pub async fn send(
+    policy: &str,
+    cluster: &Cluster,
+    resource: &Resource,
+    key: &Key,
+    step: &Step,
+) -> Result<bytes::Bytes, cluster::Error> {
+    let side = step.action.side();
+    let answer = cluster.write(resource, key, &step.write, Effect::Real).await;
+    let result = match answer.as_ref().map_err(cluster::Error::outcome) {
+        Ok(_) => "ok",
+        Err(Outcome::Conflict) => "conflict",
+        Err(Outcome::Rejected) => "rejected",
+        Err(Outcome::Failed) => "error",
+    };
+    metrics::count_write(policy, side, step.write.verb(), result);
+    if answer.is_ok() {
+        tracing::info!(%policy, kind = %resource.kind, object = %key, cluster = %side.as_str(), "{}", step.action.describe());
+    }
+    answer
+}

@@ -1,0 +1,280 @@
+//! One pass over one pair: ask the planner, carry out its step, and ask again until there is none.
+
+mod attempt;
+mod setback;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
+
+pub use self::{attempt::send, setback::Setback};
+use super::{
+    announce::Herald,
+    views::{SIDES, Views},
+};
+use crate::{
+    api::{Key, Object, OrphanReason, Problem, ProblemReason, Side, State, Write, marks},
+    backoff,
+    cluster::{Outcome, Stored},
+    plan::{self, Action, Contest, Decision, Granted, Orphan, Refusal, Situation, Standing, Up},
+};
+
+/// More steps than any pair needs. A pass that reaches this ends, and is retried later.
+const MOST_STEPS: usize = 16;
+/// After this many failures with nothing changing, an error that might have passed is a problem.
+const PATIENCE: u32 = 5;
+const LONGEST_RETRY: Duration = Duration::from_secs(120);
+
+/// What one pass leaves for the next. Losing it costs a dry run, never a wrong write.
+#[derive(Default)]
+pub struct Memory {
+    /// The two objects' versions when the pass ended. An event that brings no others is an echo.
+    pub versions: [u64; 2],
+    granted: Granted,
+    contest: Contest,
+    /// Passes in a row that failed, with nothing changing between them.
+    failures: u32,
+    /// A pass has found the pair in scope.
+    pub known: bool,
+    warned: bool,
+    /// The deletion guard counts this pair.
+    pub guarded: bool,
+}
+
+/// How a pass ended.
+pub struct Ending {
+    pub memory: Memory,
+    pub standing: Standing,
+    /// The pair's place, as the status lists it.
+    pub at: Key,
+    /// When to look again even if nothing changes.
+    pub again: Option<Duration>,
+    /// The pair is settled or has a problem; it was not cut short.
+    pub conclusive: bool,
+    pub wrote: bool,
+}
+
+pub struct Pass {
+    views: Arc<Views>,
+    key: Key,
+    memory: Memory,
+    objects: [Option<Object>; 2],
+    namespaces: [Option<Object>; 2],
+    departed: Option<Object>,
+    refusals: Vec<Refusal>,
+    crd_deleting: bool,
+    /// The last attempt was refused and nothing has changed, so each write is rehearsed first.
+    doubtful: bool,
+    wrote: bool,
+    failed: bool,
+    guarded: bool,
+    again: Option<Duration>,
+}
+
+fn now() -> Timestamp {
+    Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
+}
+
+impl Pass {
+    /// Reads the pair from the caches, which must be live.
+    pub fn new(views: Arc<Views>, key: Key, mut memory: Memory, departed: Option<Stored>) -> Self {
+        let stored = SIDES.map(|side| views.object(side, &key));
+        let versions = stored.each_ref().map(|stored| stored.as_ref().map_or(0, Stored::version));
+        if std::mem::replace(&mut memory.versions, versions) != versions {
+            memory.failures = 0;
+        }
+        // What cannot be read still exists: it must never pass for absent.
+        let parse = |stored: Stored| {
+            stored.parse().unwrap_or_else(|_| Object { too_deep: true, ..Object::default() })
+        };
+        Self {
+            objects: stored.map(|stored| stored.map(parse)),
+            namespaces: SIDES.map(|side| views.namespace(side, &key)),
+            departed: departed.map(parse),
+            views,
+            key,
+            memory,
+            refusals: Vec::new(),
+            crd_deleting: false,
+            doubtful: false,
+            wrote: false,
+            failed: false,
+            guarded: false,
+            again: None,
+        }
+    }
+
+    fn object(&self, side: Side) -> Option<&Object> {
+        self.objects[side as usize].as_ref()
+    }
+
+    /// The control plane's name for the pair if it has an object there, else the workspace's.
+    pub fn place(&self) -> Key {
+        let side =
+            if self.object(Side::ControlPlane).is_some() { Side::ControlPlane } else { Side::Workspace };
+        self.views.rules.scope().key_on(side, &self.key)
+    }
+
+    fn with_situation<T>(&self, ask: impl FnOnce(&Situation<'_>) -> T) -> T {
+        ask(&Situation {
+            rules: &self.views.rules,
+            key: &self.key,
+            control_plane: self.object(Side::ControlPlane),
+            workspace: self.object(Side::Workspace),
+            departed: self.departed.as_ref(),
+            control_plane_namespace: self.namespaces[Side::ControlPlane as usize].as_ref(),
+            workspace_namespace: self.namespaces[Side::Workspace as usize].as_ref(),
+            status_subresource: self.views.served.control_plane.status_subresource,
+            crd_deleting: self.crd_deleting,
+            policy_exists: &|name| self.views.link.shared.policies.borrow().contains(name),
+            refusals: &self.refusals,
+            contested: self.memory.contest.problem(),
+            granted: self.memory.granted,
+            now: now(),
+        })
+    }
+
+    fn decide(&self) -> Decision {
+        self.with_situation(if self.views.served.workspace.is_some() {
+            plan::decide
+        } else {
+            plan::decide_unserved
+        })
+    }
+
+    /// `before` is the standing after the last pass, or as the status had it before a restart.
+    pub async fn run(mut self, mut before: Standing, stop: CancellationToken) -> Ending {
+        if !self.memory.known {
+            self.recall_marks(&mut before);
+        }
+        self.doubtful = before.problem.is_some() && (self.memory.failures > 0 || !self.memory.known);
+        let mut steps = 0;
+        let (decision, conclusive) = loop {
+            let mut decision = self.decide();
+            let Some(step) = decision.step.take() else {
+                if self.contest_ends() {
+                    continue;
+                }
+                break (decision, true);
+            };
+            steps += 1;
+            if self.views.rules.suspend && step.action != Action::Up(Up::Release) {
+                decision.standing.problem = decision.standing.problem.or_else(|| self.marked_problem());
+                break (decision, true);
+            }
+            let attempt = if steps > MOST_STEPS || stop.is_cancelled() {
+                Err(Setback::Stale)
+            } else {
+                self.attempt(&step).await
+            };
+            match attempt {
+                // What a delete led to, only the watch can say.
+                Ok(()) if matches!(step.write, Write::Delete(_)) => break (decision, true),
+                Ok(()) => {}
+                Err(setback) => {
+                    if !self.absorb(step.action, setback) {
+                        decision.standing.problem = decision.standing.problem.or(before.problem.clone());
+                        break (decision, self.memory.failures >= PATIENCE);
+                    }
+                }
+            }
+        };
+        self.finish(&before, decision, conclusive)
+    }
+
+    /// A contest ends when the pair needs no repair and the last one has stood for a while.
+    fn contest_ends(&mut self) -> bool {
+        let contested = self.memory.contest.problem().is_some();
+        if self.refusals.is_empty()
+            && let Some(left) = self.memory.contest.review(Instant::now())
+        {
+            self.look_again(left);
+        }
+        contested && self.memory.contest.problem().is_none()
+    }
+
+    fn marked_problem(&self) -> Option<Problem> {
+        Problem::parse(self.object(Side::ControlPlane)?.annotation(marks::PROBLEM)?)
+    }
+
+    /// Adds what the control-plane object's marks say of the time before a restart.
+    fn recall_marks(&self, before: &mut Standing) {
+        let since = self
+            .object(Side::ControlPlane)
+            .and_then(|object| object.annotation(marks::ORPHANED_AT)?.parse().ok());
+        let orphan = since.map(|since| Orphan { reason: OrphanReason::MissingInWorkspace, since });
+        before.orphan = before.orphan.or(orphan);
+        before.problem = before.problem.take().or_else(|| self.marked_problem());
+    }
+
+    fn look_again(&mut self, after: Duration) {
+        self.again = Some(self.again.map_or(after, |sooner| sooner.min(after)));
+    }
+
+    /// Takes in a setback. Says whether the pass can go on with other steps.
+    fn absorb(&mut self, action: Action, setback: Setback) -> bool {
+        self.failed |= !matches!(setback, Setback::CrdDeleting | Setback::Deferred);
+        let (problem, invalid) = match setback {
+            Setback::Stale => return false,
+            Setback::CrdDeleting => {
+                self.crd_deleting = true;
+                return true;
+            }
+            Setback::Deferred => (None, false),
+            Setback::Refused(problem) => (Some(*problem), false),
+            Setback::Request(side, error) => {
+                if error.outcome() != Outcome::Rejected && self.memory.failures < PATIENCE {
+                    tracing::debug!(object = %self.key, "will retry: {}", error.on(side));
+                    return false;
+                }
+                let terminating = error.is_namespace_terminating();
+                let reason =
+                    if terminating { ProblemReason::NamespaceTerminating } else { ProblemReason::Rejected };
+                (Some(Problem::new(reason, error.on(side))), error.code() == Some(422))
+            }
+        };
+        self.refusals.push(Refusal { action, problem, invalid });
+        true
+    }
+
+    fn finish(mut self, before: &Standing, decision: Decision, conclusive: bool) -> Ending {
+        let mut standing = decision.standing;
+        let marked = self
+            .object(Side::ControlPlane)
+            .is_some_and(|object| object.annotation(marks::ORPHANED_AT).is_some());
+        if let (Some(orphan), Some(earlier), false) = (&mut standing.orphan, before.orphan, marked) {
+            orphan.since = if earlier.reason == orphan.reason { earlier.since } else { orphan.since };
+        }
+        self.memory.failures = if self.failed { self.memory.failures + 1 } else { 0 };
+        let waits = [
+            self.failed.then(|| backoff::delay(self.memory.failures, LONGEST_RETRY)),
+            decision.look_again.map(|at| at.duration_since(Timestamp::now()).try_into().unwrap_or_default()),
+        ];
+        waits.into_iter().flatten().for_each(|wait| self.look_again(wait));
+
+        let (views, at) = (self.views.clone(), self.place());
+        let withdrawn = self.memory.guarded && !self.guarded && conclusive;
+        self.memory.guarded = (self.memory.guarded || self.guarded) && !withdrawn;
+        if withdrawn {
+            views.link.shared.guard.lock().withdraw(&views.rules.kind, &self.key);
+            views.link.shared.news.notify_one();
+        }
+        let herald = Herald { views: &views, at: &at, control_plane: self.object(Side::ControlPlane) };
+        herald.moved(before, &standing, self.objects.iter().all(Option::is_none));
+        let unknown = self.with_situation(|pair| pair.unknown_reconcile_policy().map(String::from));
+        let unknown = unknown.filter(|_| standing.state == Some(State::Full));
+        // At the first sight of a settled pair, the warning was given before the restart.
+        if let Some(value) =
+            unknown.as_ref().filter(|_| !self.memory.warned && (self.memory.known || self.wrote))
+        {
+            herald.unknown_reconcile_policy(value);
+        }
+        self.memory.warned = unknown.is_some();
+        self.memory.known |= standing != Standing::default();
+        Ending { memory: self.memory, standing, at, again: self.again, conclusive, wrote: self.wrote }
+    }
+}

@@ -1,0 +1,91 @@
+//! Takes a policy's marks off the objects that no controller watches any longer. It needs only the
+//! control plane.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+
+use super::pass;
+use crate::{
+    api::{ALL_NAMESPACES, Key, KindRef, Object, Side, marks},
+    cluster::{Cluster, Error, Outcome, Resource, Selection},
+    plan::{self, Holder},
+};
+
+const CONCURRENCY: usize = 16;
+
+pub struct Release {
+    pub control_plane: Arc<Cluster>,
+    pub holder: Arc<Holder>,
+    /// Kinds to release wholly.
+    pub dropped: Vec<KindRef>,
+    /// Kinds to release outside the holder's namespaces.
+    pub kept: Vec<KindRef>,
+    /// Where marks may be, as `status.namespaces` has it.
+    pub namespaces: Vec<String>,
+}
+
+impl Release {
+    /// Releases all that it can, and returns how many objects that was, or the first error.
+    pub async fn run(&self) -> Result<usize, Error> {
+        let kinds =
+            self.dropped.iter().map(|kind| (kind, true)).chain(self.kept.iter().map(|kind| (kind, false)));
+        let mut outcomes = Vec::new();
+        for (kind, wholly) in kinds {
+            match self.control_plane.discover_any_version(kind).await {
+                Ok(Some(resource)) => {
+                    for selection in self.selections(&resource, wholly) {
+                        outcomes.push(self.sweep(&selection, wholly).await);
+                    }
+                }
+                Ok(None) => {}
+                Err(error) => outcomes.push(Err(error)),
+            }
+        }
+        outcomes.into_iter().sum()
+    }
+
+    fn selections(&self, resource: &Resource, wholly: bool) -> Vec<Selection> {
+        let scope = &self.holder.scope;
+        let namespaces = match resource.namespaced {
+            false if !wholly => Vec::new(),
+            true if !self.namespaces.iter().any(|name| name == ALL_NAMESPACES) => {
+                let left = self.namespaces.iter().filter(|name| wholly || !scope.admits_name(name));
+                left.map(|name| scope.name_on(Side::ControlPlane, name)).collect()
+            }
+            _ => vec![String::new()],
+        };
+        let labels = Some(format!("{}={}", marks::POLICY, self.holder.policy));
+        namespaces.iter().map(|name| Selection { labels: labels.clone(), ..resource.within(name) }).collect()
+    }
+
+    async fn sweep(&self, selection: &Selection, wholly: bool) -> Result<usize, Error> {
+        let (mut listing, mut page, mut outcomes) =
+            (self.control_plane.list(selection), Vec::new(), Vec::<Result<usize, Error>>::new());
+        while listing.next_page(|json| Object::parse(json).map(|object| page.push(object))).await? {
+            let leaving = page.drain(..).filter_map(|object| {
+                let pair = self.holder.scope.pair_of(Side::ControlPlane, &object.key())?;
+                (wholly || !self.holder.scope.admits_name(pair.namespace())).then_some((pair, object))
+            });
+            let releases: Vec<_> =
+                leaving.map(|(pair, object)| self.release(&selection.resource, pair, object)).collect();
+            let done: Vec<_> = stream::iter(releases).buffer_unordered(CONCURRENCY).collect().await;
+            outcomes.push(done.into_iter().sum());
+        }
+        outcomes.into_iter().sum()
+    }
+
+    async fn release(&self, resource: &Resource, pair: Key, mut object: Object) -> Result<usize, Error> {
+        let mut conflicts = 0;
+        while let Some(step) = plan::release(&self.holder, &pair, &object) {
+            match pass::send(&self.holder.policy, &self.control_plane, resource, &object.key(), &step).await {
+                Ok(_) => return Ok(1),
+                Err(error) if error.outcome() == Outcome::Conflict && conflicts < 5 => conflicts += 1,
+                Err(error) => return Err(error),
+            }
+            let Some(live) = self.control_plane.get(resource, &object.key()).await? else { break };
+            object = live;
+        }
+        Ok(0)
+    }
+}

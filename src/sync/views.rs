@@ -1,0 +1,173 @@
+//! One kind's objects and their namespaces, as the watches on both sides show them.
+
+use std::{collections::HashMap, sync::Arc};
+
+use jiff::Timestamp;
+use tokio::sync::mpsc;
+
+use super::Link;
+use crate::{
+    api::{Fault, Key, Object, Side},
+    cluster::{Change, Health, Resource, Stored, Subscription},
+    plan::Rules,
+};
+
+pub const SIDES: [Side; 2] = [Side::ControlPlane, Side::Workspace];
+
+/// A change, in terms of pairs.
+pub enum Notice {
+    Pair(Key),
+    /// The workspace object was deleted, in this last state.
+    Departed(Key, Stored),
+    Namespace(String),
+    Health,
+    Interrupted,
+}
+
+/// Where a kind is served. The workspace may lack it: deletions must still be able to finish.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Served {
+    pub control_plane: Resource,
+    pub workspace: Option<Resource>,
+}
+
+#[derive(Default)]
+struct View {
+    /// By workspace namespace, or one under the empty name for them all.
+    objects: HashMap<String, Subscription>,
+    namespaces: Option<Subscription>,
+}
+
+pub struct Views {
+    pub rules: Arc<Rules>,
+    pub link: Arc<Link>,
+    pub served: Served,
+    sides: [View; 2],
+}
+
+impl Views {
+    pub fn new(
+        rules: Arc<Rules>,
+        link: Arc<Link>,
+        served: Served,
+        notices: &mpsc::UnboundedSender<Notice>,
+    ) -> Self {
+        let view = |side: Side, resource: &Resource| {
+            let (cluster, scope) = (link.cluster(side), rules.scope());
+            let listener = |translate: fn(&Rules, Side, &Change) -> Option<Notice>| {
+                let (rules, notices) = (rules.clone(), notices.clone());
+                move |change: &Change| {
+                    drop(translate(&rules, side, change).map(|notice| notices.send(notice)))
+                }
+            };
+            let namespaces =
+                scope.named().filter(|_| resource.namespaced).unwrap_or_else(|| vec![String::new()]);
+            let objects = namespaces.into_iter().map(|namespace| {
+                let selection = resource.within(&scope.name_on(side, &namespace));
+                (namespace, cluster.subscribe(selection, listener(object_notice)))
+            });
+            let watch_namespaces =
+                || cluster.subscribe(Resource::namespaces().within(""), listener(namespace_notice));
+            View { objects: objects.collect(), namespaces: resource.namespaced.then(watch_namespaces) }
+        };
+        let workspace = served.workspace.as_ref().map(|resource| view(Side::Workspace, resource));
+        let sides = [view(Side::ControlPlane, &served.control_plane), workspace.unwrap_or_default()];
+        Self { rules, link, served, sides }
+    }
+
+    pub fn resource(&self, side: Side) -> &Resource {
+        match (side, &self.served.workspace) {
+            (Side::Workspace, Some(resource)) => resource,
+            (Side::Workspace, None) | (Side::ControlPlane, _) => &self.served.control_plane,
+        }
+    }
+
+    fn feeds(&self, side: Side) -> impl Iterator<Item = &Subscription> {
+        let view = &self.sides[side as usize];
+        view.objects.values().chain(&view.namespaces)
+    }
+
+    /// Whether every cache is complete and current. Nothing is decided until then.
+    pub fn health(&self) -> Result<bool, Fault> {
+        let mut live = true;
+        let mut faults = Vec::new();
+        for side in SIDES {
+            for feed in self.feeds(side) {
+                match feed.health() {
+                    Health::Live => {}
+                    Health::Listing => live = false,
+                    Health::Failed(error) => faults.push(error.fault(side)),
+                }
+            }
+        }
+        let worst = faults.into_iter().min_by(|a, b| (a.reason, &a.message).cmp(&(b.reason, &b.message)));
+        worst.map_or(Ok(live), Err)
+    }
+
+    /// Whether the caches that a pass over `pair` would read are complete right now.
+    pub fn is_live(&self, pair: &Key) -> bool {
+        let feeds = SIDES.into_iter().flat_map(|side| [self.feed(side, pair), self.namespace_feed(side)]);
+        feeds.flatten().all(|feed| matches!(feed.health(), Health::Live))
+    }
+
+    pub fn last_seen(&self, side: Side) -> Option<Timestamp> {
+        self.feeds(side).map(Subscription::last_seen).min()
+    }
+
+    /// Every pair with an object on either side; those with both come twice.
+    pub fn pairs(&self) -> impl Iterator<Item = Key> {
+        SIDES.into_iter().flat_map(move |side| {
+            let keys = self.sides[side as usize].objects.values().flat_map(Subscription::keys);
+            keys.filter_map(move |key| pair_of(&self.rules, side, &key))
+        })
+    }
+
+    pub fn feed(&self, side: Side, pair: &Key) -> Option<&Subscription> {
+        let objects = &self.sides[side as usize].objects;
+        objects.get(pair.namespace()).or_else(|| objects.get(""))
+    }
+
+    pub fn object(&self, side: Side, pair: &Key) -> Option<Stored> {
+        self.feed(side, pair)?.get(&self.rules.scope().key_on(side, pair))
+    }
+
+    pub fn namespace_feed(&self, side: Side) -> Option<&Subscription> {
+        self.sides[side as usize].namespaces.as_ref()
+    }
+
+    pub fn namespace_key(&self, side: Side, pair: &Key) -> Key {
+        Key::new("", &self.rules.scope().name_on(side, pair.namespace()))
+    }
+
+    pub fn namespace(&self, side: Side, pair: &Key) -> Option<Object> {
+        self.namespace_feed(side)?.get(&self.namespace_key(side, pair))?.parse().ok()
+    }
+}
+
+/// Outside the policy's namespaces only the control plane matters: there may be objects to release.
+fn pair_of(rules: &Rules, side: Side, key: &Key) -> Option<Key> {
+    let pair = rules.scope().pair_of(side, key)?;
+    (side == Side::ControlPlane || rules.scope().admits_name(pair.namespace())).then_some(pair)
+}
+
+fn object_notice(rules: &Rules, side: Side, change: &Change) -> Option<Notice> {
+    Some(match (change, side) {
+        (Change::Deleted(key, last), Side::Workspace) => {
+            Notice::Departed(pair_of(rules, side, key)?, last.clone())
+        }
+        (Change::Deleted(key, _) | Change::Object(key), _) => Notice::Pair(pair_of(rules, side, key)?),
+        (Change::Health, _) => Notice::Health,
+        (Change::Interrupted, _) => Notice::Interrupted,
+    })
+}
+
+fn namespace_notice(rules: &Rules, side: Side, change: &Change) -> Option<Notice> {
+    match change {
+        Change::Object(key) | Change::Deleted(key, _) => {
+            let namespace = rules.scope().namespace_of(side, key.name())?;
+            rules.scope().admits_name(namespace).then(|| Notice::Namespace(namespace.into()))
+        }
+        Change::Health => Some(Notice::Health),
+        Change::Interrupted => None,
+    }
+}
