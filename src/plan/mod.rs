@@ -31,6 +31,8 @@ mod stamp;
 mod status;
 mod step;
 mod takeover;
+#[cfg(test)]
+mod tests;
 
 pub use claim::Holder;
 pub use conditions::{Findings, Report, Tally, summarise};

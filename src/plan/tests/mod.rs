@@ -1,0 +1,52 @@
+//! Tests of the planner as a whole.
+
+mod model;
+mod promises;
+mod tables;
+
+use serde_json::{Value, json};
+
+use super::{Decision, Granted, Rules, Situation, compile, decide};
+use crate::api::{ClusterIds, Fault, Key, Object, SyncPolicy};
+
+fn object(json: &Value) -> Object {
+    Object::parse(json.to_string().as_bytes()).unwrap()
+}
+
+/// The rules of the policy `p`, between the clusters `cp` and `ws`, for these `kinds`.
+fn compiled(kinds: Value) -> Result<Vec<Rules>, Fault> {
+    let spec = json!({"kinds": kinds, "namespaces": {"include": ["ns"]}});
+    let policy = SyncPolicy::new("p", serde_json::from_value(spec).unwrap());
+    let clusters = ClusterIds { control_plane: "cp".into(), workspace: "ws".into() };
+    compile(&policy, clusters, "syncer-system", std::iter::empty())
+}
+
+fn widget_rules() -> Rules {
+    compiled(json!([{"apiVersion": "example.com/v1", "kind": "Widget"}])).unwrap().remove(0)
+}
+
+/// The decision for `ns/a`, whose namespace exists on both sides.
+fn decision(
+    rules: &Rules,
+    control_plane: Option<&Object>,
+    workspace: Option<&Object>,
+    granted: Granted,
+) -> Decision {
+    let namespace = Object::default();
+    decide(&Situation {
+        rules,
+        key: &Key::new("ns", "a"),
+        control_plane,
+        workspace,
+        departed: None,
+        control_plane_namespace: Some(&namespace),
+        workspace_namespace: Some(&namespace),
+        status_subresource: true,
+        crd_deleting: false,
+        policy_exists: &|_| true,
+        refusals: &[],
+        contested: None,
+        granted,
+        now: jiff::Timestamp::UNIX_EPOCH,
+    })
+}
