@@ -45,6 +45,10 @@ impl Launch {
         Self { echo_log: true, ..self }
     }
 
+    pub fn quiet(self) -> Self {
+        Self { echo_log: false, ..self }
+    }
+
     pub fn start(self) -> Result<Operator> {
         let (port, log) = (Port::reserve()?, scratch_dir("operator")?.join("syncer.log"));
         let process = self.spawn(&port, &log)?;

@@ -1,0 +1,119 @@
+//! The bare client: only the writes that the job needs. It neither reads nor watches nor decides.
+
+use std::time::Instant;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use http::Method;
+use serde::Deserialize;
+
+use crate::harness::prelude::*;
+use crate::harness::{Objects, Scenario};
+
+/// Enough to fill the servers when objects are only being put in place.
+const SEEDING: usize = 32;
+
+pub fn name(index: usize) -> String {
+    format!("object-{index:06}")
+}
+
+/// A spec of 1 KiB in twenty fields. The values are random, so compression does not flatter the cache.
+pub fn spec(index: usize) -> Value {
+    let mut random = fastrand::Rng::with_seed(index as u64);
+    let mut text = || std::iter::repeat_with(|| random.alphanumeric()).take(36).collect::<String>();
+    (0..20).map(|field| (format!("setting{field:02}"), text())).collect()
+}
+
+async fn each(count: usize, concurrency: usize, job: impl AsyncFn(usize) -> Result<()>) -> Result<f64> {
+    let started = Instant::now();
+    stream::iter(0..count).map(|index| job(index)).buffer_unordered(concurrency).try_collect::<()>().await?;
+    Ok(started.elapsed().as_secs_f64())
+}
+
+/// Sends a write without parsing its answer.
+async fn send(
+    objects: &Objects,
+    method: Method,
+    name: &str,
+    query: &str,
+    format: &str,
+    body: Value,
+) -> Result<()> {
+    let path = format!("{}?fieldManager=bare&fieldValidation=Strict{query}", objects.path(name));
+    objects.cluster.text(method, &path, format, &body.to_string()).await.map(drop)
+}
+
+async fn create(objects: &Objects, index: usize, metadata: Value) -> Result<()> {
+    let body = objects.manifest(&name(index), json!({"metadata": metadata, "spec": spec(index)}));
+    send(objects, Method::POST, "", "", "application/json", body).await
+}
+
+pub async fn seed(objects: &Objects, count: usize) -> Result<()> {
+    each(count, SEEDING, async |index| create(objects, index, json!({})).await).await.map(drop)
+}
+
+/// An id as long as a real one.
+fn resource_id(objects: &Objects, index: usize) -> String {
+    format!("00000000-0000-4000-8000-000000000000/{}/{}", objects.namespace, name(index))
+}
+
+fn marks(objects: &Objects, index: usize, state: &str) -> Value {
+    json!({
+        "labels": {"sync.entigo.com/state": state, "sync.entigo.com/policy": objects.namespace},
+        "annotations": {"sync.entigo.com/resource-id": resource_id(objects, index)},
+    })
+}
+
+/// Applies a full copy.
+pub async fn apply(workspace: &Objects, index: usize, spec: Value) -> Result<()> {
+    let metadata = json!({
+        "labels": {"entigo.com/management-policy": "full"},
+        "annotations": {"sync.entigo.com/resource-id": resource_id(workspace, index)},
+    });
+    let body = workspace.manifest(&name(index), json!({"metadata": metadata, "spec": spec}));
+    send(workspace, Method::PATCH, &name(index), "&force=true", "application/apply-patch+yaml", body).await
+}
+
+/// Marks each control-plane object and applies its copy. Returns the seconds that it took.
+pub async fn push(t: &Scenario, count: usize, concurrency: usize) -> Result<f64> {
+    let (control_plane, workspace) = t.sides(WIDGET);
+    each(count, concurrency, async |index| {
+        let mut metadata = marks(&control_plane, index, "full");
+        metadata["finalizers"] = json!(["sync.entigo.com/workspace-object"]);
+        let patch = json!({"metadata": metadata});
+        send(&control_plane, Method::PATCH, &name(index), "", "application/merge-patch+json", patch).await?;
+        apply(&workspace, index, spec(index)).await
+    })
+    .await
+}
+
+/// Creates each mirror. Returns the seconds that it took.
+pub async fn mirror(t: &Scenario, count: usize, concurrency: usize) -> Result<f64> {
+    let (control_plane, _) = t.sides(WIDGET);
+    each(count, concurrency, async |index| {
+        let mut metadata = marks(&control_plane, index, "observed");
+        metadata["labels"]["entigo.com/management-policy"] = "observed".into();
+        metadata["annotations"]["sync.entigo.com/mirrored-uid"] =
+            "00000000-0000-4000-8000-000000000000".into();
+        create(&control_plane, index, metadata).await
+    })
+    .await
+}
+
+/// Lists all of `objects` in pages, reading no more of each than its end. Returns how many there are.
+pub async fn list(objects: &Objects) -> Result<usize> {
+    #[derive(Deserialize)]
+    struct Page {
+        metadata: Value,
+        items: Vec<serde::de::IgnoredAny>,
+    }
+    let (mut count, mut token) = (0, String::new());
+    loop {
+        let path = format!("{}?limit=1000&continue={token}", objects.path(""));
+        let page: Page = serde_json::from_str(&objects.cluster.text(Method::GET, &path, "", "").await?)?;
+        count += page.items.len();
+        token = page.metadata["continue"].as_str().unwrap_or_default().into();
+        if token.is_empty() {
+            return Ok(count);
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Cold starts: from the operator's launch until it has made every copy.
+
+use std::time::{Duration, Instant};
+
+use crate::harness::prelude::*;
+use crate::harness::{Layout, Pair, Scenario};
+use crate::report::{self, median};
+use crate::{bare, probe};
+
+const OBJECTS: usize = 2000;
+const CONCURRENCIES: [usize; 3] = [4, 16, 64];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Job {
+    Full,
+    Mirror,
+}
+
+impl Job {
+    /// A fresh namespace, with the sources in place.
+    async fn prepare(self, pair: &Pair, count: usize) -> Result<Scenario> {
+        let t = Scenario::on(pair, &format!("cold-{:08x}", fastrand::u32(..)), Layout::Agent).await?;
+        let (control_plane, workspace) = t.sides(WIDGET);
+        bare::seed(if self == Self::Full { &control_plane } else { &workspace }, count).await?;
+        Ok(t)
+    }
+
+    /// Objects a second.
+    async fn by_bare_client(self, pair: &Pair, count: usize, concurrency: usize) -> Result<f64> {
+        let t = self.prepare(pair, count).await?;
+        let seconds = match self {
+            Self::Full => bare::push(&t, count, concurrency).await?,
+            Self::Mirror => bare::mirror(&t, count, concurrency).await?,
+        };
+        Ok(count as f64 / seconds)
+    }
+
+    /// Objects a second, and the operator's CPU milliseconds for each.
+    async fn by_operator(self, pair: &Pair) -> Result<(f64, f64)> {
+        let t = self.prepare(pair, OBJECTS).await?;
+        t.apply_policy(json!({"kinds": [WIDGET.entry()]})).await?;
+        let (launch, started) = (t.launch()?.quiet(), Instant::now());
+        let operator = launch.start()?;
+        probe::passed(&operator, OBJECTS, Duration::from_millis(25)).await?;
+        let (seconds, cpu) = (started.elapsed().as_secs_f64(), probe::cpu(&operator)?);
+        let (control_plane, workspace) = t.sides(WIDGET);
+        let copies = bare::list(if self == Self::Full { &workspace } else { &control_plane }).await?;
+        ensure!(copies == OBJECTS, "the operator made {copies} copies");
+        Ok((OBJECTS as f64 / seconds, cpu.as_secs_f64() * 1000.0 / OBJECTS as f64))
+    }
+}
+
+pub async fn measure(pair: &Pair, runs: u8) -> Result<()> {
+    for (job, what) in [(Job::Full, "full objects"), (Job::Mirror, "mirrors")] {
+        let mut best = (0.0, 0);
+        for concurrency in CONCURRENCIES {
+            let rate = job.by_bare_client(pair, OBJECTS / 4, concurrency).await?;
+            best = if rate > best.0 { (rate, concurrency) } else { best };
+        }
+        let (mut bare, mut ours, mut cpu) = (Vec::new(), Vec::new(), Vec::new());
+        for _ in 0..runs {
+            bare.push(job.by_bare_client(pair, OBJECTS, best.1).await?);
+            let (rate, milliseconds) = job.by_operator(pair).await?;
+            ours.push(rate);
+            cpu.push(milliseconds);
+        }
+        let (bare, ours, cpu) = (median(&bare), median(&ours), median(&cpu));
+        let result =
+            format!("{ours:.0}/s; bare {bare:.0}/s at concurrency {}: {:.0}%", best.1, 100.0 * ours / bare);
+        report::row(&format!("Cold start, {OBJECTS} {what}"), &result, "90% of bare", ours >= 0.9 * bare);
+        report::row(
+            &format!("Own CPU for each of those {what}"),
+            &format!("{cpu:.2} ms"),
+            "0.5 ms",
+            cpu <= 0.5,
+        );
+    }
+    Ok(())
+}

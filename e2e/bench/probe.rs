@@ -1,0 +1,60 @@
+//! What can be read off a running operator and its API servers.
+
+use std::time::Duration;
+
+use http::Method;
+
+use crate::harness::prelude::*;
+use crate::harness::{Cluster, Operator};
+
+/// The sum of the samples of `metric` whose line `wanted` picks.
+fn sum(metrics: &str, metric: &str, wanted: impl Fn(&str) -> bool) -> f64 {
+    let samples = metrics.lines().filter(|line| line.starts_with(metric) && wanted(line));
+    samples.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
+}
+
+/// Waits until the operator has made a full pass over `pairs` pairs: only then does it count them.
+pub async fn passed(operator: &Operator, pairs: usize, poll: Duration) -> Result<()> {
+    let counted = async {
+        while !operator
+            .get("/metrics")
+            .await
+            .is_ok_and(|(_, text)| sum(&text, "syncer_objects{", |_| true) == pairs as f64)
+        {
+            tokio::time::sleep(poll).await;
+        }
+    };
+    let patience = Duration::from_secs(120 + pairs as u64 / 50);
+    tokio::time::timeout(patience, counted).await.context("the operator did not finish its pass")
+}
+
+/// User and system time, to the nanosecond, over the threads that are alive.
+pub fn cpu(operator: &Operator) -> Result<Duration> {
+    let mut total = 0;
+    for thread in std::fs::read_dir(format!("/proc/{}/task", operator.process.id()))? {
+        let schedstat = std::fs::read_to_string(thread?.path().join("schedstat")).unwrap_or_default();
+        total += schedstat.split(' ').next().and_then(|time| time.parse::<u64>().ok()).unwrap_or_default();
+    }
+    ensure!(total > 0, "this kernel does not account for CPU time in /proc/PID/schedstat");
+    Ok(Duration::from_nanos(total))
+}
+
+/// The most resident memory that the process has had, in MiB.
+pub fn peak_memory(operator: &Operator) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", operator.process.id()))?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
+    Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? / 1024.0)
+}
+
+/// How many requests for a kind both servers have answered, by anybody, other than with these verbs.
+pub async fn requests(clusters: [&Cluster; 2], kind: Kind, except: &[&str]) -> Result<f64> {
+    let mut total = 0.0;
+    for cluster in clusters {
+        let metrics = cluster.text(Method::GET, "/metrics", "", "").await?;
+        total += sum(&metrics, "apiserver_request_total{", |line| {
+            line.contains(&format!("resource=\"{}\"", kind.plural))
+                && !except.iter().any(|verb| line.contains(&format!("verb=\"{verb}\"")))
+        });
+    }
+    Ok(total)
+}
