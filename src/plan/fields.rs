@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::pointer::Segment;
 use crate::api::{ManagedFields, Object, marks, parse_json};
@@ -117,6 +117,30 @@ impl FieldSet {
     }
 }
 
+/// The path of the first field of `wanted` that `live` lacks. `ours` pairs up the items of keyed lists.
+pub fn first_missing(wanted: &Value, live: &Value, ours: Option<&FieldSet>) -> Option<String> {
+    match (wanted, live) {
+        (Value::Object(wanted), Value::Object(live)) => wanted.iter().find_map(|(key, wanted)| {
+            let below = match live.get(key) {
+                Some(live) => first_missing(wanted, live, ours.and_then(|set| set.field(key)))?,
+                // Servers leave out what is empty.
+                None if [Value::Null, json!({}), json!([])].contains(wanted) => return None,
+                None => String::new(),
+            };
+            Some(format!(".{key}{below}"))
+        }),
+        (Value::Array(wanted), Value::Array(items)) => wanted.iter().enumerate().find_map(|(index, item)| {
+            let keyed = ours.and_then(|set| set.item(item));
+            let live = match keyed {
+                Some((element, _)) => select(live, element)?,
+                None => items.get(index).filter(|_| items.len() == wanted.len())?,
+            };
+            Some(format!("[{index}]{}", first_missing(item, live, keyed.map(|(_, set)| set))?))
+        }),
+        _ => None,
+    }
+}
+
 /// Removes what `path` reaches in `value`, except the fields in `kept`.
 pub fn remove(value: &mut Value, path: &[Segment], kept: Option<&FieldSet>) {
     let Some((first, rest)) = path.split_first() else { return };
@@ -159,9 +183,27 @@ pub fn rival<'a>(object: &'a Object, wanted: &Value, live: &Value) -> Option<&'a
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
+
+    #[test]
+    fn a_missing_field_is_named_and_additions_do_not_count() {
+        let keyed: FieldSet = serde_json::from_value(json!({"f:l": {"k:{\"n\":1}": {"f:n": {}}}})).unwrap();
+        let cases = [
+            (json!({"a": {"b": false}}), json!({"a": {}}), None, Some(".a.b")),
+            (json!({"a": 1, "e": {}, "n": null}), json!({"a": 2, "b": 3}), None, None),
+            (json!({"l": [{"n": 1, "x": 1}]}), json!({"l": [{"n": 1}]}), None, Some(".l[0].x")),
+            (json!({"l": [{"n": 1, "x": 1}]}), json!({"l": [{"n": 0}, {"n": 1, "x": 1}]}), None, None),
+            (
+                json!({"l": [{"n": 1, "x": 1}]}),
+                json!({"l": [{"n": 0}, {"n": 1}]}),
+                Some(&keyed),
+                Some(".l[0].x"),
+            ),
+        ];
+        for (wanted, live, ours, expected) in cases {
+            assert_eq!(first_missing(&wanted, &live, ours).as_deref(), expected, "{wanted} {live}");
+        }
+    }
 
     #[test]
     fn an_apply_is_needed_exactly_when_it_would_change_a_value_or_an_owner() {

@@ -34,10 +34,11 @@ pub fn decide(
         Some(copy) => {
             let update =
                 Update::new(pair, copy, content::of(&pair.rules.kind, source, Side::Workspace), Some(source));
-            let in_step = update.in_step();
+            let (in_step, dropped) = (update.in_step(), update.dropped());
             let down =
                 writable.filter(|_| !copy.is_deleting()).and_then(|writable| update.step(in_step, writable));
-            (credential, down.or_else(|| status::copy(pair, source, copy, in_step)))
+            let step = down.or_else(|| status::copy(pair, source, copy, in_step && dropped.is_none()));
+            (credential.or(dropped), step)
         }
     };
     let standing = pair.standing(Some(State::Full), problem);
@@ -119,6 +120,16 @@ impl<'a> Update<'a> {
 
     fn in_step(&self) -> bool {
         self.ours.holds(&self.wanted, &self.live) || self.pair.granted.covers(self.wish(), self.copy)
+    }
+
+    /// The problem, if the server took our apply but left a field out. Below a level of a schema that
+    /// preserves unknown fields, it prunes without a word.
+    fn dropped(&self) -> Option<Problem> {
+        let field = fields::first_missing(&self.wanted, &self.live, Some(&self.ours))
+            .filter(|_| self.pair.granted.covers(self.wish(), self.copy))?;
+        let message =
+            format!("the workspace dropped the field {field}; add it to the schema there, or remove it");
+        Some(Problem::new(ProblemReason::Rejected, message))
     }
 
     fn wish(&self) -> Wish {

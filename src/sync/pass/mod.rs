@@ -152,6 +152,10 @@ impl Pass {
             self.recall_marks(&mut before);
         }
         self.doubtful = before.problem.is_some() && (self.memory.failures > 0 || !self.memory.known);
+        if before.problem.as_ref().is_some_and(|problem| problem.reason == ProblemReason::Rejected) {
+            // A field that the server dropped last time may be in its schema now.
+            (self.memory.granted, self.doubtful) = (Granted::default(), true);
+        }
         let mut steps = 0;
         let (decision, conclusive) = loop {
             let mut decision = self.decide();
