@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::kinds::{EVENT, LEASE};
 use super::marks::{PROBLEM, annotations, state};
-use super::{Kind, Objects, Scenario, check, eventually};
+use super::{Audit, Kind, Objects, Operator, Scenario, check, eventually};
 
 /// Longer than the operator may take to write a policy's status.
 const SILENCE: Duration = Duration::from_millis(2500);
@@ -38,11 +38,20 @@ impl Scenario {
     /// Fails if the operator writes anything but its Lease in the next moments.
     pub async fn assert_idle(&self) -> Result<()> {
         let (control_plane, workspace) = self.audits().await?;
-        tokio::time::sleep(SILENCE).await;
-        let mut writes = [control_plane.writes().await?, workspace.writes().await?].concat();
-        writes.retain(|write| write.resource != LEASE.plural);
-        ensure!(writes.is_empty(), "the operator wrote: {writes:#?}");
-        Ok(())
+        assert_silent(&control_plane, &workspace).await
+    }
+
+    /// Kills and restarts a settled operator, and fails if it writes anything but its Lease.
+    pub async fn assert_silent_restart(&self, operator: &mut Operator) -> Result<()> {
+        operator.kill();
+        let (control_plane, workspace) = self.audits().await?;
+        operator.restart()?;
+        for audit in [&control_plane, &workspace] {
+            let watches = audit.verb("watch").in_namespace(&self.name);
+            let watching = async || watches.requests().await?.pop().context("it does not");
+            eventually("the operator watches again", watching).await?;
+        }
+        assert_silent(&control_plane, &workspace).await
     }
 
     /// Waits until `Ready` is false for a reason, and returns the message.
@@ -50,6 +59,14 @@ impl Scenario {
         let condition = self.wait_condition("Ready", json!({"status": "False", "reason": reason})).await?;
         Ok(condition["message"].as_str().unwrap_or_default().into())
     }
+}
+
+async fn assert_silent(control_plane: &Audit, workspace: &Audit) -> Result<()> {
+    tokio::time::sleep(SILENCE).await;
+    let mut writes = [control_plane.writes().await?, workspace.writes().await?].concat();
+    writes.retain(|write| write.resource != LEASE.plural);
+    ensure!(writes.is_empty(), "the operator wrote: {writes:#?}");
+    Ok(())
 }
 
 impl Objects {
