@@ -3,24 +3,15 @@
 use std::collections::BTreeMap;
 
 use serde::de::Error as _;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::Action;
-use crate::api::marks;
+use crate::api::{State, marks};
 
 /// What kubectl notes about an apply. It is neither content nor a mark, so applying again changes nothing.
 const BOOKKEEPING: [&str; 2] =
     ["kubectl.kubernetes.io/last-applied-configuration", "applyset.kubernetes.io/part-of"];
-
-/// The behaviour in force, as the syncer's `state` label gives it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum State {
-    Full,
-    Observed,
-    Orphaned,
-}
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, expecting = "an object's metadata")]
@@ -42,12 +33,8 @@ fn null_as_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from:
 impl Metadata {
     /// `None` for an object that the syncer does not hold.
     pub fn state(&self) -> Option<State> {
-        match self.label(marks::STATE)? {
-            "full" => Some(State::Full),
-            "observed" => Some(State::Observed),
-            "orphaned" => Some(State::Orphaned),
-            _ => None,
-        }
+        let label = self.label(marks::STATE)?;
+        [State::Full, State::Observed, State::Orphaned].into_iter().find(|state| state.as_str() == label)
     }
 
     /// An empty value names nothing, so it counts as absent.

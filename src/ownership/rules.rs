@@ -7,7 +7,8 @@
 //! | observed                       | deny              | deny                   | deny              |
 //! | orphaned                       | delete or relabel | delete or relabel      | delete or relabel |
 
-use super::{Links, Manager, Metadata, State};
+use super::{Links, Manager, Metadata};
+use crate::api::State;
 use crate::api::marks::{DISPLACED, MANAGEMENT_POLICY};
 
 /// What a request would do to an object.

@@ -10,7 +10,8 @@ use serde_json::value::RawValue;
 
 use super::body::{Body, Refusal};
 use super::webhook::Settings;
-use crate::ownership::{Action, Client, Links, Manager, Metadata, Rules, State, Verdict};
+use crate::api::State;
+use crate::ownership::{Action, Client, Links, Manager, Metadata, Rules, Verdict};
 
 /// An answer is far longer than the shortest object, so the size limit alone would not bound the response.
 const MOST_ITEMS: usize = 10_000;
@@ -41,7 +42,7 @@ struct Answer<'a> {
     can_edit: bool,
     can_delete: bool,
     reason: Option<String>,
-    behaviour: Option<State>,
+    behaviour: Option<&'static str>,
     manager: Option<ManagerDetails<'a>>,
 }
 
@@ -98,7 +99,7 @@ impl<'a> Answer<'a> {
             can_edit: edit.is_none(),
             can_delete: delete.is_none(),
             reason: edit.or(delete),
-            behaviour: object.state(),
+            behaviour: object.state().map(State::as_str),
             manager: Manager::of(object).map(|manager| ManagerDetails::new(manager, &rules.links)),
         }
     }
