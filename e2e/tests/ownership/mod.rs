@@ -3,6 +3,7 @@
 #[path = "../../../src/ownership/cases.rs"]
 mod cases;
 mod editability;
+mod enforced;
 mod server;
 mod table;
 
