@@ -15,5 +15,11 @@ render() {
   } >"$file"
 }
 
+# A chart cannot read files outside its own folder.
+mkdir -p chart/files
+cp ../crds/syncpolicy.yaml monitoring/alerts.yaml chart/files/
+
 render admission/policies.yaml --set operator.enabled=false,admission.enabled=true
 render webhook/webhook.yaml --set operator.enabled=false,webhook.enabled=true
+render install/crd.yaml --show-only templates/crd.yaml
+render install/operator.yaml --set crd.install=false

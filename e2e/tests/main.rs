@@ -14,6 +14,7 @@ mod deletion;
 mod deletion_guard;
 mod full;
 mod handover;
+mod install;
 mod matrix;
 mod observe;
 mod orphans;

@@ -1,0 +1,70 @@
+# Prometheus alert rules. The chart installs them as a PrometheusRule with monitoring.prometheusRule=true.
+groups:
+  - name: syncer
+    rules:
+      - alert: SyncerDown
+        expr: absent(syncer_leader)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No syncer reports metrics
+          description: Nothing is being synced, or nothing is being scraped. Check the operator's pods.
+      - alert: SyncerNoLeader
+        expr: max without (instance, pod) (syncer_leader) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of {{ $labels.job }} holds the Lease
+          description: Its policies are not being synced. The pods' logs say why the Lease cannot be taken.
+      - alert: SyncerPolicyNotReady
+        expr: max without (instance, pod) (syncer_policy_ready) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: SyncPolicy {{ $labels.policy }} is not ready
+          description: kubectl describe syncpolicy {{ $labels.policy }} gives the reason and the remedy.
+      - alert: SyncerDeletionsHeld
+        expr: max without (instance, pod) (syncer_held_deletions) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: SyncPolicy {{ $labels.policy }} holds {{ $value }} deletions
+          description: Check that they are meant. The policy's Degraded condition has the command that approves them.
+      - alert: SyncerWatchSilent
+        # A healthy watch shows life at least every two minutes.
+        expr: time() - max without (instance, pod) (syncer_watch_last_seen_timestamp_seconds) > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: SyncPolicy {{ $labels.policy }} hears nothing of {{ $labels.kind }} from the {{ $labels.cluster }}
+          description: Changes there are not being seen. Check the network, the credential and its rights.
+      - alert: SyncerWritesFailing
+        expr: |
+          sum without (instance, pod, verb, result) (rate(syncer_writes_total{result="error"}[10m]))
+            / sum without (instance, pod, verb, result) (rate(syncer_writes_total[10m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 10% of the writes of SyncPolicy {{ $labels.policy }} to the {{ $labels.cluster }} fail
+          description: They are being retried. The operator's log has the API server's answers.
+      - alert: SyncerBacklog
+        expr: max without (instance, pod) (syncer_queue_depth) > 100
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: SyncPolicy {{ $labels.policy }} is behind on {{ $labels.kind }}
+          description: Check the API servers' latency and the pod's CPU, then raise --concurrency or add a shard.
+      - alert: SyncerObjectProblems
+        expr: max without (instance, pod) (syncer_problems) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: SyncPolicy {{ $labels.policy }} has {{ $labels.kind }} objects with the problem {{ $labels.reason }}
+          description: The policy's status.problems names them.
+      - alert: SyncerOrphans
+        expr: max without (instance, pod, state) (syncer_objects{state="orphaned"}) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: SyncPolicy {{ $labels.policy }} has orphaned {{ $labels.kind }} objects
+          description: The policy's status.orphans names them. They stay until somebody decides.

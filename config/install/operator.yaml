@@ -1,0 +1,200 @@
+# Rendered from config/chart by config/render.sh. Do not edit.
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: syncer
+  namespace: "syncer-system"
+  labels:
+    app.kubernetes.io/name: syncer
+    app.kubernetes.io/instance: "syncer"
+    app.kubernetes.io/component: operator
+    sync.entigo.com/shard: all
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: syncer
+      app.kubernetes.io/instance: "syncer"
+      app.kubernetes.io/component: operator
+      sync.entigo.com/shard: all
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: syncer
+  namespace: "syncer-system"
+  labels:
+    app.kubernetes.io/name: syncer
+    app.kubernetes.io/instance: "syncer"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: syncer
+  labels:
+    app.kubernetes.io/name: syncer
+    app.kubernetes.io/instance: "syncer"
+rules:
+  - {apiGroups: [sync.entigo.com], resources: [syncpolicies], verbs: [get, list, watch, patch]}
+  - {apiGroups: [sync.entigo.com], resources: [syncpolicies/status], verbs: [patch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch, create]}
+  # Tells a kind that is being removed from objects that are being deleted.
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: syncer-aggregated
+  labels:
+    app.kubernetes.io/name: syncer
+    app.kubernetes.io/instance: "syncer"
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels: {sync.entigo.com/aggregate-to-syncer: "true"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: syncer
+  labels:
+    app.kubernetes.io/name: syncer
+    app.kubernetes.io/instance: "syncer"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: syncer}
+subjects:
+  - {kind: ServiceAccount, name: syncer, namespace: "syncer-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: syncer-aggregated
+  labels:
+    app.kubernetes.io/name: syncer
+    app.kubernetes.io/instance: "syncer"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: syncer-aggregated}
+subjects:
+  - {kind: ServiceAccount, name: syncer, namespace: "syncer-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: syncer
+  namespace: "syncer-system"
+  labels:
+    app.kubernetes.io/name: syncer
+    app.kubernetes.io/instance: "syncer"
+rules:
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: syncer
+  namespace: "syncer-system"
+  labels:
+    app.kubernetes.io/name: syncer
+    app.kubernetes.io/instance: "syncer"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: syncer}
+subjects:
+  - {kind: ServiceAccount, name: syncer, namespace: "syncer-system"}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: syncer
+  namespace: "syncer-system"
+  labels:
+    app.kubernetes.io/name: syncer
+    app.kubernetes.io/instance: "syncer"
+    app.kubernetes.io/component: operator
+    sync.entigo.com/shard: all
+spec:
+  selector:
+    app.kubernetes.io/name: syncer
+    app.kubernetes.io/instance: "syncer"
+    app.kubernetes.io/component: operator
+    sync.entigo.com/shard: all
+  ports:
+    - {name: http, port: 8080, targetPort: http}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: syncer
+  namespace: "syncer-system"
+  labels:
+    app.kubernetes.io/name: syncer
+    app.kubernetes.io/instance: "syncer"
+    app.kubernetes.io/component: operator
+    sync.entigo.com/shard: all
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: syncer
+      app.kubernetes.io/instance: "syncer"
+      app.kubernetes.io/component: operator
+      sync.entigo.com/shard: all
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: operator
+        app.kubernetes.io/instance: syncer
+        app.kubernetes.io/name: syncer
+        sync.entigo.com/shard: all
+    spec:
+      serviceAccountName: syncer
+      # Service links would set SYNCER_* variables, which the binary reads as flags.
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: syncer
+          image: "syncer:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+          - run
+          - --namespace=syncer-system
+          - --listen=0.0.0.0:8080
+          - --leader-elect
+          - --log-format=json
+          livenessProbe:
+            failureThreshold: 6
+            httpGet:
+              path: /healthz
+              port: http
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: http
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 50m
+              memory: 64Mi
+          ports:
+            - {name: http, containerPort: 8080}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: syncer
+              app.kubernetes.io/instance: "syncer"
+              app.kubernetes.io/component: operator
+              sync.entigo.com/shard: all

@@ -1,0 +1,75 @@
+//! The dashboard and the alerts ask only for metrics and labels that the operator really has.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+use crate::harness::kinds::WIDGET;
+use crate::harness::marks::labelled;
+use crate::harness::{Scenario, eventually};
+
+/// The words of a query that are neither a metric nor one of the operator's labels.
+const PROMQL: &str =
+    "absent by histogram_quantile label_values max min or rate sum time vector without __rate_interval";
+const ADDED_BY_PROMETHEUS: &str = "instance pod";
+
+fn queries(value: &Value) -> Vec<&str> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(queries).collect(),
+        Value::Object(fields) => fields.values().flat_map(queries).chain(value["expr"].as_str()).collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// Checks each metric and label that `query` names against the lines of a scrape.
+fn check_query(query: &str, scrape: &str) -> Result<()> {
+    let is_separator = |c: char| !c.is_ascii_alphanumeric() && c != '_';
+    let unquoted = query.split('"').step_by(2).flat_map(|text| text.split(is_separator));
+    let words = unquoted.filter(|word| word.starts_with(|c: char| !c.is_ascii_digit()));
+    let (metrics, others): (Vec<_>, Vec<_>) = words.partition(|word| word.starts_with("syncer_"));
+    ensure!(!metrics.is_empty(), "{query} names no metric");
+    for metric in metrics {
+        let series: Vec<_> =
+            scrape.lines().filter(|line| line.split(['{', ' ']).next() == Some(metric)).collect();
+        ensure!(!series.is_empty(), "{query}: there is no {metric} in\n{scrape}");
+        let known = |word: &&&str| {
+            PROMQL.split(' ').chain(ADDED_BY_PROMETHEUS.split(' ')).any(|known| known == **word)
+        };
+        for label in others.iter().filter(|word| !known(word)) {
+            let has_label =
+                |line: &&str| line.split(['{', ',']).any(|pair| pair.starts_with(&format!("{label}=")));
+            ensure!(series.iter().all(has_label), "{query}: {metric} has no label {label}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn every_query_names_real_metrics_and_labels() -> Result<()> {
+    let scenario = Scenario::new("monitoring").await?;
+    let (control_plane, _) = scenario.sides(WIDGET);
+    for (name, label) in [("written", "full"), ("orphan", "observed"), ("problem", "Full")] {
+        control_plane.create(name, labelled(label, json!({}))).await?;
+    }
+    let operator = scenario.sync(&[WIDGET]).await?;
+
+    let dashboard: Value = serde_json::from_str(&fs::read_to_string("config/monitoring/dashboard.json")?)?;
+    let alerts: Value = serde_saphyr::from_str(&fs::read_to_string("config/monitoring/alerts.yaml")?)?;
+    let variable = dashboard["templating"]["list"][1]["query"].as_str().unwrap();
+    let all = [queries(&dashboard), queries(&alerts), vec![variable]];
+    assert!(all.iter().all(|queries| !queries.is_empty()));
+    let scrape = eventually("every query finds its series", async || {
+        let (_, scrape) = operator.get("/metrics").await?;
+        all.iter().flatten().try_for_each(|query| check_query(query, &scrape))?;
+        for compared in [r#"state="orphaned""#, r#"result="ok""#] {
+            ensure!(scrape.contains(compared), "no series has {compared}");
+        }
+        Ok(scrape)
+    })
+    .await?;
+
+    assert!(check_query("syncer_object", &scrape).is_err());
+    assert!(check_query("sum by (reason) (syncer_objects)", &scrape).is_err());
+    Ok(())
+}
