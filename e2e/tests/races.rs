@@ -155,3 +155,18 @@ async fn adoption_survives_a_crash_before_any_of_its_workspace_writes() -> Resul
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn an_object_handed_back_and_deleted_before_we_look_is_not_resurrected() -> Result<()> {
+    let (t, gate, _operator) = gated("race-farewell", Layout::Hub).await?;
+    let (cp, ws) = t.sides(WIDGET);
+    t.push(WIDGET, "a", size(1)).await?;
+    gate.pause_watches(true);
+    ws.label("a", MANAGEMENT_POLICY, "observed").await?;
+    ws.delete("a").await?;
+    gate.pause_watches(false);
+
+    cp.wait_for("a", state("orphaned")).await?;
+    t.settle().await?;
+    ws.assert_absent("a").await
+}

@@ -157,3 +157,17 @@ async fn suspend_stops_writes_but_not_counting_or_release() -> Result<()> {
     tokio::try_join!(ws.wait_for("edited", size(2)), ws.wait_gone("deleted"), cp.wait_for("new", size(1)))
         .map(drop)
 }
+
+#[tokio::test]
+async fn a_policy_of_cluster_scoped_kinds_needs_no_namespaces_and_releases_too() -> Result<()> {
+    let t = Scenario::new("release-cluster-scoped").await?;
+    let own = REGION.with(json!({"selector": {"matchLabels": {TEST_LABEL: t.name}}}));
+    let _operator = t.run(json!({"kinds": [own], "namespaces": null})).await?;
+    let (cp, ws) = t.sides(REGION);
+    let copy = t.push(REGION, &t.name, labels(json!({TEST_LABEL: t.name}))).await?;
+
+    t.policies().delete(&t.name).await?;
+    t.policies().wait_gone(&t.name).await?;
+    cp.assert(&t.name, released()).await?;
+    ws.assert_untouched(&copy).await
+}

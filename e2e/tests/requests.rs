@@ -112,3 +112,21 @@ async fn editing_one_kind_leaves_the_others_running() -> Result<()> {
     }
     t.push(WIDGET, "a", size(1)).await.map(drop)
 }
+
+#[tokio::test]
+async fn the_policys_status_is_written_at_most_once_a_second() -> Result<()> {
+    let t = Scenario::new("status-rate").await?;
+    let _operator = t.sync(&[WIDGET]).await?;
+    let audit = t.home().audit().await?.by(&t.user).of(SYNC_POLICY);
+    let mut count = 0;
+    while audit.writes().await?.len() < 4 {
+        count += 1;
+        t.mirror(WIDGET, &format!("w{count}"), size(1)).await?;
+        ensure!(count < 500, "the status does not follow the changes");
+    }
+    t.wait_status(json!({"summary": {"observed": count}})).await?;
+    for writes in audit.writes().await?.windows(2) {
+        assert!(writes[1].received.duration_since(writes[0].received).as_secs() >= 1, "{writes:?}");
+    }
+    Ok(())
+}

@@ -127,3 +127,64 @@ async fn a_job_that_has_started_never_runs_again() -> Result<()> {
         .await
         .map(drop)
 }
+
+#[tokio::test]
+async fn a_job_can_be_suspended_and_resumed_from_either_side() -> Result<()> {
+    let t = Scenario::new("job-suspended").await?;
+    let _operator = t.sync(&[JOB]).await?;
+    let (cp, ws) = t.sides(JOB);
+    t.push(JOB, "pushed", job()).await?;
+    t.mirror(JOB, "mirrored", job()).await?;
+    for (suspend, active) in [(false, json!(1)), (true, Value::Null), (false, json!(1))] {
+        for (name, source) in [("pushed", &cp), ("mirrored", &ws)] {
+            source.patch(name, json!({"spec": {"suspend": suspend}})).await?;
+            cp.wait_for(name, json!({"spec": {"suspend": suspend}, "status": {"active": active}})).await?;
+        }
+        // Resuming sets a new start time, which differs only once a second has passed.
+        t.settle().await?;
+    }
+    for name in ["pushed", "mirrored"] {
+        assert_eq!(cp.wait_no_problem(name).await?["status"], ws.get(name).await?["status"]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_mirror_whose_status_cannot_be_updated_is_replaced() -> Result<()> {
+    let t = Scenario::new("job-again").await?;
+    let _operator = t.sync(&[JOB]).await?;
+    let (cp, ws) = t.sides(JOB);
+    t.mirror(JOB, "task", job()).await?;
+    t.sides(POD).1.patch_status(&the_pod(&t).await?, json!({"phase": "Succeeded"})).await?;
+    cp.wait_for("task", json!({"status": {"succeeded": 1}})).await?;
+
+    ws.delete("task").await?;
+    let again = ws.create("task", job()).await?;
+    let running = json!({"status": {"active": 1, "succeeded": null, "completionTime": null}});
+    let marks = annotations(json!({MIRRORED_UID: again["metadata"]["uid"], PROBLEM: null}));
+    cp.wait_for("task", merged(running, marks)).await?;
+    t.settle().await
+}
+
+#[tokio::test]
+async fn a_list_item_that_kubectl_adds_to_a_copy_is_removed() -> Result<()> {
+    let t = Scenario::new("kubectl-additions").await?;
+    let _operator = t.sync(&[DEPLOYMENT]).await?;
+    let (_, ws) = t.sides(DEPLOYMENT);
+    t.push(DEPLOYMENT, "web", deployment("web:1")).await?;
+    let containers = |list: Value| json!({"spec": {"template": {"spec": {"containers": list}}}});
+    let main = json!({"name": "main", "image": "web:1", "env": [{"name": "DEBUG", "value": "1"}]});
+    let edited =
+        merged(deployment("web:1"), containers(json!([main, {"name": "shell", "image": "shell:1"}])));
+    let manifest = ws.manifest("web", edited).to_string();
+
+    for how in [
+        &["apply", "-f", "-"][..],
+        &["apply", "--server-side", "-f", "-"],
+        &["patch", "deploy/web", "-p", &manifest],
+    ] {
+        t.workspace.run(Tool::Kubectl, &[how, &["-n", &t.name]].concat(), &manifest).await?.success()?;
+        ws.wait_for("web", containers(json!([{"name": "main", "env": null}]))).await?;
+    }
+    t.settle().await
+}
