@@ -8,7 +8,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{Link, controller::Controller, publish, views::Served};
 use crate::{
-    api::{Fault, KindRef, ReadyReason, Side},
+    api::{Fault, ReadyReason, Side},
     backoff,
     plan::{Report, Rules, Tally},
 };
@@ -100,8 +100,10 @@ struct Kind {
     stop: CancellationToken,
 }
 
-fn not_served(kind: &KindRef, side: Side) -> Fault {
+fn not_served(rules: &Rules, side: Side) -> Fault {
+    let kind = &rules.kind;
     let remedy = match side {
+        Side::ControlPlane if rules.publish_crd => "waiting for the CRD that publishCRD copies there",
         Side::ControlPlane => "check the spelling, install its CRD there, or set publishCRD",
         Side::Workspace => "check the spelling, or install its CRD there",
     };
@@ -117,7 +119,7 @@ pub async fn discover(rules: &Rules, link: &Link) -> Result<Served, Fault> {
     let control_plane = control_plane.map_err(|error| error.fault(Side::ControlPlane))?;
     let workspace = workspace.map_err(|error| error.fault(Side::Workspace))?;
     let lacking = if workspace.is_none() && rules.publish_crd { Side::Workspace } else { Side::ControlPlane };
-    let control_plane = control_plane.ok_or_else(|| not_served(kind, lacking))?;
+    let control_plane = control_plane.ok_or_else(|| not_served(rules, lacking))?;
     if workspace.as_ref().is_some_and(|workspace| workspace.namespaced != control_plane.namespaced) {
         let message = format!("{kind} is namespaced in only one of the two clusters; give both the same CRD");
         return Err(Fault::new(ReadyReason::KindNotServed, message));
@@ -142,7 +144,7 @@ impl Kind {
     async fn supervise(&self) {
         while let Some(served) = self.stop.run_until_cancelled(self.wait_until_served()).await {
             if served.workspace.is_none() {
-                self.reporter.fail(not_served(&self.rules.kind, Side::Workspace));
+                self.reporter.fail(not_served(&self.rules, Side::Workspace));
             }
             let (stop, rediscover) = (self.stop.child_token(), Notify::new());
             let controller = Controller::new(
@@ -184,7 +186,7 @@ impl Kind {
                 Err(fault) if fault.reason == ReadyReason::KindNotServed => return,
                 // With no watch on the workspace, only this can say how it is.
                 Ok(_) if served.workspace.is_none() => {
-                    self.reporter.fail(not_served(&self.rules.kind, Side::Workspace))
+                    self.reporter.fail(not_served(&self.rules, Side::Workspace))
                 }
                 Err(fault) if served.workspace.is_none() => self.reporter.fail(fault),
                 Ok(_) | Err(_) => {}
