@@ -12,6 +12,7 @@ mod crds;
 mod credentials;
 mod deletion;
 mod deletion_guard;
+mod departure;
 mod full;
 mod handover;
 mod install;

@@ -41,7 +41,7 @@ pub use crd::publish;
 pub use deletion::decide_unserved;
 pub use guard::{Census, Guard, Limits, Verdict};
 pub use matrix::{Behaviour, Label};
-pub use pair::decide;
+pub use pair::{decide, farewell};
 pub use rules::{Rules, compile};
 pub use scope::Scope;
 pub use situation::{Decision, Orphan, Situation, Standing};

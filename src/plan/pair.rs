@@ -16,7 +16,7 @@ pub fn decide(pair: &Situation<'_>) -> Decision {
 
 /// A copy may finish, or be handed back, and be deleted before we look. Its last state still counts,
 /// or we would run the Job again or resurrect what was uninstalled.
-fn farewell(pair: &Situation<'_>) -> Option<Decision> {
+pub fn farewell(pair: &Situation<'_>) -> Option<Decision> {
     let source = pair.control_plane.filter(|_| pair.workspace.is_none() && pair.departed.is_some())?;
     if source.is_deleting() || !source.has_finalizer(marks::OBJECT_FINALIZER) {
         return None;

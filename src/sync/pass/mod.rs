@@ -158,6 +158,10 @@ impl Pass {
         }
         let mut steps = 0;
         let (decision, conclusive) = loop {
+            // A departed copy has its say once. Later it would undo each step taken for its absence.
+            if self.departed.is_some() && self.with_situation(plan::farewell).is_none() {
+                self.departed = None;
+            }
             let mut decision = self.decide();
             let Some(step) = decision.step.take() else {
                 if self.contest_ends() {
