@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
 
+use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{
         counter::Counter,
@@ -27,6 +28,8 @@ struct Metrics {
     held_deletions: Gauges,
     leader: Gauge,
     writes: Family<Labels, Counter>,
+    /// The series in `writes`, which a family cannot list.
+    written: Mutex<Vec<Labels>>,
     sync_duration: Family<Labels, Histogram>,
 }
 
@@ -66,6 +69,7 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
             "From noticing a change to the end of its writes",
             Family::<Labels, Histogram>::new_with_constructor(latency)
         ),
+        written: Mutex::default(),
         registry,
     }
 });
@@ -81,10 +85,13 @@ pub fn set_leader(leading: bool) {
 
 pub fn count_write(policy: &str, side: Side, verb: &str, result: &str) {
     let labels = [("policy", policy), ("cluster", side.as_str()), ("verb", verb), ("result", result)];
-    METRICS.writes.get_or_create(&labels.map(|(key, value)| (key, value.to_owned())).to_vec()).inc();
+    let labels = labels.map(|(key, value)| (key, value.to_owned())).to_vec();
+    if METRICS.writes.get_or_create(&labels).inc() == 0 {
+        METRICS.written.lock().push(labels);
+    }
 }
 
-/// The gauges of one policy or kind. They leave the output when this is dropped.
+/// The series of one policy or kind. They leave the output when this is dropped.
 pub struct Series {
     labels: Labels,
     shown: Vec<(&'static Gauges, Labels)>,
@@ -146,5 +153,8 @@ impl Drop for Series {
             family.remove(labels);
         }
         METRICS.sync_duration.remove(&self.labels);
+        for labels in METRICS.written.lock().extract_if(.., |labels| labels.starts_with(&self.labels)) {
+            METRICS.writes.remove(&labels);
+        }
     }
 }

@@ -79,7 +79,7 @@ impl Args {
             tracing::warn!("some writes were not answered in time");
         };
         tokio::select! {
-            led = lead(operator.clone(), self.leader_elect, stop.clone()) => led?,
+            led = lead(operator.clone(), self.leader_elect, stop.clone()) => return Ok(led),
             served = axum::serve(listener, probes::router(move || probed.directory.is_listed())) => served?,
             () = operator.directory.follow(operator.pool.home()) => {}
             () = signalled => {}
@@ -89,27 +89,30 @@ impl Args {
 }
 
 /// Runs the policies until `stop`; with `elect`, only while this process holds the Lease.
-async fn lead(operator: Arc<Operator>, elect: bool, stop: CancellationToken) -> Result<(), Failure> {
+async fn lead(operator: Arc<Operator>, elect: bool, stop: CancellationToken) -> ExitCode {
     metrics::set_leader(!elect);
     if !elect {
         operator.run(stop).await;
-        return Ok(());
+        return ExitCode::SUCCESS;
     }
     let key = Key::new(&operator.settings.namespace, &lease_name(&operator.settings.selector));
     let mut lease = Lease::new(operator.pool.home().clone(), key.clone());
     if stop.run_until_cancelled(lease.acquire()).await.is_none() {
-        return Ok(());
+        return ExitCode::SUCCESS;
     }
     tracing::info!(lease = %key, "leading");
     metrics::set_leader(true);
     tokio::select! {
         biased;
         // Ending the process is the one sure way to stop every write.
-        () = lease.keep() => return Err(format!("lost the Lease {key}; stopping before another replica takes over").into()),
+        () = lease.keep() => {
+            tracing::error!(lease = %key, "lost the Lease; stopping before another replica takes over");
+            return ExitCode::FAILURE;
+        }
         () = operator.run(stop) => {}
     }
     lease.release().await;
-    Ok(())
+    ExitCode::SUCCESS
 }
 
 /// Replicas of different releases must agree on this name.

@@ -15,9 +15,15 @@ use kube::client::Body;
 use parking_lot::Mutex;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{json, value::RawValue};
+use tokio::time::sleep;
 
 use super::{
-    Error, Resource, Selection, error::Cause, feed::Feed, kubeconfig, resource::encode, transport::Transport,
+    Error, Resource, Selection,
+    error::{Cause, retry_after},
+    feed::Feed,
+    kubeconfig,
+    resource::encode,
+    transport::Transport,
 };
 use crate::{
     api::{Key, Object, Write, marks, parse_json},
@@ -27,7 +33,7 @@ use crate::{
 pub(super) const READ_DEADLINE: Duration = Duration::from_secs(10);
 /// An admission webhook may take 30 s, and a page of a large list nearly as long.
 const SLOW_DEADLINE: Duration = Duration::from_secs(35);
-const THROTTLED_TRIES: u32 = 4;
+const TRIES: u32 = 4;
 const PAGE_BYTES: usize = 2 << 20;
 
 pub struct Cluster {
@@ -70,7 +76,11 @@ impl Cluster {
         let transport = self.transport.clone();
         let service = tower::service_fn(move |request| {
             let transport = transport.clone();
-            async move { transport.send(request).await }
+            async move {
+                let response = transport.send(request).await?;
+                sleep(retry_after(response.status(), response.headers())).await;
+                kube::Result::<_>::Ok(response)
+            }
         });
         kube::Client::new(service, self.transport.config().default_namespace)
     }
@@ -117,20 +127,26 @@ impl Cluster {
     async fn call(&self, call: Call<'_>) -> Result<Bytes, Cause> {
         let mut tries = 0;
         loop {
+            let credential = self.transport.fingerprint();
             let attempt = tokio::time::timeout(call.deadline, self.attempt(&call)).await;
             let (head, body) = attempt.map_err(|_| Cause::silent(call.deadline))??;
             tries += 1;
             match head.status {
                 code if code.is_success() => return Ok(body),
-                StatusCode::TOO_MANY_REQUESTS if tries < THROTTLED_TRIES => {
-                    let asked = head
-                        .headers
-                        .get(header::RETRY_AFTER)
-                        .and_then(|value| value.to_str().ok()?.parse().ok());
-                    let asked = Duration::from_secs(asked.unwrap_or(1).min(300));
-                    tokio::time::sleep(asked + backoff::delay(tries, backoff::RECONNECT)).await;
+                // The refusal was of a credential that has since been replaced.
+                StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN
+                    if tries < TRIES && self.transport.fingerprint() != credential => {}
+                StatusCode::TOO_MANY_REQUESTS if tries < TRIES => {
+                    sleep(
+                        retry_after(head.status, &head.headers) + backoff::delay(tries, backoff::RECONNECT),
+                    )
+                    .await;
                 }
-                code => return Err(Cause::refused(code, &body)),
+                code => {
+                    // Waiting here keeps every caller's own retry from coming early.
+                    sleep(retry_after(code, &head.headers)).await;
+                    return Err(Cause::refused(code, &body));
+                }
             }
         }
     }

@@ -1,7 +1,8 @@
 //! A failed request, described so that it can be shown to a person.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
+use http::{HeaderMap, StatusCode, header::RETRY_AFTER};
 use kube::core::Status;
 
 use crate::api::{Fault, ReadyReason};
@@ -39,21 +40,38 @@ pub enum Outcome {
     Failed,
 }
 
+/// How long an answer asks us to stay away. A real 429 says so in its header alone.
+pub(super) fn retry_after(code: StatusCode, headers: &HeaderMap) -> Duration {
+    const LONGEST: u64 = 300;
+    let asked = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+    Duration::from_secs(asked.unwrap_or(u64::from(code == StatusCode::TOO_MANY_REQUESTS)).min(LONGEST))
+}
+
+/// Why a request got no answer, without the layers that passed it on.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    if chain.clone().any(|error| matches!(error.downcast_ref(), Some(kube::Error::Auth(_)))) {
+        // Its text may hold a plugin's output.
+        return "the kubeconfig's credential could not be loaded".into();
+    }
+    let root = chain.last().unwrap_or(error);
+    match root.downcast_ref::<io::Error>().map(io::Error::kind) {
+        // The TLS library's own words for this are a link to its manual.
+        Some(io::ErrorKind::UnexpectedEof) => "the connection was closed".into(),
+        _ => root.to_string(),
+    }
+}
+
 impl Cause {
     pub(super) fn transport(error: &(dyn std::error::Error + 'static)) -> Self {
-        if let Some(kube::Error::Auth(_)) = error.downcast_ref() {
-            // Its text may hold a plugin's output.
-            return Self::Unreachable("the kubeconfig's credential could not be loaded".into());
-        }
-        let root = std::iter::successors(Some(error), |error| error.source()).last();
-        Self::Unreachable(root.unwrap_or(error).to_string())
+        Self::Unreachable(root_cause(error))
     }
 
     pub(super) fn silent(after: Duration) -> Self {
         Self::Unreachable(format!("no answer in {} s", after.as_secs()))
     }
 
-    pub(super) fn refused(code: http::StatusCode, body: &[u8]) -> Self {
+    pub(super) fn refused(code: StatusCode, body: &[u8]) -> Self {
         let status = serde_json::from_slice::<Status>(body).ok().filter(|status| !status.message.is_empty());
         let status = status.unwrap_or_else(|| Status::failure(&code.to_string(), ""));
         Self::Refused(status.with_code(code.as_u16()).boxed())
@@ -74,11 +92,6 @@ impl Error {
 
     pub fn says(&self, words: &str) -> bool {
         self.status().is_some_and(|status| status.message.contains(words))
-    }
-
-    pub fn retry_after(&self) -> Duration {
-        let details = self.status().and_then(|status| status.details.as_ref());
-        Duration::from_secs(details.map_or(0, |details| details.retry_after_seconds.into()))
     }
 
     pub fn is_namespace_terminating(&self) -> bool {

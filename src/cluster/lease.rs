@@ -97,8 +97,12 @@ impl Lease {
                 return Ok(false);
             }
         }
+        // Somebody deleted it, and its holder may not have noticed yet.
+        if lease.is_none() && self.seen.as_ref().is_some_and(|(_, since)| since.elapsed() < DURATION) {
+            return Ok(false);
+        }
         self.write(lease.as_ref(), self.identity.as_str().into()).await?;
-        self.renewed = started;
+        (self.renewed, self.seen) = (started, None);
         Ok(true)
     }
 

@@ -14,7 +14,7 @@ mod transport;
 mod watch;
 
 pub use connection::{Cluster, Effect};
-pub use error::{Error, Outcome};
+pub use error::{Error, Outcome, root_cause};
 pub use events::{Event, Recorder, Severity};
 pub use feed::{Change, Health, Subscription};
 pub use lease::Lease;

@@ -31,11 +31,20 @@ pub struct Transport {
     /// Where to read the configuration again, if it is on this machine.
     origin: Option<Local>,
     clients: Mutex<Clients>,
+    /// When that was last done. It is held meanwhile, so that a watch does not start with the old one.
+    reloaded: tokio::sync::Mutex<Instant>,
+}
+
+#[derive(PartialEq)]
+enum Reload {
+    /// Only running a plugin shows whether it has a new credential.
+    Always,
+    IfRotated,
 }
 
 struct Clients {
     config: Config,
-    loaded: Instant,
+    fingerprint: u64,
     /// Requests have a connection of their own, so that a flood of events does not delay them.
     requests: Client,
     watches: Vec<Arc<Client>>,
@@ -44,9 +53,9 @@ struct Clients {
 impl Clients {
     async fn new(config: Config) -> Result<Self, Error> {
         Ok(Self {
+            fingerprint: fingerprint(&config),
             requests: connect(config.clone()).await?,
             config,
-            loaded: Instant::now(),
             watches: Vec::new(),
         })
     }
@@ -54,11 +63,16 @@ impl Clients {
 
 impl Transport {
     pub async fn new(config: Config, origin: Option<Local>) -> Result<Arc<Self>, Error> {
-        Ok(Arc::new(Self { origin, clients: Mutex::new(Clients::new(config).await?) }))
+        let clients = Mutex::new(Clients::new(config).await?);
+        Ok(Arc::new(Self { origin, clients, reloaded: Instant::now().into() }))
     }
 
     pub fn config(&self) -> Config {
         self.clients.lock().config.clone()
+    }
+
+    pub fn fingerprint(&self) -> u64 {
+        self.clients.lock().fingerprint
     }
 
     /// The server's host and port, without any user information that its URL may hold.
@@ -75,6 +89,8 @@ impl Transport {
 
     /// A connection with room for a watch. It keeps that room until it is dropped.
     pub async fn watch_connection(&self) -> Result<Arc<Client>, Error> {
+        // Watches are renewed every few minutes, so a rotation is followed before anything is refused.
+        self.reload(Reload::IfRotated).await;
         let roomy = |clients: &Clients| {
             clients.watches.iter().find(|client| Arc::strong_count(client) <= WATCHES_PER_CONNECTION).cloned()
         };
@@ -94,25 +110,22 @@ impl Transport {
             .headers_mut()
             .insert(USER_AGENT, HeaderValue::from_static(concat!("syncer/", env!("CARGO_PKG_VERSION"))));
         let response = client.send(request).await;
-        let stale = match &response {
-            Ok(response) => response.status() == StatusCode::UNAUTHORIZED,
-            Err(_) => self.origin.is_some(),
-        };
-        if stale {
-            self.reload().await;
+        match response.as_ref().map(Response::status) {
+            Ok(StatusCode::UNAUTHORIZED) => self.reload(Reload::Always).await,
+            // A replaced credential may still be valid and have no rights, or fail in the handshake.
+            Ok(StatusCode::FORBIDDEN) | Err(_) => self.reload(Reload::IfRotated).await,
+            Ok(_) => {}
         }
         response
     }
 
     /// Reads files and runs plugins again: the credential may have been rotated.
-    async fn reload(&self) {
-        {
-            let mut clients = self.clients.lock();
-            if clients.loaded.elapsed() < RELOAD_INTERVAL {
-                return;
-            }
-            clients.loaded = Instant::now();
+    async fn reload(&self, when: Reload) {
+        let mut reloaded = self.reloaded.lock().await;
+        if reloaded.elapsed() < RELOAD_INTERVAL {
+            return;
         }
+        *reloaded = Instant::now();
         let current = self.config();
         let reread = match &self.origin {
             Some(origin) => origin.load().await.ok(),
@@ -120,10 +133,20 @@ impl Transport {
         };
         // Somebody may have switched the file's current context, which must not move the operator.
         let config = reread.filter(|config| config.cluster_url == current.cluster_url).unwrap_or(current);
-        if let Ok(clients) = Clients::new(config).await {
+        if (when == Reload::Always || fingerprint(&config) != self.fingerprint())
+            && let Ok(clients) = Clients::new(config).await
+        {
             *self.clients.lock() = clients;
         }
     }
+}
+
+/// Changes when the credential, a file that it names, or the trusted authority does.
+fn fingerprint(config: &Config) -> u64 {
+    let user = &config.auth_info;
+    let files = [&user.token_file, &user.client_certificate, &user.client_key];
+    let files = files.map(|path| std::fs::read(path.as_ref()?).ok());
+    xxhash_rust::xxh3::xxh3_64(&serde_json::to_vec(&(user, files, &config.root_cert)).unwrap_or_default())
 }
 
 /// Building a client reads files and may run a plugin, so it happens off the runtime's thread.

@@ -18,8 +18,12 @@ use serde_json::value::RawValue;
 use tokio::time::{sleep, timeout};
 
 use super::{
-    Change, Cluster, Error, Health, Selection, connection::READ_DEADLINE, error::Cause, feed::Cache,
-    resource::encode, store::Head,
+    Change, Cluster, Error, Health, Selection,
+    connection::READ_DEADLINE,
+    error::{Cause, retry_after},
+    feed::Cache,
+    resource::encode,
+    store::Head,
 };
 use crate::backoff;
 
@@ -30,11 +34,11 @@ pub(super) async fn run(cluster: Arc<Cluster>, selection: Selection, cache: Arc<
         let started = Instant::now();
         let Err(error) = watch.list_and_follow(std::mem::take(&mut first)).await;
         failures = if started.elapsed() > Duration::from_secs(60) { 1 } else { failures + 1 };
-        let wait = error.retry_after() + backoff::delay(failures, backoff::RECONNECT);
+        tracing::debug!(code = error.code(), "will list again: {error}");
         // An expired version is routine. After any failure we list again rather than resume: a
         // server restored from a backup would accept our version and then say nothing.
         watch.set_health(if error.code() == Some(410) { Health::Listing } else { Health::Failed(error) });
-        sleep(wait).await;
+        sleep(backoff::delay(failures, backoff::RECONNECT)).await;
     }
 }
 
@@ -77,7 +81,7 @@ impl Watch {
                 // A server says so while it fills its own cache of the kind.
                 Err(error) if error.code() == Some(429) && throttled < 5 => {
                     throttled += 1;
-                    sleep(error.retry_after() + backoff::delay(throttled, backoff::RECONNECT)).await;
+                    sleep(backoff::delay(throttled, backoff::RECONNECT)).await;
                 }
                 Err(error) => return Err(error),
             }
@@ -114,11 +118,13 @@ impl Watch {
         let response =
             response.map_err(|_| Cause::silent(READ_DEADLINE))?.map_err(|error| Cause::transport(&error))?;
         let (head, mut body) = response.into_parts();
+        if !head.status.is_success() {
+            let body = timeout(READ_DEADLINE, body.collect_bytes()).await.ok().and_then(Result::ok);
+            sleep(retry_after(head.status, &head.headers)).await;
+            return Err(Cause::refused(head.status, &body.unwrap_or_default()));
+        }
         let deadline = lifetime + Duration::from_secs(5);
         let read = async {
-            if !head.status.is_success() {
-                return Err(Cause::refused(head.status, &body.collect_bytes().await.unwrap_or_default()));
-            }
             self.cache.lock().last_seen = Timestamp::now();
             if !matches!(self.cache.lock().health, Health::Live) {
                 self.set_health(Health::Live);

@@ -13,7 +13,11 @@ use kube::{
 };
 use tokio::sync::watch;
 
-use crate::{api::SyncPolicy, backoff, cluster::Cluster};
+use crate::{
+    api::SyncPolicy,
+    backoff,
+    cluster::{self, Cluster},
+};
 
 pub type Policies = BTreeMap<String, Arc<SyncPolicy>>;
 
@@ -94,13 +98,16 @@ fn readable(policy: DeserializeGuard<SyncPolicy>) -> Option<Arc<SyncPolicy>> {
 }
 
 fn explain(error: &watcher::Error) -> String {
-    match error {
+    let cause = match error {
         watcher::Error::InitialListFailed(kube::Error::Api(status))
         | watcher::Error::WatchStartFailed(kube::Error::Api(status))
-            if status.code == 404 =>
-        {
-            "the home cluster has no SyncPolicy CRD; install it with: syncer crd | kubectl apply -f -".into()
-        }
-        other => format!("cannot watch syncpolicies in the home cluster: {other}"),
-    }
+        | watcher::Error::WatchError(status) => match status.code {
+            404 => {
+                return "the home cluster has no SyncPolicy CRD; install it with: syncer crd | kubectl apply -f -".into();
+            }
+            _ => status.message.clone(),
+        },
+        other => cluster::root_cause(other),
+    };
+    format!("cannot watch syncpolicies in the home cluster: {cause}")
 }
