@@ -92,6 +92,10 @@ impl Cluster {
         Ok(Audit { cluster, since, user: None, resource: None, namespace: None, name: None, verb: None })
     }
 
+    pub fn audit_log(&self) -> PathBuf {
+        self.server.dir.join("audit.log")
+    }
+
     /// Reads the log up to a request of our own, and so past all that came before. Returns its position.
     async fn audit_barrier(&self) -> Result<usize> {
         let uri = format!("/version?barrier={}", fastrand::u64(..));

@@ -13,6 +13,7 @@ mod gate;
 mod https;
 pub mod kinds;
 pub mod marks;
+mod metrics;
 mod objects;
 mod operator;
 mod outcomes;

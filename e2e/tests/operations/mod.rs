@@ -1,0 +1,10 @@
+//! Running the operator: replicas, shards, what it shows of itself, and what it withstands.
+
+mod leader;
+mod odd_objects;
+mod orphan_flood;
+mod outages;
+mod rotation;
+mod shards;
+mod telemetry;
+mod throttling;
