@@ -24,6 +24,8 @@ pub struct Selection {
     pub namespace: String,
     pub name: Option<String>,
     pub labels: Option<String>,
+    /// Of an object whose `type` is one of these, a cache keeps only the type, identity and labels.
+    pub hollow_types: &'static [&'static str],
 }
 
 /// RBAC names may hold `?`, `:` or a space.
@@ -84,7 +86,13 @@ impl Resource {
     }
 
     pub fn within(&self, namespace: &str) -> Selection {
-        Selection { resource: self.clone(), namespace: namespace.into(), name: None, labels: None }
+        Selection {
+            resource: self.clone(),
+            namespace: namespace.into(),
+            name: None,
+            labels: None,
+            hollow_types: &[],
+        }
     }
 
     pub fn only(&self, key: &Key) -> Selection {

@@ -3,6 +3,7 @@
 use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
 use serde::Deserialize;
+use serde_json::json;
 
 use crate::api::{Key, Object};
 
@@ -49,6 +50,17 @@ impl Identity<'_> {
     fn key(&self) -> Key {
         Key::new(&self.namespace, &self.name)
     }
+}
+
+/// What to cache of `json`: all of it, unless its `type` is one of `hollow_types`.
+pub fn worth_keeping<'a>(json: &'a [u8], hollow_types: &[&str]) -> Cow<'a, [u8]> {
+    let hollow = || {
+        let Object { mut meta, mut body, .. } = Object::parse(json).ok()?;
+        let type_ = body.remove("type").filter(|type_| hollow_types.iter().any(|hollow| type_ == hollow))?;
+        meta.annotations.clear();
+        Some(json!({"metadata": meta, "type": type_}).to_string().into_bytes())
+    };
+    if hollow_types.is_empty() { json.into() } else { hollow().map_or(json.into(), Cow::Owned) }
 }
 
 /// Versions of one resource are ordered integers. Any other counts as 0, which never beats a watch.
@@ -126,6 +138,19 @@ impl Store {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_named_types_lose_their_values() {
+        for (type_, keeps_values) in [("token", false), ("Opaque", true)] {
+            let metadata =
+                json!({"name": "a", "resourceVersion": "7", "annotations": {"applied": "hunter2"}});
+            let json = json!({"metadata": metadata, "type": type_, "data": {"key": "hunter2"}}).to_string();
+            let kept = worth_keeping(json.as_bytes(), &["token"]);
+            assert_eq!(String::from_utf8_lossy(&kept).contains("hunter2"), keeps_values);
+            let kept = Object::parse(&kept).unwrap();
+            assert_eq!((kept.meta.resource_version.as_str(), &kept.body["type"]), ("7", &json!(type_)));
+        }
+    }
 
     #[test]
     fn our_writes_run_ahead_of_the_watch_but_never_behind_it() {

@@ -23,7 +23,7 @@ use super::{
     error::{Cause, retry_after},
     feed::Cache,
     resource::encode,
-    store::Head,
+    store::{Head, worth_keeping},
 };
 use crate::backoff;
 
@@ -92,7 +92,7 @@ impl Watch {
         self.cache.lock().store.begin_list();
         let take = |json: &[u8]| {
             let Head { metadata } = serde_json::from_slice(json)?;
-            self.cache.lock().store.listed(&metadata, json);
+            self.cache.lock().store.listed(&metadata, &worth_keeping(json, self.selection.hollow_types));
             Ok(())
         };
         let mut listing = self.cluster.list(&self.selection);
@@ -158,6 +158,7 @@ impl Watch {
         }
         let Head { metadata } = serde_json::from_slice(json).map_err(|_| Cause::Garbled)?;
         self.version.replace_range(.., &metadata.resource_version);
+        let json = &worth_keeping(json, self.selection.hollow_types);
         let mut cache = self.cache.lock();
         cache.last_seen = Timestamp::now();
         let change = match event.r#type {

@@ -128,6 +128,16 @@ pub fn default_modes(kind: &KindRef) -> Vec<Mode> {
     }
 }
 
+/// The values of `type` that keep an object of this kind out of every scope.
+pub fn own_types(kind: &KindRef) -> &'static [&'static str] {
+    match kind.group_kind() {
+        SECRET => {
+            &["kubernetes.io/service-account-token", "bootstrap.kubernetes.io/token", "helm.sh/release.v1"]
+        }
+        _ => &[],
+    }
+}
+
 /// What each cluster, or Helm, makes for itself and is never in scope.
 pub fn is_cluster_own(kind: &KindRef, object: &Object) -> bool {
     let name = object.meta.name.as_str();
@@ -135,14 +145,7 @@ pub fn is_cluster_own(kind: &KindRef, object: &Object) -> bool {
         ("", "ConfigMap") => name == "kube-root-ca.crt",
         ACCOUNT => name == "default",
         SERVICE => name == "kubernetes" && object.meta.namespace == "default",
-        SECRET => matches!(
-            object.body.get("type").and_then(Value::as_str),
-            Some(
-                "kubernetes.io/service-account-token"
-                    | "bootstrap.kubernetes.io/token"
-                    | "helm.sh/release.v1"
-            )
-        ),
+        SECRET => own_types(kind).iter().any(|own| object.body.get("type").is_some_and(|type_| type_ == own)),
         (RBAC, _) => object.label("kubernetes.io/bootstrapping") == Some("rbac-defaults"),
         ("sync.entigo.com", "SyncPolicy") => true,
         _ => false,

@@ -34,6 +34,7 @@ mod takeover;
 #[cfg(test)]
 mod tests;
 
+pub use builtin::own_types;
 pub use claim::Holder;
 pub use conditions::{Findings, Report, Tally, summarise};
 pub use contest::{Contest, contested};

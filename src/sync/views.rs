@@ -9,7 +9,7 @@ use super::Link;
 use crate::{
     api::{Fault, Key, Object, Side},
     cluster::{Change, Health, Resource, Stored, Subscription},
-    plan::Rules,
+    plan::{self, Rules},
 };
 
 pub const SIDES: [Side; 2] = [Side::ControlPlane, Side::Workspace];
@@ -63,7 +63,9 @@ impl Views {
             let namespaces =
                 scope.named().filter(|_| resource.namespaced).unwrap_or_else(|| vec![String::new()]);
             let objects = namespaces.into_iter().map(|namespace| {
-                let selection = resource.within(&scope.name_on(side, &namespace));
+                let mut selection = resource.within(&scope.name_on(side, &namespace));
+                // Tokens are sensitive and Helm's releases are large, and no decision reads either.
+                selection.hollow_types = plan::own_types(&rules.kind);
                 (namespace, cluster.subscribe(selection, listener(object_notice)))
             });
             let watch_namespaces =
