@@ -29,6 +29,7 @@ mod rig;
 mod scope;
 mod secrecy;
 mod shared_fields;
+mod shared_watches;
 mod soak;
 mod status;
 mod tools;
