@@ -283,6 +283,12 @@ pub struct Listing<'a> {
 }
 
 impl Listing<'_> {
+    pub async fn all(mut self) -> Result<Vec<Object>, Error> {
+        let mut objects = Vec::new();
+        while self.next_page(|json| Object::parse(json).map(|object| objects.push(object))).await? {}
+        Ok(objects)
+    }
+
     /// Hands each object of the next page to `each`, as JSON. Says whether there was a page.
     pub async fn next_page(
         &mut self,

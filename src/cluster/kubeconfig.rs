@@ -105,7 +105,7 @@ pub async fn from_secret(bytes: &[u8], allow_exec: bool) -> Result<Config, Error
 }
 
 /// UTF-8, or the UTF-16 that a redirection in Windows PowerShell writes.
-fn text(bytes: &[u8]) -> Option<String> {
+pub fn text(bytes: &[u8]) -> Option<String> {
     let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
     };

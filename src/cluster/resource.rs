@@ -2,7 +2,7 @@
 
 use std::fmt::Write as _;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource, APIResourceList};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 
 use super::{Cluster, Error};
@@ -64,11 +64,11 @@ impl Resource {
         Self::known("sync.entigo.com/v1alpha1", "SyncPolicy", "syncpolicies", false)
     }
 
-    pub(super) fn events() -> Self {
+    pub fn events() -> Self {
         Self::known("events.k8s.io/v1", "Event", "events", true)
     }
 
-    pub(super) fn leases() -> Self {
+    pub fn leases() -> Self {
         Self::known("coordination.k8s.io/v1", "Lease", "leases", true)
     }
 
@@ -138,12 +138,17 @@ impl Selection {
 }
 
 impl Cluster {
+    /// All that is served in `kind`'s group and version.
+    pub async fn served_beside(&self, kind: &KindRef) -> Result<Vec<APIResource>, Error> {
+        let served: Option<APIResourceList> =
+            self.read(&version_path(kind), || format!("discover {kind}")).await?;
+        Ok(served.map(|list| list.resources).unwrap_or_default())
+    }
+
     /// The resource that serves `kind` with a watch, if any does. Only the kind's own group is asked,
     /// so another that is down does no harm.
     pub async fn discover(&self, kind: &KindRef) -> Result<Option<Resource>, Error> {
-        let served: Option<APIResourceList> =
-            self.read(&version_path(kind), || format!("discover {kind}")).await?;
-        let served = served.map(|list| list.resources).unwrap_or_default();
+        let served = self.served_beside(kind).await?;
         let found = served.iter().find(|resource| {
             resource.kind == kind.kind
                 && !resource.name.contains('/')

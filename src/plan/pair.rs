@@ -28,8 +28,8 @@ pub fn farewell(pair: &Situation<'_>) -> Option<Decision> {
 fn decide_with(pair: &Situation<'_>, policy: ReconcilePolicy) -> Decision {
     let (holder, behaviour) = (&pair.rules.holder, Behaviour::of(pair.control_plane, pair.workspace));
     match in_scope(pair, behaviour) {
-        Some(true) => {}
-        Some(false) => {
+        Some(Ok(())) => {}
+        Some(Err(_)) => {
             let release = pair.control_plane.and_then(|object| stamp::release(holder, pair.key, object));
             let problem = pair.refusals.iter().find_map(|refusal| refusal.problem.clone());
             return Decision::new(
@@ -102,21 +102,26 @@ fn leave_alone(pair: &Situation<'_>, problem: Option<Problem>) -> Decision {
     Decision::new(standing, step)
 }
 
-/// `None` while an object's namespace has yet to reach the cache: its labels and annotations count.
-pub fn in_scope(pair: &Situation<'_>, behaviour: Behaviour) -> Option<bool> {
+/// Why the pair is out of scope, if it is. `None` while an object's namespace has yet to reach the
+/// cache: its labels and annotations count.
+pub fn in_scope(pair: &Situation<'_>, behaviour: Behaviour) -> Option<Result<(), &'static str>> {
     let (rules, scope) = (pair.rules, pair.rules.scope());
-    let excluded = SIDES.into_iter().filter_map(|side| pair.object(side)).any(|object| {
-        object.label(marks::IGNORE) == Some("true") || builtin::is_cluster_own(&rules.kind, object)
-    });
-    if excluded || rules.is_named_secret(pair.key) || !scope.admits_name(pair.key.namespace()) {
-        return Some(false);
+    let mut objects = SIDES.into_iter().filter_map(|side| pair.object(side));
+    if objects.clone().any(|object| object.label(marks::IGNORE) == Some("true")) {
+        return Some(Err("it has the label sync.entigo.com/ignore=true"));
+    }
+    if objects.any(|object| builtin::is_cluster_own(&rules.kind, object)) || rules.is_named_secret(pair.key) {
+        return Some(Err("it is a cluster's, Helm's or a policy's own, and is never synced"));
+    }
+    if !scope.admits_name(pair.key.namespace()) {
+        return Some(Err("spec.namespaces leaves its namespace out"));
     }
     if !pair.key.namespace().is_empty() {
         if SIDES.into_iter().any(|side| pair.object(side).is_some() && pair.namespace(side).is_none()) {
             return None;
         }
         if !scope.admits_labels(pair.workspace_namespace.or(pair.control_plane_namespace)?) {
-            return Some(false);
+            return Some(Err("its namespace does not match spec.namespaces.selector"));
         }
     }
     let source = match behaviour {
@@ -125,5 +130,6 @@ pub fn in_scope(pair: &Situation<'_>, behaviour: Behaviour) -> Option<bool> {
         }
         Behaviour::Observe | Behaviour::Orphaned(OrphanReason::MissingInControlPlane) => pair.workspace,
     };
-    Some(source.is_some_and(|source| rules.selector.matches(&source.meta.labels)))
+    let selected = source.is_some_and(|source| rules.selector.matches(&source.meta.labels));
+    Some(if selected { Ok(()) } else { Err("its source does not match the kind's selector") })
 }

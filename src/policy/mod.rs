@@ -4,7 +4,7 @@
 //! runner connects (`connect`), starts and stops the kinds' controllers, releases what has left the
 //! spec (`releases`) and is the one writer of its policy (`record`).
 
-mod connect;
+pub mod connect;
 mod directory;
 mod operator;
 mod record;
@@ -13,3 +13,5 @@ mod runner;
 
 pub use directory::Directory;
 pub use operator::{Operator, Settings};
+pub use record::finalizer_patch;
+pub use releases::Footprint;

@@ -58,16 +58,8 @@ impl Record {
     }
 
     pub async fn set_finalizer(&mut self, wanted: bool) -> Result<(), Later> {
-        let meta = &self.policy.metadata;
-        let mut finalizers: Vec<_> = self.policy.finalizers().iter().map(String::as_str).collect();
-        if finalizers.contains(&marks::POLICY_FINALIZER) == wanted {
-            return Ok(());
-        }
-        finalizers.retain(|name| *name != marks::POLICY_FINALIZER);
-        finalizers.extend(wanted.then_some(marks::POLICY_FINALIZER));
-        let patch = json!({"metadata": {"uid": meta.uid, "resourceVersion": meta.resource_version, "finalizers": finalizers}});
-        let answer =
-            self.home.write(&Resource::policies(), &self.key(), &Write::Patch(patch), Effect::Real).await;
+        let Some(patch) = finalizer_patch(&self.policy, wanted) else { return Ok(()) };
+        let answer = self.home.write(&Resource::policies(), &self.key(), &patch, Effect::Real).await;
         self.accept(answer)
     }
 
@@ -117,6 +109,20 @@ impl Record {
             }
         }
     }
+}
+
+/// The write that puts our finalizer on `policy` or takes it off, unless that is done.
+pub fn finalizer_patch(policy: &SyncPolicy, wanted: bool) -> Option<Write> {
+    let meta = &policy.metadata;
+    let mut finalizers: Vec<_> = policy.finalizers().iter().map(String::as_str).collect();
+    if finalizers.contains(&marks::POLICY_FINALIZER) == wanted {
+        return None;
+    }
+    finalizers.retain(|name| *name != marks::POLICY_FINALIZER);
+    finalizers.extend(wanted.then_some(marks::POLICY_FINALIZER));
+    let metadata =
+        json!({"uid": meta.uid, "resourceVersion": meta.resource_version, "finalizers": finalizers});
+    Some(Write::Patch(json!({"metadata": metadata})))
 }
 
 fn readiness(status: Option<&SyncPolicyStatus>) -> Option<(&str, &str)> {

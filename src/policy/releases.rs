@@ -10,6 +10,7 @@ use crate::{
     api::{ALL_NAMESPACES, Fault, KindRef, ReadyReason, Side, SyncPolicy},
     backoff,
     cluster::Cluster,
+    plan::Holder,
     sync::Release,
 };
 
@@ -31,6 +32,20 @@ impl Footprint {
             kinds: status.kinds.iter().map(|kind| kind.id.clone()).collect(),
             namespaces: status.namespaces.clone(),
         }
+    }
+
+    /// What the spec covers. It has no `holder` if its namespaces are invalid.
+    pub fn of_spec(policy: &SyncPolicy, holder: Option<&Holder>) -> Self {
+        Self {
+            kinds: policy.spec.kinds.iter().map(|kind| kind.id.clone()).collect(),
+            namespaces: holder.map(|holder| holder.scope.record()).unwrap_or_default(),
+        }
+    }
+
+    /// The release of what is in this and not in `spec`.
+    pub fn release(self, spec: &Self, control_plane: Arc<Cluster>, holder: Arc<Holder>) -> Release {
+        let (kept, dropped) = self.kinds.into_iter().partition(|kind| spec.has_kind(kind));
+        Release { control_plane, holder, dropped, kept, namespaces: self.namespaces }
     }
 
     pub fn has_kind(&self, kind: &KindRef) -> bool {

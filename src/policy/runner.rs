@@ -22,7 +22,7 @@ use crate::{
     cluster::{Cluster, Recorder},
     metrics::Series,
     plan::{self, Census, Findings, Guard, Holder, Limits, Report, Rules, Tally},
-    sync::{Link, Release, Running, Shared},
+    sync::{Link, Running, Shared},
 };
 
 /// News comes in bursts, and one look covers a burst.
@@ -137,10 +137,7 @@ impl Runner {
         let holder =
             Holder::new(&policy, clusters.clone().unwrap_or_default(), &self.operator.settings.namespace)
                 .ok();
-        let spec = Footprint {
-            kinds: policy.spec.kinds.iter().map(|kind| kind.id.clone()).collect(),
-            namespaces: holder.as_ref().map(|holder| holder.scope.record()).unwrap_or_default(),
-        };
+        let spec = Footprint::of_spec(&policy, holder.as_ref());
         // A spec that cannot be run is no ground for a release.
         let holder = holder.filter(|_| !wanted.as_ref().is_err_and(|fault| fault.reason.is_stalled()));
         let release = self.release_leavers(&policy, &spec, control_plane, holder, wanted.is_err());
@@ -222,14 +219,7 @@ impl Runner {
         let halted = || disconnected || self.kinds.iter().any(|kind| kind.report().fault.is_some());
         let edited = policy.metadata.generation > Some(1);
         if self.releasing.is_none() && (!spec.covers(&recorded) || edited && halted()) {
-            let (kept, dropped) = recorded.kinds.into_iter().partition(|kind| spec.has_kind(kind));
-            let release = Release {
-                control_plane: control_plane?,
-                holder: Arc::new(holder?),
-                dropped,
-                kept,
-                namespaces: recorded.namespaces,
-            };
+            let release = recorded.release(spec, control_plane?, Arc::new(holder?));
             self.releasing = Some(Releasing::start(policy, release, self.shared.news.clone()));
         }
         self.releasing.as_ref().map(Releasing::progress)
@@ -331,13 +321,8 @@ impl Runner {
         self.count_failure([&connected]);
         let Some(Connected { cluster, .. }) = connected? else { return Ok(Progress::Working) };
         self.releasing.take_if(|releasing| !releasing.is_for(policy, Some(&cluster)));
-        let release = Release {
-            control_plane: cluster,
-            holder: Arc::new(Holder::of_everything(policy, &self.operator.settings.namespace)?),
-            dropped: recorded.kinds.clone(),
-            kept: Vec::new(),
-            namespaces: recorded.namespaces.clone(),
-        };
+        let holder = Arc::new(Holder::of_everything(policy, &self.operator.settings.namespace)?);
+        let release = recorded.clone().release(&Footprint::default(), cluster, holder);
         Ok(self
             .releasing
             .get_or_insert_with(|| Releasing::start(policy, release, self.shared.news.clone()))

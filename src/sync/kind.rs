@@ -100,7 +100,7 @@ struct Kind {
     stop: CancellationToken,
 }
 
-fn not_served(rules: &Rules, side: Side) -> Fault {
+pub fn not_served(rules: &Rules, side: Side) -> Fault {
     let kind = &rules.kind;
     let remedy = match side {
         Side::ControlPlane if rules.publish_crd => "waiting for the CRD that publishCRD copies there",

@@ -54,6 +54,24 @@ impl Link {
         }
     }
 
+    /// For a command, which runs no controllers. `policies` are the names whose claims count.
+    pub fn without_operator(
+        control_plane: Arc<Cluster>,
+        workspace: Arc<Cluster>,
+        policies: BTreeSet<String>,
+    ) -> Self {
+        let shared = Shared {
+            policy: ObjectReference::default(),
+            events: Recorder::new(control_plane.clone()),
+            guard: Mutex::default(),
+            guard_changed: Default::default(),
+            policies: watch::channel(policies).1,
+            news: Arc::default(),
+            concurrency: 1,
+        };
+        Self::new(Arc::new(shared), control_plane, workspace)
+    }
+
     pub fn cluster(&self, side: Side) -> &Arc<Cluster> {
         match side {
             Side::ControlPlane => &self.control_plane,

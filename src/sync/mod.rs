@@ -15,9 +15,12 @@ mod pass;
 mod publish;
 mod queue;
 mod release;
+mod survey;
 mod tenants;
 mod views;
 
 pub use kind::Running;
 pub use link::{Link, Shared};
+pub use pass::{Preview, Rehearsed};
 pub use release::Release;
+pub use survey::{Pair, Survey};

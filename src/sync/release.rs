@@ -1,7 +1,7 @@
 //! Takes a policy's marks off the objects that no controller watches any longer. It needs only the
 //! control plane.
 
-use std::sync::Arc;
+use std::{iter::repeat, sync::Arc};
 
 use futures::{StreamExt, stream};
 
@@ -9,7 +9,7 @@ use super::pass;
 use crate::{
     api::{ALL_NAMESPACES, Key, KindRef, Object, Side, marks},
     cluster::{Cluster, Error, Outcome, Resource, Selection},
-    plan::{self, Holder},
+    plan::{self, Holder, Step},
 };
 
 const CONCURRENCY: usize = 16;
@@ -28,10 +28,8 @@ pub struct Release {
 impl Release {
     /// Releases all that it can, and returns how many objects that was, or the first error.
     pub async fn run(&self) -> Result<usize, Error> {
-        let kinds =
-            self.dropped.iter().map(|kind| (kind, true)).chain(self.kept.iter().map(|kind| (kind, false)));
         let mut outcomes = Vec::new();
-        for (kind, wholly) in kinds {
+        for (kind, wholly) in self.kinds() {
             match self.control_plane.discover_any_version(kind).await {
                 Ok(Some(resource)) => {
                     for selection in self.selections(&resource, wholly) {
@@ -43,6 +41,32 @@ impl Release {
             }
         }
         outcomes.into_iter().sum()
+    }
+
+    /// The objects that [`Self::run`] would release, each with its step.
+    pub async fn pending(&self) -> Result<Vec<(Resource, Object, Step)>, Error> {
+        let mut pending = Vec::new();
+        for (kind, wholly) in self.kinds() {
+            let Some(resource) = self.control_plane.discover_any_version(kind).await? else { continue };
+            for selection in self.selections(&resource, wholly) {
+                for object in self.control_plane.list(&selection).all().await? {
+                    let pair = self.leaving(&object, wholly);
+                    let step = pair.and_then(|pair| plan::release(&self.holder, &pair, &object));
+                    pending.extend(step.map(|step| (resource.clone(), object, step)));
+                }
+            }
+        }
+        Ok(pending)
+    }
+
+    /// Each kind, and whether it is released wholly.
+    fn kinds(&self) -> impl Iterator<Item = (&KindRef, bool)> {
+        self.dropped.iter().zip(repeat(true)).chain(self.kept.iter().zip(repeat(false)))
+    }
+
+    fn leaving(&self, object: &Object, wholly: bool) -> Option<Key> {
+        let pair = self.holder.scope.pair_of(Side::ControlPlane, &object.key())?;
+        (wholly || !self.holder.scope.admits_name(pair.namespace())).then_some(pair)
     }
 
     fn selections(&self, resource: &Resource, wholly: bool) -> Vec<Selection> {
@@ -63,10 +87,7 @@ impl Release {
         let (mut listing, mut page, mut outcomes) =
             (self.control_plane.list(selection), Vec::new(), Vec::<Result<usize, Error>>::new());
         while listing.next_page(|json| Object::parse(json).map(|object| page.push(object))).await? {
-            let leaving = page.drain(..).filter_map(|object| {
-                let pair = self.holder.scope.pair_of(Side::ControlPlane, &object.key())?;
-                (wholly || !self.holder.scope.admits_name(pair.namespace())).then_some((pair, object))
-            });
+            let leaving = page.drain(..).filter_map(|object| Some((self.leaving(&object, wholly)?, object)));
             let releases: Vec<_> =
                 leaving.map(|(pair, object)| self.release(&selection.resource, pair, object)).collect();
             let done: Vec<_> = stream::iter(releases).buffer_unordered(CONCURRENCY).collect().await;

@@ -60,9 +60,7 @@ impl Views {
                     drop(translate(&rules, side, change).map(|notice| notices.send(notice)))
                 }
             };
-            let namespaces =
-                scope.named().filter(|_| resource.namespaced).unwrap_or_else(|| vec![String::new()]);
-            let objects = namespaces.into_iter().map(|namespace| {
+            let objects = namespaces_to_read(&rules, resource).into_iter().map(|namespace| {
                 let mut selection = resource.within(&scope.name_on(side, &namespace));
                 // Tokens are sensitive and Helm's releases are large, and no decision reads either.
                 selection.hollow_types = plan::own_types(&rules.kind);
@@ -75,6 +73,11 @@ impl Views {
         let workspace = served.workspace.as_ref().map(|resource| view(Side::Workspace, resource));
         let sides = [view(Side::ControlPlane, &served.control_plane), workspace.unwrap_or_default()];
         Self { rules, link, served, sides }
+    }
+
+    /// With empty caches, for those who read the clusters themselves.
+    pub fn unwatched(rules: Arc<Rules>, link: Arc<Link>, served: Served) -> Self {
+        Self { rules, link, served, sides: Default::default() }
     }
 
     pub fn resource(&self, side: Side) -> &Resource {
@@ -146,8 +149,13 @@ impl Views {
     }
 }
 
+/// Workspace namespaces, or the empty name for them all.
+pub fn namespaces_to_read(rules: &Rules, resource: &Resource) -> Vec<String> {
+    rules.scope().named().filter(|_| resource.namespaced).unwrap_or_else(|| vec![String::new()])
+}
+
 /// Outside the policy's namespaces only the control plane matters: there may be objects to release.
-fn pair_of(rules: &Rules, side: Side, key: &Key) -> Option<Key> {
+pub fn pair_of(rules: &Rules, side: Side, key: &Key) -> Option<Key> {
     let pair = rules.scope().pair_of(side, key)?;
     (side == Side::ControlPlane || rules.scope().admits_name(pair.namespace())).then_some(pair)
 }

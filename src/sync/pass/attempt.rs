@@ -1,6 +1,6 @@
 //! Carries out one step: restraints, the credential, live checks, a rehearsal if needed, the write.
 
-use std::time::Instant;
+use std::{sync::Arc, time::Instant};
 
 use super::{Pass, Setback};
 use crate::{
@@ -35,6 +35,14 @@ impl Pass {
         Err(Setback::Deferred)
     }
 
+    /// The workspace, under the credential that makes this pair's writes.
+    pub(super) async fn workspace(&self) -> Result<Arc<Cluster>, Setback> {
+        match self.with_situation(|pair| pair.credential()).map_err(Setback::refused)? {
+            Some(secret) => self.views.link.tenant(&secret).await,
+            None => Ok(self.views.link.workspace.clone()),
+        }
+    }
+
     pub(super) async fn attempt(&mut self, step: &Step) -> Result<(), Setback> {
         let (views, side) = (self.views.clone(), step.action.side());
         if matches!(step.action, Action::Up(Up::CreateNamespace) | Action::Down(Down::CreateNamespace)) {
@@ -42,12 +50,7 @@ impl Pass {
         }
         self.restrain(step)?;
         let cluster = match side {
-            Side::Workspace => {
-                match self.with_situation(|pair| pair.credential()).map_err(Setback::refused)? {
-                    Some(secret) => views.link.tenant(&secret).await?,
-                    None => views.link.workspace.clone(),
-                }
-            }
+            Side::Workspace => self.workspace().await?,
             Side::ControlPlane => views.link.control_plane.clone(),
         };
         if let Some(check) = &step.check {

@@ -1,6 +1,7 @@
 //! One pass over one pair: ask the planner, carry out its step, and ask again until there is none.
 
 mod attempt;
+mod preview;
 mod setback;
 
 use std::{
@@ -11,7 +12,11 @@ use std::{
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-pub use self::{attempt::send, setback::Setback};
+pub use self::{
+    attempt::send,
+    preview::{Preview, Rehearsed},
+    setback::Setback,
+};
 use super::{
     announce::Herald,
     views::{SIDES, Views},
@@ -119,7 +124,7 @@ impl Pass {
         self.views.rules.scope().key_on(side, &self.key)
     }
 
-    fn with_situation<T>(&self, ask: impl FnOnce(&Situation<'_>) -> T) -> T {
+    pub(super) fn with_situation<T>(&self, ask: impl FnOnce(&Situation<'_>) -> T) -> T {
         ask(&Situation {
             rules: &self.views.rules,
             key: &self.key,

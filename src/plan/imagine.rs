@@ -1,0 +1,73 @@
+//! What an object would be after several writes. A dry run starts from the stored object, so its
+//! answer lacks what the dry runs before it would have done.
+
+use serde_json::{Value, json};
+
+use super::{
+    content,
+    fields::{self, FieldSet, position, select},
+};
+use crate::api::{Meta, Object, Write};
+
+/// `before` after `write`, given the server's `answer` to a dry run of that write alone.
+pub fn after(before: Option<&Object>, write: &Write, answer: Option<Object>) -> Option<Object> {
+    let sent = |body: &Value| Object::parse(body.to_string().as_bytes()).ok();
+    match write {
+        Write::Delete(_) => None,
+        Write::Create(body) | Write::ApplyNew(body) | Write::Replace(body) => answer.or_else(|| sent(body)),
+        Write::ReplaceStatus(body) => {
+            Some(Object { status: answer.or_else(|| sent(body))?.status, ..before?.clone() })
+        }
+        Write::Patch(patch) => patched(before?, &patch["metadata"]),
+        Write::Apply(body) => Some(applied(before?, body, answer.or_else(|| sent(body))?)),
+    }
+}
+
+/// All our patches are of metadata.
+fn patched(before: &Object, patch: &Value) -> Option<Object> {
+    let mut meta = json!(before.meta);
+    json_patch::merge(&mut meta, patch);
+    let mut meta: Meta = serde_json::from_str(&meta.to_string()).ok()?;
+    meta.generation = before.meta.generation;
+    if meta.managed_fields.is_empty() {
+        meta.managed_fields.clone_from(&before.meta.managed_fields);
+    }
+    Some(Object { meta, ..before.clone() })
+}
+
+/// The server did not see us take the fields that this apply drops, so it has kept them.
+fn applied(before: &Object, wanted: &Value, mut answer: Object) -> Object {
+    let owners = [fields::owned_by(before, |entry| !fields::is_ours(entry)), fields::ours(&answer)];
+    let mut kept = FieldSet::default();
+    owners.into_iter().for_each(|set| kept.merge(set));
+    let mut whole = content::whole(&answer);
+    drop_unwanted(&mut whole, &fields::ours(before), Some(&kept), Some(wanted));
+    if let Ok(pruned) = Object::parse(whole.to_string().as_bytes()) {
+        (answer.meta.labels, answer.meta.annotations) = (pruned.meta.labels, pruned.meta.annotations);
+        answer.body = pruned.body;
+    }
+    answer
+}
+
+fn drop_unwanted(value: &mut Value, ours: &FieldSet, kept: Option<&FieldSet>, wanted: Option<&Value>) {
+    for (element, ours) in ours.children() {
+        let kept = kept.and_then(|kept| kept.0.get(element));
+        let wanted = wanted.and_then(|wanted| select(wanted, element));
+        let goes = kept.is_none() && wanted.is_none();
+        let child = match (&mut *value, element.strip_prefix("f:")) {
+            (Value::Object(map), Some(key)) if goes && ours.is_leaf() => map.remove(key).and(None),
+            (Value::Object(map), Some(key)) => map.get_mut(key),
+            (Value::Array(items), None) => match position(items, element) {
+                Some(index) if goes => {
+                    items.remove(index);
+                    None
+                }
+                index => index.and_then(|index| items.get_mut(index)),
+            },
+            _ => None,
+        };
+        if let Some(child) = child {
+            drop_unwanted(child, ours, kept, wanted);
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! A pass that writes nothing: each step is a dry run, and the next is decided on what it would leave.
+
+use std::sync::Arc;
+
+use super::{MOST_STEPS, Memory, PATIENCE, Pass, Setback};
+use crate::{
+    api::{Fault, Object, Side, Write},
+    cluster::{Cluster, Effect, Error, Outcome},
+    plan::{Action, Check, Down, Refusal, Standing, Step, Up, imagine, manual::Request},
+    sync::{
+        checks,
+        survey::{self, Pair},
+        views::Views,
+    },
+};
+
+pub struct Rehearsed {
+    pub action: Action,
+    /// The server accepted a dry run. It cannot judge a write that needs an earlier one to be real.
+    pub checked: bool,
+}
+
+/// What the operator would do to a pair, and where that would leave it.
+pub struct Preview {
+    pub steps: Vec<Rehearsed>,
+    pub standing: Standing,
+    pub after: Pair,
+    /// The side and the answer of a server that refused one of a person's requests.
+    pub refused: Option<(Side, String)>,
+}
+
+struct Rehearsal {
+    pass: Pass,
+    /// By side: the object, its namespace or its kind exists only in our imagination.
+    unreal: [bool; 2],
+    /// By side: the object has been written to, which the server knows nothing of.
+    written: [bool; 2],
+}
+
+/// Our admission rules exempt the operator, but not the person whose credential makes its dry runs.
+fn is_ownership_denial(error: &Error) -> bool {
+    error.says("\"ownership.sync.entigo.com\" denied") || error.says("-ownership' with binding")
+}
+
+impl Pass {
+    pub(in crate::sync) fn of(views: Arc<Views>, Pair { key, objects, namespaces }: Pair) -> Self {
+        let mut pass = Self { objects, namespaces, ..Self::new(views, key, Memory::default(), None) };
+        // There is no retry, so an error that might pass is a problem at once.
+        pass.memory.failures = PATIENCE;
+        pass
+    }
+
+    /// `None` if the pair is no longer as it was read.
+    pub(in crate::sync) async fn preview(
+        self,
+        requests: &[Request],
+        unpublished: bool,
+    ) -> Result<Option<Preview>, Fault> {
+        let mut rehearsal = Rehearsal { pass: self, unreal: [unpublished, false], written: [false; 2] };
+        for Request { side, write, namespace, .. } in requests {
+            let cluster = rehearsal.pass.views.link.cluster(*side).clone();
+            match rehearsal.dry_run(&cluster, *side, *namespace, write).await {
+                Ok(answer) => rehearsal.assume(*side, *namespace, write, answer),
+                Err(error) if error.outcome() == Outcome::Conflict => return Ok(None),
+                Err(error) => {
+                    let refused = Some((*side, error.on(side)));
+                    return Ok(Some(Preview { refused, ..rehearsal.end(Vec::new(), Standing::default()) }));
+                }
+            }
+        }
+        rehearsal.run().await
+    }
+}
+
+impl Rehearsal {
+    async fn run(mut self) -> Result<Option<Preview>, Fault> {
+        let mut steps = Vec::new();
+        for _ in 0..MOST_STEPS {
+            let allowed =
+                |step: &Step| !self.pass.views.rules.suspend || step.action == Action::Up(Up::Release);
+            let Some(step) = self.pass.decide().step.filter(allowed) else { break };
+            match self.attempt(&step).await {
+                Ok(rehearsed) => steps.extend(rehearsed),
+                Err(Setback::Request(_, error)) if error.outcome() == Outcome::Conflict => return Ok(None),
+                Err(Setback::Request(side, error)) if error.code().is_none() => return Err(error.fault(side)),
+                Err(setback) => {
+                    if !self.pass.absorb(step.action, setback) {
+                        return Ok(None);
+                    }
+                }
+            }
+        }
+        let standing = self.pass.decide().standing;
+        Ok(Some(self.end(steps, standing)))
+    }
+
+    fn end(self, steps: Vec<Rehearsed>, standing: Standing) -> Preview {
+        let Pass { key, objects, namespaces, .. } = self.pass;
+        Preview { steps, standing, after: Pair { key, objects, namespaces }, refused: None }
+    }
+
+    /// `None` for a write that would change nothing.
+    async fn attempt(&mut self, step: &Step) -> Result<Option<Rehearsed>, Setback> {
+        let (action, side) = (step.action, step.action.side());
+        let namespace =
+            matches!(action, Action::Up(Up::CreateNamespace) | Action::Down(Down::CreateNamespace));
+        let link = &self.pass.views.link;
+        let cluster = match side == Side::Workspace && !namespace {
+            true => self.pass.workspace().await?,
+            false => link.cluster(side).clone(),
+        };
+        // The copy that this check looks for may be gone only in our imagination.
+        if let Some(check) = step.check.as_ref().filter(|check| **check != Check::CopyGone)
+            && !self.unreal[Side::ControlPlane as usize]
+        {
+            let source = self.pass.object(Side::ControlPlane);
+            checks::verify(&self.pass.views, &self.pass.key, check, source, None).await?;
+        }
+        let answer = match self.dry_run(&cluster, side, namespace, &step.write).await {
+            Err(error) if is_ownership_denial(&error) => None,
+            answer => answer.map_err(|error| Setback::Request(side, Box::new(error)))?,
+        };
+        let checked = answer.is_some();
+        let outcome =
+            |pass: &Pass| step.wish.zip(pass.object(side)).map(|(wish, object)| wish.outcome(object));
+        let before = outcome(&self.pass);
+        self.assume(side, namespace, &step.write, answer);
+        let pass = &mut self.pass;
+        if let Some((wish, result)) = step.wish.zip(pass.objects[side as usize].as_ref()) {
+            pass.memory.granted.record(wish, result);
+        }
+        match step.write {
+            // What a delete leads to is a new pass.
+            Write::Delete(_) => pass.refusals.clear(),
+            // The server does not remember a dry run, so its answers could call for the same step again.
+            _ => pass.refusals.push(Refusal { action, problem: None, invalid: false }),
+        }
+        Ok((before.is_none() || before != outcome(pass)).then_some(Rehearsed { action, checked }))
+    }
+
+    /// The server's answer, or `None` if it cannot be asked.
+    async fn dry_run(
+        &self,
+        cluster: &Cluster,
+        side: Side,
+        namespace: bool,
+        write: &Write,
+    ) -> Result<Option<Object>, Error> {
+        if self.unreal[side as usize] && !namespace {
+            return Ok(None);
+        }
+        let (resource, key) = survey::target(&self.pass.views, side, &self.pass.key, namespace);
+        let json = cluster.write(&resource, &key, write, Effect::DryRun).await?;
+        // A delete may be answered with a Status.
+        Ok(Some(Object::parse(&json).unwrap_or_default()))
+    }
+
+    fn assume(&mut self, side: Side, namespace: bool, write: &Write, answer: Option<Object>) {
+        let (pass, side) = (&mut self.pass, side as usize);
+        let place = if namespace { &mut pass.namespaces[side] } else { &mut pass.objects[side] };
+        let first = !std::mem::replace(&mut self.written[side], true);
+        let result = match answer {
+            Some(answer) if first && !matches!(write, Write::Delete(_)) => Some(answer),
+            answer => imagine::after(place.as_ref(), write, answer),
+        };
+        self.unreal[side] |= place.is_none() || result.is_none();
+        *place = result;
+    }
+}

@@ -1,0 +1,203 @@
+//! One kind as a command sees it: read once, with no watch, and judged by the operator's own passes.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use super::{
+    Link, Preview, checks, kind,
+    pass::{Pass, Setback},
+    views::{self, SIDES, Served, Views},
+};
+use crate::{
+    api::{Fault, Key, Object, ReadyReason, Side, Write},
+    cluster::{Effect, Error, Outcome, Resource, Selection},
+    plan::{self, Rules, Situation, manual::Request},
+};
+
+/// How often a pair that changes under a preview is read again.
+const REREADS: usize = 8;
+
+/// A pair's objects and their namespaces, by [`Side`].
+#[derive(Clone)]
+pub struct Pair {
+    pub key: Key,
+    pub objects: [Option<Object>; 2],
+    pub namespaces: [Option<Object>; 2],
+}
+
+impl Pair {
+    pub fn object(&self, side: Side) -> Option<&Object> {
+        self.objects[side as usize].as_ref()
+    }
+}
+
+pub struct Survey {
+    views: Arc<Views>,
+    /// The control plane will serve the kind only when its CRD has been published.
+    unpublished: bool,
+}
+
+impl Survey {
+    pub async fn open(rules: Rules, link: Arc<Link>) -> Result<Self, Fault> {
+        let (served, unpublished) = match kind::discover(&rules, &link).await {
+            Err(fault) if fault.reason == ReadyReason::KindNotServed && rules.publish_crd => {
+                (Self::once_published(&rules, &link).await?.ok_or(fault)?, true)
+            }
+            served => (served?, false),
+        };
+        Ok(Self { views: Arc::new(Views::unwatched(Arc::new(rules), link, served)), unpublished })
+    }
+
+    /// How the kind will be served, if the control plane only lacks its CRD.
+    async fn once_published(rules: &Rules, link: &Link) -> Result<Option<Served>, Fault> {
+        let both = Link::new(link.shared.clone(), link.workspace.clone(), link.workspace.clone());
+        let served = kind::discover(rules, &both).await?;
+        Ok(publication(rules, link, &served.control_plane).await?.map(|_| served))
+    }
+
+    pub fn rules(&self) -> &Rules {
+        &self.views.rules
+    }
+
+    pub fn resource(&self) -> &Resource {
+        self.views.resource(Side::ControlPlane)
+    }
+
+    /// Why the operator would only let deleted objects of this kind go.
+    pub fn fault(&self) -> Option<Fault> {
+        self.views.served.workspace.is_none().then(|| kind::not_served(self.rules(), Side::Workspace))
+    }
+
+    /// The write that `publishCRD` would make, and the CRD's name.
+    pub async fn publication(&self) -> Result<Option<(Key, Write)>, Fault> {
+        publication(self.rules(), &self.views.link, self.resource()).await
+    }
+
+    fn serves(&self, side: Side) -> bool {
+        match side {
+            Side::ControlPlane => !self.unpublished,
+            Side::Workspace => self.views.served.workspace.is_some(),
+        }
+    }
+
+    /// Every pair that the operator would look at, or those in one workspace namespace.
+    pub async fn pairs(&self, only: Option<&str>) -> Result<Vec<Pair>, Fault> {
+        let (rules, scope) = (self.rules(), self.rules().scope());
+        let mut within = views::namespaces_to_read(rules, self.resource());
+        if let Some(only) = only {
+            let read =
+                self.resource().namespaced && within.iter().any(|name| name.is_empty() || name == only);
+            within = read.then(|| only.to_owned()).into_iter().collect();
+        }
+        let mut found = BTreeMap::<Key, [Option<Object>; 2]>::new();
+        for side in SIDES.into_iter().filter(|side| self.serves(*side)) {
+            for namespace in &within {
+                let selection = self.views.resource(side).within(&scope.name_on(side, namespace));
+                for object in self.list(side, selection).await? {
+                    if let Some(key) = views::pair_of(rules, side, &object.key()) {
+                        found.entry(key).or_default()[side as usize] = Some(object);
+                    }
+                }
+            }
+        }
+        // After the objects, so that none is newer than the list of namespaces.
+        let mut known: [HashMap<Key, Object>; 2] = Default::default();
+        for side in SIDES.into_iter().filter(|_| self.resource().namespaced) {
+            let namespaces = self.list(side, Resource::namespaces().within("")).await?;
+            known[side as usize] = namespaces.into_iter().map(|found| (found.key(), found)).collect();
+        }
+        let pair = |(key, objects)| {
+            let namespace = |side| known[side as usize].get(&self.views.namespace_key(side, &key)).cloned();
+            Pair { namespaces: SIDES.map(namespace), key, objects }
+        };
+        Ok(found.into_iter().map(pair).collect())
+    }
+
+    async fn list(&self, side: Side, selection: Selection) -> Result<Vec<Object>, Fault> {
+        self.views.link.cluster(side).list(&selection).all().await.map_err(|error| error.fault(side))
+    }
+
+    pub async fn pair(&self, key: &Key) -> Result<Pair, Fault> {
+        let mut pair = Pair { key: key.clone(), objects: Default::default(), namespaces: Default::default() };
+        for side in SIDES {
+            let (cluster, failed) = (self.views.link.cluster(side), |error: Error| error.fault(side));
+            if self.serves(side) {
+                let at = self.rules().scope().key_on(side, key);
+                pair.objects[side as usize] =
+                    cluster.get(self.views.resource(side), &at).await.map_err(failed)?;
+            }
+            if self.resource().namespaced {
+                let at = self.views.namespace_key(side, key);
+                pair.namespaces[side as usize] =
+                    cluster.get(&Resource::namespaces(), &at).await.map_err(failed)?;
+            }
+        }
+        Ok(pair)
+    }
+
+    /// Puts a question to the planner.
+    pub fn ask<T>(&self, pair: &Pair, question: impl FnOnce(&Situation<'_>) -> T) -> T {
+        Pass::of(self.views.clone(), pair.clone()).with_situation(question)
+    }
+
+    /// The pair's place, as the status lists it.
+    pub fn place(&self, pair: &Pair) -> Key {
+        let side = SIDES.into_iter().find(|side| pair.object(*side).is_some()).unwrap_or(Side::Workspace);
+        self.rules().scope().key_on(side, &pair.key)
+    }
+
+    /// What `requests` and then the operator would do to the pair. `None` if it has changed since it was read.
+    pub async fn try_preview(&self, pair: &Pair, requests: &[Request]) -> Result<Option<Preview>, Fault> {
+        Pass::of(self.views.clone(), pair.clone()).preview(requests, self.unpublished).await
+    }
+
+    /// What the operator would do to the pair, which is read again if it has changed.
+    pub async fn preview(&self, pair: &mut Pair) -> Result<Preview, Fault> {
+        for _ in 0..REREADS {
+            if let Some(preview) = self.try_preview(pair, &[]).await? {
+                return Ok(preview);
+            }
+            *pair = self.pair(&pair.key).await?;
+        }
+        let message = format!("{} {} keeps changing; try again", self.rules().kind, pair.key);
+        Err(Fault::new(ReadyReason::Starting, message))
+    }
+
+    /// Sends a person's request. Says whether the pair was still as it was read.
+    pub async fn carry_out(&self, pair: &Pair, request: &Request) -> Result<bool, String> {
+        let (views, side) = (&self.views, request.side);
+        if let Some(check) = &request.check {
+            match checks::verify(views, &pair.key, check, pair.object(Side::ControlPlane), None).await {
+                Ok(()) => {}
+                Err(Setback::Request(side, error)) => return Err(error.on(side)),
+                Err(_) => return Ok(false),
+            }
+        }
+        let (resource, key) = target(views, side, &pair.key, request.namespace);
+        match views.link.cluster(side).write(&resource, &key, &request.write, Effect::Real).await {
+            Ok(_) => Ok(true),
+            // Another request has just made it.
+            Err(error) if request.namespace && error.code() == Some(409) => Ok(true),
+            Err(error) if error.outcome() == Outcome::Conflict => Ok(false),
+            Err(error) => Err(error.on(side)),
+        }
+    }
+}
+
+/// Where a write for `pair` goes: to its object or to its namespace.
+pub(super) fn target(views: &Views, side: Side, pair: &Key, namespace: bool) -> (Resource, Key) {
+    match namespace {
+        true => (Resource::namespaces(), views.namespace_key(side, pair)),
+        false => (views.resource(side).clone(), views.rules.scope().key_on(side, pair)),
+    }
+}
+
+async fn publication(rules: &Rules, link: &Link, resource: &Resource) -> Result<Option<(Key, Write)>, Fault> {
+    let Some(key) = resource.crd().filter(|_| rules.publish_crd && !rules.suspend) else { return Ok(None) };
+    let read =
+        async |side| link.cluster(side).get(&Resource::crds(), &key).await.map_err(|error| error.fault(side));
+    let (source, published) = (read(Side::Workspace).await?, read(Side::ControlPlane).await?);
+    Ok(source.and_then(|source| plan::publish(rules, &source, published.as_ref())).map(|write| (key, write)))
+}
