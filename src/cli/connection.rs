@@ -27,6 +27,19 @@ impl Args {
         })?;
         Ok(Pool::new(home, self.allow_kubeconfig_exec))
     }
+
+    /// Another context in the same kubeconfig.
+    pub fn context(&self, name: &str) -> Local {
+        Local { path: self.kubeconfig.clone(), context: Some(name.into()) }
+    }
+
+    /// The flags that would make another command connect in the same way.
+    pub fn flags(&self) -> Vec<String> {
+        let kubeconfig = self.kubeconfig.as_ref().map(|path| format!("--kubeconfig={}", path.display()));
+        let context = self.context.as_ref().map(|name| format!("--context={name}"));
+        let exec = self.allow_kubeconfig_exec.then(|| "--allow-kubeconfig-exec".into());
+        [kubeconfig, context, exec].into_iter().flatten().collect()
+    }
 }
 
 /// The pod's own namespace, else the usual one.

@@ -1,8 +1,8 @@
 //! `syncer crd`.
 
-use std::{io::Write, process::ExitCode};
+use std::process::ExitCode;
 
-use super::Failure;
+use super::{Failure, output};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  syncer crd | kubectl apply -f -")]
@@ -10,9 +10,7 @@ pub struct Args;
 
 impl Args {
     pub fn run(self) -> Result<ExitCode, Failure> {
-        match std::io::stdout().write_all(crate::api::crd_yaml()?.as_bytes()) {
-            Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(ExitCode::SUCCESS),
-        }
+        output::print(crate::api::crd_yaml()?.as_bytes())?;
+        Ok(ExitCode::SUCCESS)
     }
 }

@@ -42,6 +42,13 @@ fn is_ownership_denial(error: &Error) -> bool {
     error.says("\"ownership.sync.entigo.com\" denied") || error.says("-ownership' with binding")
 }
 
+impl Preview {
+    /// Whether the operator's write would be refused as its dry run was.
+    pub fn is_refusal(error: &Error) -> bool {
+        error.outcome() == Outcome::Rejected && !is_ownership_denial(error)
+    }
+}
+
 impl Pass {
     pub(in crate::sync) fn of(views: Arc<Views>, Pair { key, objects, namespaces }: Pair) -> Self {
         let mut pass = Self { objects, namespaces, ..Self::new(views, key, Memory::default(), None) };

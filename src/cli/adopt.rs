@@ -1,0 +1,130 @@
+//! `syncer adopt`: makes the control plane the truth for a workspace object.
+
+use std::process::ExitCode;
+
+use kube::core::Selector;
+
+use super::{
+    Failure,
+    change::{Command, Intent, Wait},
+    confirm, explain, home,
+    lookup::{self, Found},
+    output,
+};
+use crate::{
+    api::{Mode, Side, State, marks, parse_selector},
+    ownership::Manager,
+    plan::manual::{self, Request},
+    sync::{Pair, Preview},
+};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Keep {
+    ControlPlane,
+    Workspace,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  syncer adopt postgres/orders -n team-a
+  syncer adopt postgres -l tier=prod -n team-a --managed-by entigo-web --yes
+  syncer adopt deploy/web -n team-a --keep workspace --dry-run")]
+pub struct Args {
+    #[command(flatten)]
+    target: lookup::Args,
+    /// Adopt every object of the kind that has these labels
+    #[arg(short = 'l', long, value_name = "SELECTOR", value_parser = parse_selector)]
+    selector: Option<Selector>,
+    #[command(flatten)]
+    adoption: Adoption,
+    #[command(flatten)]
+    confirm: confirm::Args,
+    #[command(flatten)]
+    wait: Wait,
+    #[command(flatten)]
+    home: home::Args,
+}
+
+#[derive(clap::Args)]
+struct Adoption {
+    /// Whose content stays, if the control plane holds displaced content or content of its own
+    #[arg(long, value_enum, value_name = "SIDE", default_value = "control-plane")]
+    keep: Keep,
+    /// Set app.kubernetes.io/managed-by in the control plane after the handover
+    #[arg(long, value_name = "VALUE", value_parser = label_value)]
+    managed_by: Option<String>,
+}
+
+fn label_value(text: &str) -> Result<String, &'static str> {
+    let plain = |c: char| c.is_ascii_alphanumeric();
+    let valid = text.len() <= 63
+        && text.starts_with(plain)
+        && text.ends_with(plain)
+        && text.chars().all(|c| plain(c) || "-_.".contains(c));
+    valid.then(|| text.into()).ok_or("expected up to 63 letters and digits, with -, _ or . between them")
+}
+
+impl Args {
+    pub async fn run(self) -> Result<ExitCode, Failure> {
+        let patience = self.wait.patience();
+        if self.adoption.managed_by.is_some() && patience.is_none() {
+            return Err("--managed-by is set after the handover, so it cannot go with --wait=false".into());
+        }
+        let found = self.target.find(&self.home.open().await?, self.selector.as_ref()).await?;
+        if found.is_empty() {
+            output::note("no object in scope matches the selector");
+        }
+        Command { intent: self.adoption, confirm: &self.confirm, diff: true, patience }.run(found).await?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Intent for Adoption {
+    const VERB: &str = "adopt";
+    const DONE: &str = "adopted";
+
+    fn ways(&self, found: &Found) -> Result<Vec<Vec<Request>>, String> {
+        if !found.survey.rules().modes.contains(&Mode::Full) {
+            return Err(format!(
+                "SyncPolicy {} only observes this kind; add full to its modes",
+                found.policy()
+            ));
+        }
+        let keep_workspace = self.keep == Keep::Workspace;
+        found.survey.ask(&found.pair, |pair| {
+            let afresh = manual::adopt_afresh(pair).filter(|_| keep_workspace);
+            Ok(std::iter::once(manual::adopt(pair, keep_workspace)?).chain(afresh).collect())
+        })
+    }
+
+    fn judge(&self, preview: &Preview) -> Result<(), String> {
+        match (&preview.standing.problem, preview.standing.state) {
+            (Some(problem), _) => Err(format!("it would have the problem {problem}")),
+            (None, Some(State::Full)) => Ok(()),
+            (None, _) => Err("it would not become full; see `syncer explain`".into()),
+        }
+    }
+
+    /// Not sooner, because the handover copies the workspace's labels one last time.
+    fn afterwards(&self, pair: &Pair) -> Option<Request> {
+        let side = Side::ControlPlane;
+        manual::label(side, pair.object(side)?, marks::MANAGED_BY, self.managed_by.as_ref()?)
+    }
+
+    fn warnings(&self, found: &Found) -> Vec<String> {
+        let metadata = found.pair.object(Side::Workspace).map(explain::metadata).unwrap_or_default();
+        let tool = Manager::of(&metadata)
+            .filter(|manager| matches!(manager, Manager::ArgoCd(_) | Manager::Flux(_) | Manager::Helm(_)));
+        let tool = tool.map(|tool| {
+            format!(
+                "{tool} still manages {found} in the workspace, and will contest changes from the control \
+                 plane; take it out there without deleting it"
+            )
+        });
+        let intent = self.keep == Keep::ControlPlane && found.survey.ask(&found.pair, manual::has_intent);
+        let intent = intent.then(|| {
+            format!("the control plane's own content for {found} will replace the workspace's; --keep workspace drops it instead")
+        });
+        tool.into_iter().chain(intent).collect()
+    }
+}

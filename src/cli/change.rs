@@ -1,0 +1,269 @@
+//! What `adopt`, `observe` and `orphans` share: preview a person's requests, ask, send, and wait.
+
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, stream};
+
+use super::{
+    Failure, confirm, diff,
+    home::CONCURRENCY,
+    lookup::Found,
+    output::{self, BOLD, GOOD, PLAIN, Text, cell},
+};
+use crate::{
+    api::{Side, marks},
+    plan::{self, Action, Up, manual::Request},
+    sync::{Pair, Preview},
+};
+
+/// How often a pair that changes under a request is read again.
+const TRIES: usize = 5;
+const POLL: Duration = Duration::from_millis(250);
+
+/// What a command wants of one pair.
+pub trait Intent {
+    /// Such as "adopt".
+    const VERB: &str;
+    /// Such as "adopted".
+    const DONE: &str;
+
+    /// The ways to get there, best first. One that the control plane refuses gives way to the next.
+    fn ways(&self, found: &Found) -> Result<Vec<Vec<Request>>, String>;
+
+    /// Refuses an outcome that is not what the person asked for.
+    fn judge(&self, _: &Preview) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// What to send when the operator has done its part.
+    fn afterwards(&self, _: &Pair) -> Option<Request> {
+        None
+    }
+
+    fn warnings(&self, _: &Found) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Wait {
+    /// Wait until the operator has done its part
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, action = clap::ArgAction::Set)]
+    #[arg(default_value_t = true, default_missing_value = "true")]
+    wait: bool,
+    /// How long to wait
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = duration)]
+    timeout: Duration,
+}
+
+impl Wait {
+    pub fn patience(&self) -> Option<Duration> {
+        self.wait.then_some(self.timeout)
+    }
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let span = text.parse::<jiff::Span>().ok();
+    let signed = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
+    let duration =
+        signed.and_then(|signed| signed.try_into().ok()).or((text == "0").then_some(Duration::ZERO));
+    duration.ok_or_else(|| "expected a duration such as 30s, 10m, 24h or 7d".into())
+}
+
+/// A pair with the requests that were rehearsed on it.
+struct Change {
+    found: Found,
+    requests: Vec<Request>,
+    preview: Preview,
+}
+
+pub struct Command<'a, I> {
+    pub intent: I,
+    pub confirm: &'a confirm::Args,
+    pub diff: bool,
+    /// How long to wait for the operator, if at all.
+    pub patience: Option<Duration>,
+}
+
+impl<I: Intent> Command<'_, I> {
+    /// Changes every pair that can be changed, and fails if any cannot.
+    pub async fn run(&self, found: Vec<Found>) -> Result<(), Failure> {
+        let total = found.len();
+        let prepared = each("Checking", found, async |found| self.prepare(found).await).await;
+        let (changes, idle): (Vec<_>, Vec<_>) =
+            prepared.into_iter().partition(|change| !self.is_idle(change));
+        let mut text = Text::default();
+        for change in &idle {
+            text.line(PLAIN, format_args!("{} needs no change", change.found));
+        }
+        text.append(&self.describe(&changes)).print()?;
+        changes.iter().flat_map(|change| self.intent.warnings(&change.found)).for_each(output::warn);
+        let mut succeeded = idle.len() + changes.len();
+        let question = format!("Go ahead and {} {}?", I::VERB, output::count(changes.len(), "object"));
+        if !changes.is_empty() && self.confirm.ask(&question)? {
+            let sent = each("Writing", changes, async |change| self.send(change).await).await;
+            let start = Instant::now();
+            let done =
+                each("Waiting for the operator", sent, async |found| self.finish(found, start).await).await;
+            let mut text = Text::default();
+            for line in &done {
+                text.line(GOOD, line);
+            }
+            text.print()?;
+            succeeded = idle.len() + done.len();
+        }
+        match total - succeeded {
+            0 => Ok(()),
+            failed => Err(format!("{failed} of {} not {}", output::count(total, "object"), I::DONE).into()),
+        }
+    }
+
+    fn is_idle(&self, change: &Change) -> bool {
+        let Change { requests, preview, .. } = change;
+        requests.is_empty() && is_settled(preview) && self.intent.afterwards(&preview.after).is_none()
+    }
+
+    async fn prepare(&self, mut found: Found) -> Result<Change, String> {
+        let outcome = async {
+            for _ in 0..TRIES {
+                if let Some((requests, preview)) = self.rehearse(&found).await? {
+                    return Ok((requests, preview));
+                }
+                found.pair = found.survey.pair(&found.pair.key).await?;
+            }
+            Err::<_, Failure>("it keeps changing; try again".into())
+        };
+        match outcome.await {
+            Ok((requests, preview)) => Ok(Change { found, requests, preview }),
+            Err(why) => Err(format!("cannot {} {found}: {why}", I::VERB)),
+        }
+    }
+
+    /// `None` if the pair has changed since it was read.
+    async fn rehearse(&self, found: &Found) -> Result<Option<(Vec<Request>, Preview)>, Failure> {
+        if let Some(why) = found.exclusion() {
+            return Err(format!("SyncPolicy {} does not cover it: {why}", found.policy()).into());
+        }
+        let standing = found.survey.ask(&found.pair, plan::decide).standing;
+        if let Some(claim) =
+            standing.problem.filter(|problem| problem.reason == crate::api::ProblemReason::ClaimedElsewhere)
+        {
+            return Err(claim.to_string().into());
+        }
+        let mut refusal = String::new();
+        for requests in self.intent.ways(found)? {
+            let Some(preview) = found.survey.try_preview(&found.pair, &requests).await? else {
+                return Ok(None);
+            };
+            let Some((side, why)) = &preview.refused else {
+                self.intent.judge(&preview)?;
+                return Ok(Some((requests, preview)));
+            };
+            refusal = format!("{why}; to use other rights, pass --{}-context", side.as_str());
+            if *side == Side::Workspace {
+                break;
+            }
+        }
+        Err(refusal.into())
+    }
+
+    fn describe(&self, changes: &[Change]) -> Text {
+        let mut text = Text::default();
+        for Change { found, requests, preview } in changes {
+            let own =
+                |request: &Request| vec![cell(format_args!("  {}:", request.side)), cell(&request.what)];
+            let steps: Vec<_> = preview.steps.iter().map(|step| step.action.describe()).collect();
+            let operator = (!steps.is_empty()).then(|| vec![cell("  the operator:"), cell(steps.join(", "))]);
+            let last = self.intent.afterwards(&preview.after);
+            let problem =
+                preview.standing.problem.as_ref().map(|problem| vec![cell("  problem:"), cell(problem)]);
+            let rows = requests.iter().map(own).chain(operator).chain(last.as_ref().map(own)).chain(problem);
+            text.line(BOLD, format_args!("{found} (SyncPolicy {})", found.policy())).table(&[], rows);
+            if self.diff {
+                text.diff(&diff::of_change(found.kind(), &found.pair, &preview.after));
+            }
+        }
+        text
+    }
+
+    /// A pair that has changed meanwhile is prepared again, and must need nothing that was not shown.
+    async fn send(&self, change: Change) -> Result<Found, String> {
+        let identity = |pair: &Pair| {
+            let displaced =
+                pair.object(Side::ControlPlane).and_then(|object| object.annotation(marks::DISPLACED));
+            (pair.object(Side::Workspace).map(|object| object.meta.uid.clone()), displaced.map(String::from))
+        };
+        let shown: Vec<_> = change.requests.iter().map(|request| request.what.clone()).collect();
+        let (uid, displaced) = identity(&change.found.pair);
+        let Change { mut found, mut requests, .. } = change;
+        for _ in 0..TRIES {
+            let failed = |why: &dyn std::fmt::Display| format!("cannot {} {found}: {why}", I::VERB);
+            let mut current = true;
+            for request in &requests {
+                current = current
+                    && found.survey.carry_out(&found.pair, request).await.map_err(|why| failed(&why))?;
+            }
+            if current {
+                return Ok(found);
+            }
+            let pair = found.survey.pair(&found.pair.key).await.map_err(|fault| failed(&fault))?;
+            let (new_uid, newly_displaced) = identity(&pair);
+            let same = new_uid == uid && (newly_displaced.is_none() || newly_displaced == displaced);
+            requests = self.prepare(Found { pair: pair.clone(), ..found.clone() }).await?.requests;
+            if !same || !requests.iter().all(|request| shown.contains(&request.what)) {
+                break;
+            }
+            found.pair = pair;
+        }
+        Err(format!("cannot {} {found}: it has changed since it was shown; run the command again", I::VERB))
+    }
+
+    async fn finish(&self, mut found: Found, start: Instant) -> Result<String, String> {
+        let Some(patience) = self.patience else { return Ok(format!("{found} {}", I::DONE)) };
+        let outcome = async {
+            if found.survey.rules().suspend {
+                return Err(
+                    "the policy is suspended, so the operator will act only when it is resumed".into()
+                );
+            }
+            loop {
+                found.pair = found.survey.pair(&found.pair.key).await?;
+                let preview = found.survey.preview(&mut found.pair).await?;
+                if is_settled(&preview) {
+                    self.intent.judge(&preview)?;
+                    match self.intent.afterwards(&found.pair) {
+                        Some(request) if !found.survey.carry_out(&found.pair, &request).await? => {}
+                        _ => return Ok::<_, Failure>(()),
+                    }
+                }
+                if start.elapsed() >= patience {
+                    let policy = found.policy();
+                    return Err(format!(
+                        "the operator has not acted in {patience:?}; see `syncer status {policy}`"
+                    )
+                    .into());
+                }
+                tokio::time::sleep(POLL).await;
+            }
+        };
+        match outcome.await {
+            Ok(()) => Ok(format!("{found} {}", I::DONE)),
+            Err(why) => Err(format!("{found} is labelled, but {why}")),
+        }
+    }
+}
+
+/// A busy object's status may never stand still.
+fn is_settled(preview: &Preview) -> bool {
+    preview.steps.iter().all(|step| step.action == Action::Up(Up::Status))
+}
+
+/// Works through `items` under a progress bar, prints the errors, and returns the rest in order.
+async fn each<T, U>(what: &str, items: Vec<T>, work: impl AsyncFn(T) -> Result<U, String>) -> Vec<U> {
+    let bar = output::progress(what, items.len());
+    let outcomes = stream::iter(items).map(|item| work(item)).buffered(CONCURRENCY).inspect(|_| bar.inc(1));
+    let outcomes: Vec<_> = outcomes.collect().await;
+    drop(bar);
+    outcomes.into_iter().filter_map(|outcome| outcome.map_err(output::error).ok()).collect()
+}

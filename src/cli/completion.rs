@@ -1,0 +1,28 @@
+//! `syncer completion`.
+
+use std::process::ExitCode;
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use super::{Cli, Failure, output};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  source <(syncer completion bash)
+  syncer completion zsh > \"${fpath[1]}/_syncer\"
+  syncer completion fish > ~/.config/fish/completions/syncer.fish")]
+pub struct Args {
+    /// The shell
+    #[arg(value_enum)]
+    shell: Shell,
+}
+
+impl Args {
+    pub fn run(self) -> Result<ExitCode, Failure> {
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut Cli::command(), "syncer", &mut script);
+        output::print(&script)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

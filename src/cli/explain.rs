@@ -1,0 +1,268 @@
+//! `syncer explain`: why one object is as it is.
+
+use std::{collections::BTreeMap, process::ExitCode};
+
+use serde::Serialize;
+
+use super::{
+    Failure, diff, home,
+    lookup::{self, Found},
+    output::{self, BAD, BOLD, PLAIN, Text, cell},
+    webhook::RuleArgs,
+};
+use crate::{
+    api::{Object, ObjectRef, OrphanReason, Problem, ReconcilePolicy, Side, State, marks},
+    ownership::{Action, Client, Manager, Metadata, Rules, Verdict},
+    plan::{Behaviour, Label},
+    sync::Preview,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  syncer explain postgres/orders -n team-a
+  syncer explain deploy web -n team-a --argocd-url https://argocd.example.com -o json")]
+pub struct Args {
+    #[command(flatten)]
+    target: lookup::Args,
+    #[command(flatten)]
+    output: output::Args,
+    #[command(flatten)]
+    rules: RuleArgs,
+    #[command(flatten)]
+    home: home::Args,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Explanation {
+    policy: String,
+    #[serde(flatten)]
+    object: ObjectRef,
+    control_plane: Option<Half>,
+    workspace: Option<Half>,
+    matrix: Row,
+    out_of_scope: Option<&'static str>,
+    state: Option<&'static str>,
+    reconcile_policy: Option<ReconcilePolicy>,
+    manager: Option<Tool>,
+    editors: Vec<Editor>,
+    problem: Option<Trouble>,
+    /// What the operator has yet to do.
+    pending: Vec<&'static str>,
+    suspended: bool,
+    /// Absent unless both sides exist.
+    diff: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Half {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    namespace: String,
+    labels: BTreeMap<String, String>,
+    deleting: bool,
+    displaced: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    control_plane: &'static str,
+    workspace: &'static str,
+    behaviour: &'static str,
+    meaning: &'static str,
+}
+
+#[derive(Serialize)]
+struct Tool {
+    name: String,
+    url: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Editor {
+    client: &'static str,
+    edit: &'static str,
+    delete: &'static str,
+    reason: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Trouble {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl From<Problem> for Trouble {
+    fn from(Problem { reason, message }: Problem) -> Self {
+        Self { reason: reason.as_str(), message }
+    }
+}
+
+/// As much of an object as ownership reads.
+pub fn metadata(object: &Object) -> Metadata {
+    let (labels, annotations) = (object.meta.labels.clone(), object.meta.annotations.clone());
+    Metadata { labels, annotations, ..Metadata::default() }
+}
+
+impl Args {
+    pub async fn run(self) -> Result<ExitCode, Failure> {
+        let found = self.target.find(&self.home.open().await?, None).await?;
+        let Ok([mut found]) = <[Found; 1]>::try_from(found) else { return Err("name one object".into()) };
+        let preview = found.survey.preview(&mut found.pair).await?;
+        let explanation = Explanation::new(&found, preview, &self.rules.into());
+        self.output.render(&explanation, || explanation.text())?.print()?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Explanation {
+    fn new(found: &Found, preview: Preview, rules: &Rules) -> Self {
+        let [control_plane, workspace] = found.pair.objects.each_ref().map(Option::as_ref);
+        let half = |object: &Object| Half {
+            namespace: object.meta.namespace.clone(),
+            labels: object.meta.labels.clone(),
+            deleting: object.is_deleting(),
+            displaced: object.annotation(marks::DISPLACED).is_some(),
+        };
+        let (place, state) = (found.place(), preview.standing.state);
+        let source = if state == Some(State::Observed) { workspace } else { control_plane.or(workspace) };
+        let source = source.map(metadata).unwrap_or_default();
+        // Only a running operator can see a contest.
+        let marked = control_plane.and_then(|object| Problem::parse(object.annotation(marks::PROBLEM)?));
+        let contested = marked.filter(|problem| problem.reason == crate::api::ProblemReason::Contested);
+        let reconcile_policy = found.survey.ask(&found.pair, |pair| pair.reconcile_policy());
+        Self {
+            policy: found.policy().into(),
+            object: ObjectRef {
+                kind: found.kind().clone(),
+                namespace: place.namespace().into(),
+                name: place.name().into(),
+            },
+            control_plane: control_plane.map(half),
+            workspace: workspace.map(half),
+            matrix: Row::new(control_plane, workspace),
+            out_of_scope: found.exclusion(),
+            state: state.map(State::as_str),
+            reconcile_policy: (state == Some(State::Full)).then_some(reconcile_policy),
+            manager: Manager::of(&source)
+                .map(|tool| Tool { name: tool.to_string(), url: tool.url(&rules.links) }),
+            editors: found
+                .pair
+                .object(Side::ControlPlane)
+                .map(|object| editors(&metadata(object), rules))
+                .unwrap_or_default(),
+            problem: preview.standing.problem.or(contested).map(Trouble::from),
+            pending: preview.steps.iter().map(|step| step.action.describe()).collect(),
+            suspended: found.survey.rules().suspend,
+            diff: diff::of_sides(found.kind(), &found.pair),
+        }
+    }
+
+    fn text(&self) -> Text {
+        let mut rows = Vec::new();
+        let mut add = |name: &str, style, lines: Vec<String>| {
+            let names = std::iter::once(format!("{name}:")).chain(std::iter::repeat(String::new()));
+            rows.extend(names.zip(lines).map(|(name, line)| vec![cell(name), (style, line)]));
+        };
+        let suspended = if self.suspended { " (suspended)" } else { "" };
+        add("Policy", PLAIN, vec![format!("{}{suspended}", self.policy)]);
+        add("Out of scope", BAD, self.out_of_scope.map(String::from).into_iter().collect());
+        for (name, half) in [("Control plane", &self.control_plane), ("Workspace", &self.workspace)] {
+            add(name, PLAIN, half.as_ref().map_or_else(|| vec!["no object".into()], Half::lines));
+        }
+        let Row { control_plane, workspace, behaviour, meaning } = self.matrix;
+        let row = format!("control plane: {control_plane}, workspace: {workspace} -> {behaviour}");
+        add("Matrix row", PLAIN, vec![row, meaning.into()]);
+        let reconcile_policy = self.reconcile_policy.map(|policy| serde_json::json!(policy));
+        add(
+            "Reconcile policy",
+            PLAIN,
+            reconcile_policy.iter().filter_map(|name| name.as_str().map(String::from)).collect(),
+        );
+        let tool = |tool: &Tool| std::iter::once(tool.name.clone()).chain(tool.url.clone()).collect();
+        add("Manager", PLAIN, self.manager.as_ref().map_or_else(|| vec!["none".into()], tool));
+        let editors = self
+            .editors
+            .iter()
+            .map(|editor| format!("{}: edit {}, delete {}", editor.client, editor.edit, editor.delete));
+        let reason = self.editors.iter().find_map(|editor| editor.reason.clone());
+        add("Who may edit", PLAIN, editors.chain(reason).collect());
+        match &self.problem {
+            Some(Trouble { reason, message }) => add("Problem", BAD, vec![format!("{reason}: {message}")]),
+            None => add("Problem", PLAIN, vec!["none".into()]),
+        }
+        add(
+            "Pending",
+            PLAIN,
+            vec![if self.pending.is_empty() { "nothing".into() } else { self.pending.join(", ") }],
+        );
+        add(
+            "Difference",
+            PLAIN,
+            self.diff.iter().filter(|diff| diff.is_empty()).map(|_| "none".into()).collect(),
+        );
+
+        let mut text = Text::default();
+        text.line(BOLD, &self.object).table(&[], rows);
+        if let Some(diff) = self.diff.as_ref().filter(|diff| !diff.is_empty()) {
+            text.line(PLAIN, "Difference:").diff(diff);
+        }
+        text
+    }
+}
+
+impl Half {
+    fn lines(&self) -> Vec<String> {
+        let notes = [
+            (self.deleting, "(being deleted)"),
+            (self.displaced, "(holds displaced content)"),
+            (self.labels.is_empty(), "no labels"),
+        ];
+        let notes = notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.into());
+        self.labels.iter().map(|(key, value)| format!("{key}={value}")).chain(notes).collect()
+    }
+}
+
+impl Row {
+    fn new(control_plane: Option<&Object>, workspace: Option<&Object>) -> Self {
+        let name = |label| match label {
+            Label::NoObject => "no object",
+            Label::Unset => "no label",
+            Label::Full => "full",
+            Label::Observed => "observed",
+            Label::Invalid => "invalid label",
+        };
+        let inherited = Label::of(workspace) != Label::of_workspace(workspace);
+        let (behaviour, meaning) = match Behaviour::of(control_plane, workspace) {
+            Behaviour::Full(_) => ("full", "content goes down, and status comes up"),
+            Behaviour::Observe => {
+                ("observe", "content and status come up, and the workspace is never written to")
+            }
+            Behaviour::Orphaned(OrphanReason::MissingInWorkspace) => (
+                "orphaned",
+                "MissingInWorkspace: resolve it with `orphans --delete` or `orphans --provision`",
+            ),
+            Behaviour::Orphaned(OrphanReason::MissingInControlPlane) => {
+                ("orphaned", "MissingInControlPlane: resolve it with `adopt` or `observe`")
+            }
+            Behaviour::Inert => ("none", "an invalid label never provisions"),
+        };
+        let workspace =
+            if inherited { "no label (its full is its owner's)" } else { name(Label::of(workspace)) };
+        Self { control_plane: name(Label::of(control_plane)), workspace, behaviour, meaning }
+    }
+}
+
+fn editors(object: &Metadata, rules: &Rules) -> Vec<Editor> {
+    let clients = [("Web UI", Client::WebUi), ("kubectl", Client::Kubectl), ("other clients", Client::Other)];
+    let editor = |(name, client)| {
+        let verdict = |action| match rules.decide(object, client, action) {
+            Verdict::Allow => ("allowed", None),
+            Verdict::Warn(reason) => ("warned", Some(reason)),
+            Verdict::Deny(reason) => ("denied", Some(reason)),
+        };
+        let (edit, delete) = (verdict(Action::Edit), verdict(Action::Delete));
+        Editor { client: name, edit: edit.0, delete: delete.0, reason: edit.1.or(delete.1) }
+    };
+    clients.map(editor).into()
+}

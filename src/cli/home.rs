@@ -1,0 +1,180 @@
+//! The home cluster's policies, and the way from a policy to its two clusters.
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+
+use super::{Failure, connection, names};
+use crate::{
+    api::{ClusterIds, Fault, Key, Side, SyncPolicy},
+    cluster::{Cluster, Pool, Resource},
+    plan::{self, Limits, Rules},
+    policy::connect,
+    sync::Link,
+};
+
+pub const HOME: &str = "home cluster";
+/// How many objects a command works on at once.
+pub const CONCURRENCY: usize = 16;
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Connection")]
+pub struct Args {
+    #[command(flatten)]
+    connection: connection::Args,
+    /// Where the kubeconfig Secrets are [default: the pod's own namespace, else syncer-system]
+    #[arg(long, env = "SYNCER_OPERATOR_NAMESPACE", value_name = "NAME")]
+    operator_namespace: Option<String>,
+    /// Reach the control plane by this context of your kubeconfig, not as the policy says
+    #[arg(long, env = "SYNCER_CONTROL_PLANE_CONTEXT", value_name = "NAME")]
+    control_plane_context: Option<String>,
+    /// Reach the workspace by this context of your kubeconfig, not as the policy says
+    #[arg(long, env = "SYNCER_WORKSPACE_CONTEXT", value_name = "NAME")]
+    workspace_context: Option<String>,
+}
+
+impl Args {
+    pub async fn open(self) -> Result<Home, Failure> {
+        Ok(Home { pool: self.connection.connect().await?, namespace: self.namespace(), args: self })
+    }
+
+    pub fn namespace(&self) -> String {
+        self.operator_namespace.clone().unwrap_or_else(connection::default_operator_namespace)
+    }
+
+    fn context(&self, side: Side) -> Option<&str> {
+        match side {
+            Side::ControlPlane => self.control_plane_context.as_deref(),
+            Side::Workspace => self.workspace_context.as_deref(),
+        }
+    }
+}
+
+pub struct Home {
+    pool: Pool,
+    /// The operator's.
+    pub namespace: String,
+    args: Args,
+}
+
+/// A policy that can run.
+pub struct Connected {
+    pub link: Arc<Link>,
+    pub rules: Vec<Rules>,
+}
+
+impl Home {
+    pub fn cluster(&self) -> &Arc<Cluster> {
+        self.pool.home()
+    }
+
+    /// Every policy, or `None` if their CRD is not installed.
+    pub async fn installed_policies(&self) -> Result<Option<Vec<SyncPolicy>>, Failure> {
+        let (all, mut policies) = (Resource::policies().within(""), Vec::new());
+        let mut listing = self.cluster().list(&all);
+        loop {
+            match listing
+                .next_page(|json| serde_json::from_slice(json).map(|policy| policies.push(policy)))
+                .await
+            {
+                Ok(true) => {}
+                Ok(false) => return Ok(Some(policies)),
+                Err(error) if error.code() == Some(404) => return Ok(None),
+                Err(error) => return Err(error.fault(HOME).into()),
+            }
+        }
+    }
+
+    pub async fn policies(&self) -> Result<Vec<SyncPolicy>, Failure> {
+        let missing =
+            "this cluster has no SyncPolicy CRD; use --context to name the one that the operator runs in";
+        Ok(self.installed_policies().await?.ok_or(missing)?)
+    }
+
+    /// One of the policy's clusters.
+    pub async fn side(&self, policy: &SyncPolicy, side: Side) -> Result<Arc<Cluster>, Failure> {
+        let flag = format!("--{}-context", side.as_str());
+        let Some(context) = self.args.context(side) else {
+            return self.stored(policy, side).await.map_err(|fault| match policy.spec.kubeconfig(side) {
+                Some(_) => {
+                    format!("{fault}\nCheck --operator-namespace, or use a context of your own with {flag}.")
+                        .into()
+                }
+                None => fault.into(),
+            });
+        };
+        let cluster = self.args.connection.context(context).connect().await;
+        let cluster = cluster.map_err(|error| format!("cannot use {flag} {context}: {error}"))?;
+        let id = cluster.id().await.map_err(|error| error.fault(side))?;
+        // In the wrong cluster every object would look like an orphan.
+        let recorded =
+            policy.status.as_ref().and_then(|status| status.clusters.as_ref()).map(|ids| match side {
+                Side::ControlPlane => &ids.control_plane,
+                Side::Workspace => &ids.workspace,
+            });
+        match recorded.filter(|recorded| *recorded != id && !policy.spec.take_over_from.contains(recorded)) {
+            Some(recorded) => Err(format!(
+                "{flag} {context} is cluster {id}, but the {side} of SyncPolicy {} is cluster {recorded}",
+                policy.name_any()
+            )
+            .into()),
+            None => Ok(cluster),
+        }
+    }
+
+    async fn stored(&self, policy: &SyncPolicy, side: Side) -> Result<Arc<Cluster>, Fault> {
+        let (secret, mut kubeconfig) = (policy.spec.kubeconfig(side), None);
+        if let Some(secret) = secret {
+            let object =
+                self.cluster().get(&Resource::secrets(), &Key::new(&self.namespace, &secret.name)).await;
+            let object = object.map_err(|error| error.fault(HOME))?;
+            kubeconfig = Some(connect::read(side, &self.namespace, secret, object.as_ref())?);
+        }
+        let cluster = self.pool.cluster(kubeconfig).await;
+        let cluster = cluster.map_err(|error| connect::unusable(side, &self.namespace, secret, &error))?;
+        cluster.id().await.map_err(|error| error.fault(side))?;
+        Ok(cluster)
+    }
+
+    /// Connects `policy`, one of `all`, and compiles it. A spec that cannot run fails with its [`Fault`].
+    pub async fn connect(&self, policy: &SyncPolicy, all: &[SyncPolicy]) -> Result<Connected, Failure> {
+        let (control_plane, workspace) =
+            tokio::try_join!(self.side(policy, Side::ControlPlane), self.side(policy, Side::Workspace))?;
+        let ids = ClusterIds {
+            control_plane: control_plane.id().await?.into(),
+            workspace: workspace.id().await?.into(),
+        };
+        let rules = plan::compile(policy, ids, &self.namespace, all.iter())?;
+        Limits::of(&policy.spec)?;
+        let names = all.iter().map(ResourceExt::name_any).collect();
+        Ok(Connected { link: Arc::new(Link::without_operator(control_plane, workspace, names)), rules })
+    }
+
+    /// A command line that reaches the same clusters as this one.
+    pub fn command<'a>(&self, words: impl IntoIterator<Item = &'a str>) -> String {
+        let own = [
+            ("operator-namespace", &self.args.operator_namespace),
+            ("control-plane-context", &self.args.control_plane_context),
+            ("workspace-context", &self.args.workspace_context),
+        ];
+        let own = own.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value.as_ref()?)));
+        let words = words.into_iter().map(String::from).chain(self.args.connection.flags()).chain(own);
+        words.fold(names::program().into(), |line: String, word| line + " " + &names::quoted(&word))
+    }
+}
+
+/// The policy with this name, or all.
+pub fn select<'a>(all: &'a [SyncPolicy], name: Option<&str>) -> Result<Vec<&'a SyncPolicy>, Failure> {
+    // As `kubectl get -o name` prints it.
+    let name = name.and_then(|name| name.rsplit('/').next());
+    let chosen: Vec<_> =
+        all.iter().filter(|policy| name.is_none_or(|name| policy.name_any() == name)).collect();
+    match name.filter(|_| chosen.is_empty()) {
+        Some(name) => {
+            let guess = names::closest(name, all.iter().filter_map(|policy| policy.metadata.name.as_deref()));
+            Err(format!("there is no SyncPolicy {name}{}", names::hint(guess)).into())
+        }
+        None => Ok(chosen),
+    }
+}

@@ -1,0 +1,133 @@
+//! `-f`: the SyncPolicies in whatever kubectl would take.
+
+mod document;
+mod schema;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use kube::ResourceExt;
+
+use self::document::Document;
+use super::Failure;
+use crate::{api::SyncPolicy, cluster::kubeconfig};
+
+/// The most that one file, or standard input, may hold.
+const MOST_BYTES: u64 = 8 << 20;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// A file or folder with SyncPolicies in YAML or JSON, or - for standard input; may be repeated
+    #[arg(short = 'f', long, value_name = "FILE", value_delimiter = ',', required = true)]
+    filename: Vec<PathBuf>,
+    /// Read the folders within a folder too
+    #[arg(short = 'R', long)]
+    recursive: bool,
+}
+
+/// A policy, and where it was written.
+pub struct Source {
+    pub policy: SyncPolicy,
+    document: Document,
+}
+
+impl Source {
+    /// `message`, after the file and line of a field such as `spec.kinds[0]`.
+    pub fn at(&self, field: &str, message: impl std::fmt::Display) -> String {
+        format!("{}: {message}", self.document.place(field))
+    }
+
+    /// `message`, after the file and line of the field that it names.
+    pub fn locate(&self, message: impl ToString) -> String {
+        let message = message.to_string();
+        let start = ["spec.", "metadata.", "spec:"].into_iter().find_map(|root| message.find(root));
+        let field = start.and_then(|start| message[start..].split([':', ' ', '"']).next());
+        self.at(field.unwrap_or_default(), &message)
+    }
+}
+
+impl Args {
+    pub fn read(&self) -> Result<Vec<Source>, Failure> {
+        let mut files = Vec::new();
+        for path in &self.filename {
+            self.gather(path, &mut files).map_err(|error| unreadable(path, &error))?;
+        }
+        let mut sources: Vec<Source> = Vec::new();
+        for path in files {
+            let name =
+                if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
+            for source in parse(&name, &bytes(&path).map_err(|error| unreadable(&path, &error))?)? {
+                let name = source.policy.name_any();
+                if let Some(twin) = sources.iter().find(|other| other.policy.name_any() == name) {
+                    let first = twin.document.place("");
+                    return Err(source
+                        .at("", format!("SyncPolicy {name} is also at {first}; keep one"))
+                        .into());
+                }
+                sources.push(source);
+            }
+        }
+        if sources.is_empty() {
+            let names: Vec<_> = self.filename.iter().map(|path| path.display().to_string()).collect();
+            return Err(format!("there is no SyncPolicy in {}", names.join(", ")).into());
+        }
+        Ok(sources)
+    }
+
+    fn gather(&self, path: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
+        if path == Path::new("-") || !fs::metadata(path)?.is_dir() {
+            files.push(path.into());
+            return Ok(());
+        }
+        let mut entries = fs::read_dir(path)?.collect::<Result<Vec<_>, _>>()?;
+        entries.sort_by_key(fs::DirEntry::file_name);
+        for entry in entries {
+            let path = entry.path();
+            let is_manifest =
+                path.extension().is_some_and(|end| end == "yaml" || end == "yml" || end == "json");
+            // A link to a folder is not followed, so there can be no loop.
+            if entry.file_type()?.is_dir() && self.recursive {
+                self.gather(&path, files)?;
+            } else if is_manifest && path.is_file() {
+                files.push(path);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> String {
+    match path.to_string_lossy() {
+        url if url.contains("://") => format!("{url} is not a file; download it, or pipe it to -f -"),
+        path => format!("cannot read {path}: {error}"),
+    }
+}
+
+/// One byte more than is allowed, at most, so that an endless stream is refused too.
+fn bytes(path: &Path) -> io::Result<Vec<u8>> {
+    let reader: Box<dyn Read> =
+        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let mut bytes = Vec::new();
+    reader.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Source>, String> {
+    if bytes.len() as u64 > MOST_BYTES {
+        return Err(format!("{file} is over {} MiB; pass only the part with the policies", MOST_BYTES >> 20));
+    }
+    let text = kubeconfig::text(bytes).filter(|text| !text.contains('\0'));
+    let text = text
+        .ok_or_else(|| format!("{file} is not UTF-8, or UTF-16 with a byte-order mark; save it as UTF-8"))?;
+    let mut sources = Vec::new();
+    for document in document::parse(file, &text)? {
+        sources.extend(schema::policy(&document)?.map(|policy| Source { policy, document }));
+    }
+    Ok(sources)
+}

@@ -1,0 +1,152 @@
+//! Checks a document against the CRD's schema, which needs no cluster. Only a server runs its CEL rules.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::{CustomResourceExt, Resource};
+use serde_json::{Value, json};
+
+use super::document::Document;
+use crate::{api::SyncPolicy, cli::names};
+
+const MOST_SHOWN: usize = 20;
+
+/// The policy, or `None` for an object of another kind.
+pub fn policy(document: &Document) -> Result<Option<SyncPolicy>, String> {
+    if !is_policy(document)? {
+        return Ok(None);
+    }
+    let mut value = document.value.clone();
+    // An exported policy has one, and it describes another time.
+    value["status"].take();
+    let mut checker = Checker { document, mistakes: Vec::new() };
+    checker.check("", &mut value, &schema());
+    if !checker.mistakes.is_empty() {
+        checker.mistakes.truncate(MOST_SHOWN);
+        return Err(checker.mistakes.join("\n"));
+    }
+    serde_json::from_value(value).map(Some).map_err(|error| format!("{}: {error}", document.place("")))
+}
+
+fn is_policy(document: &Document) -> Result<bool, String> {
+    let (kind, version) = (SyncPolicy::kind(&()), SyncPolicy::api_version(&()));
+    let mistake = |field, message| Err(format!("{}: {message}", document.place(field)));
+    let (Some(its_kind), Some(its_version)) =
+        (document.value["kind"].as_str(), document.value["apiVersion"].as_str())
+    else {
+        return mistake("", "this is not a Kubernetes object: it needs apiVersion and kind".into());
+    };
+    let our_group = its_version.split('/').next() == Some(&SyncPolicy::group(&()));
+    let alike = |ours: &str, its: &str| names::closest(its, [ours]).is_some();
+    match (its_kind == kind, its_version == version) {
+        (true, true) => Ok(true),
+        (false, _) if our_group && its_kind != format!("{kind}List") => {
+            mistake("kind", format!("{its_version} has no kind {its_kind:?}; did you mean {kind}?"))
+        }
+        // Other projects have a SyncPolicy too.
+        (true, false) if our_group || alike(&version, its_version) || !its_version.contains('/') => {
+            mistake("apiVersion", format!("{kind} is not in {its_version:?}; did you mean {version}?"))
+        }
+        _ => Ok(false),
+    }
+}
+
+fn schema() -> Value {
+    let mut schema = json!(SyncPolicy::crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
+    let metadata = json!(schemars::schema_for!(ObjectMeta))["properties"].take();
+    for (field, part) in [
+        ("apiVersion", json!({})),
+        ("kind", json!({})),
+        ("metadata", json!({"type": "object", "properties": metadata, "required": ["name"]})),
+    ] {
+        schema["properties"][field] = part;
+    }
+    schema["required"] = json!(["metadata", "spec"]);
+    schema
+}
+
+struct Checker<'a> {
+    document: &'a Document,
+    mistakes: Vec<String>,
+}
+
+impl Checker<'_> {
+    fn complain(&mut self, path: &str, message: impl std::fmt::Display) {
+        if self.mistakes.len() < MOST_SHOWN {
+            self.mistakes.push(format!("{}: {path} {message}", self.document.place(path)));
+        }
+    }
+
+    /// Also drops the nulls, as the API server does.
+    fn check(&mut self, path: &str, value: &mut Value, schema: &Value) {
+        let wanted = match (schema["type"].as_str(), &*value) {
+            (Some("object"), Value::Object(_)) | (Some("array"), Value::Array(_)) => None,
+            (Some("string"), Value::String(_)) | (Some("boolean"), Value::Bool(_)) | (None, _) => None,
+            (Some("integer"), _) if value.is_i64() => None,
+            (Some("string"), Value::Bool(_) | Value::Number(_)) => Some("text; put it in quotes"),
+            (Some("string"), _) => Some("text"),
+            (Some("object"), _) => Some("a map"),
+            (Some("array"), _) => Some("a list"),
+            (Some("boolean"), _) => Some("true or false"),
+            (Some(_), _) => Some("a whole number"),
+        };
+        if let Some(wanted) = wanted {
+            return self.complain(path, format_args!("must be {wanted}"));
+        }
+        self.check_bounds(path, value, schema);
+        match value {
+            Value::Object(_) => self.check_fields(path, value, schema),
+            Value::Array(items) => (items.iter_mut().enumerate())
+                .for_each(|(index, item)| self.check(&format!("{path}[{index}]"), item, &schema["items"])),
+            Value::String(text) => self.check_text(path, text, schema),
+            Value::Null | Value::Bool(_) | Value::Number(_) => {}
+        }
+    }
+
+    fn check_bounds(&mut self, path: &str, value: &Value, schema: &Value) {
+        let (size, [least, most], unit) = match value {
+            Value::Array(items) => (items.len() as f64, ["minItems", "maxItems"], " items"),
+            Value::String(text) => (text.chars().count() as f64, ["minLength", "maxLength"], " characters"),
+            Value::Number(number) => (number.as_f64().unwrap_or_default(), ["minimum", "maximum"], ""),
+            Value::Null | Value::Bool(_) | Value::Object(_) => return,
+        };
+        if let Some(least) = schema[least].as_f64().filter(|least| size < *least) {
+            self.complain(path, format_args!("has {size}{unit}, and the least is {least}"));
+        } else if let Some(most) = schema[most].as_f64().filter(|most| size > *most) {
+            self.complain(path, format_args!("has {size}{unit}, and the most is {most}"));
+        }
+    }
+
+    fn check_fields(&mut self, path: &str, value: &mut Value, schema: &Value) {
+        let Some(fields) = value.as_object_mut() else { return };
+        let child = |key: &str| if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") };
+        let (known, mut meant) = (schema["properties"].as_object(), Vec::new());
+        for (key, value) in fields.iter_mut() {
+            match known.map(|known| (known, known.get(key))) {
+                Some((known, None)) => {
+                    let guess = names::closest(key, known.keys().map(String::as_str));
+                    meant.extend(guess);
+                    self.complain(&child(key), format_args!("is not a field{}", names::hint(guess)));
+                }
+                _ if value.is_null() => {}
+                Some((_, Some(schema))) => self.check(&child(key), value, schema),
+                None => self.check(&child(key), value, &schema["additionalProperties"]),
+            }
+        }
+        fields.retain(|_, value| !value.is_null());
+        for key in schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str) {
+            if !fields.contains_key(key) && !meant.contains(&key) {
+                self.complain(&child(key), "is missing");
+            }
+        }
+    }
+
+    fn check_text(&mut self, path: &str, text: &str, schema: &Value) {
+        let allowed: Vec<_> =
+            schema["enum"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+        let pattern = schema["pattern"].as_str().and_then(|pattern| regex::Regex::new(pattern).ok());
+        if !allowed.is_empty() && !allowed.contains(&text) {
+            self.complain(path, format_args!("is {text:.80?}, and must be one of {}", allowed.join(", ")));
+        } else if let Some(pattern) = pattern.filter(|pattern| !pattern.is_match(text)) {
+            self.complain(path, format_args!("is {text:.80?}, and must match {pattern}"));
+        }
+    }
+}

@@ -1,0 +1,122 @@
+use serde_json::{Value, json};
+
+use super::*;
+
+const POLICY: &str = "\
+apiVersion: sync.entigo.com/v1alpha1
+kind: SyncPolicy
+metadata: {name: a}
+spec:
+  controlPlane: {kubeconfigSecretRef: {name: remote}}
+  kinds:
+    - apiVersion: v1
+      kind: ConfigMap
+      modes: [full]
+  namespaces: {include: [team-a]}
+";
+const SECRET: &str = "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData: {y: hunter2, 1: .inf}\n";
+
+fn policies(bytes: impl AsRef<[u8]>) -> Result<Vec<Value>, String> {
+    Ok(parse("f", bytes.as_ref())?.into_iter().map(|source| json!(source.policy)).collect())
+}
+
+#[test]
+fn every_form_that_kubectl_takes_gives_the_same_policy() {
+    let expected: SyncPolicy = serde_saphyr::from_str(POLICY).unwrap();
+    let object = json!(expected);
+    let wide = |unit: fn(u16) -> [u8; 2]| format!("\u{feff}{POLICY}").encode_utf16().flat_map(unit).collect();
+    let other = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"a": "😀"}});
+    let forms: Vec<Vec<u8>> = vec![
+        format!("# a comment\n---\n{SECRET}---\n\n---\n{POLICY}...\n").into(),
+        POLICY.replace('\n', "\r\n").into(),
+        format!("\u{feff}{POLICY}").into(),
+        wide(u16::to_le_bytes),
+        wide(u16::to_be_bytes),
+        POLICY
+            .replace("{name: a}", "&m {name: a}")
+            .replace("{name: remote}", "{<<: *m, name: remote}")
+            .into(),
+        format!("{POLICY}  orphans:\nstatus: {{anything: 1}}\n").into(),
+        format!("{object:#}").replace("  ", "\t").replace('/', "\\/").into(),
+        format!("{other}\n{object}{other}").replace('😀', "\\ud83d\\ude00").into(),
+        json!({"apiVersion": "v1", "kind": "List", "items": [other, object]}).to_string().into(),
+    ];
+    for form in forms {
+        assert_eq!(policies(&form), Ok(vec![object.clone()]), "{}", String::from_utf8_lossy(&form));
+    }
+}
+
+#[test]
+fn a_mistake_is_named_with_its_line() {
+    let cases = [
+        ("modes:", "mode:", "f:9: spec.kinds[0].mode is not a field; did you mean modes?"),
+        ("kinds:", "Kinds:", "f:6: spec.Kinds is not a field; did you mean kinds?"),
+        ("{name: a}", "{name: a, lables: {}}", "f:3: metadata.lables is not a field; did you mean labels?"),
+        ("{name: a}", "{}", "f:3: metadata.name is missing"),
+        ("[full]", "[Full]", "f:9: spec.kinds[0].modes[0] is \"Full\", and must be one of full, observed"),
+        ("[full]", "full", "f:9: spec.kinds[0].modes must be a list"),
+        ("[full]", "[]", "f:9: spec.kinds[0].modes has 0 items, and the least is 1"),
+        ("[team-a]", "[no]", "f:10: spec.namespaces.include[0] must be text; put it in quotes"),
+        (
+            "ConfigMap",
+            "Config Map",
+            "f:8: spec.kinds[0].kind is \"Config Map\", and must match ^[A-Za-z][-A-Za-z0-9]*$",
+        ),
+        (
+            "SyncPolicy",
+            "SyncPolcy",
+            "f:2: sync.entigo.com/v1alpha1 has no kind \"SyncPolcy\"; did you mean SyncPolicy?",
+        ),
+        (
+            "v1alpha1",
+            "v1",
+            "f:1: SyncPolicy is not in \"sync.entigo.com/v1\"; did you mean sync.entigo.com/v1alpha1?",
+        ),
+        ("kind: SyncPolicy\n", "", "f:1: this is not a Kubernetes object: it needs apiVersion and kind"),
+    ];
+    for (right, wrong, expected) in cases {
+        assert_eq!(policies(POLICY.replace(right, wrong)), Err(expected.into()));
+    }
+}
+
+#[test]
+fn lines_count_from_the_start_of_the_file() {
+    let mistyped = POLICY.replace("modes", "mode");
+    let object: Value = serde_saphyr::from_str(&mistyped).unwrap();
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": [object]});
+    for text in [
+        format!("{SECRET}---\n{mistyped}"),
+        format!("{{\"apiVersion\": \"v1\",\n\"kind\": \"A\"}}\n{list:#}"),
+    ] {
+        let line = text.lines().position(|line| line.contains("mode")).unwrap() + 1;
+        assert!(policies(&text).unwrap_err().starts_with(&format!("f:{line}: ")), "{text}");
+    }
+}
+
+#[test]
+fn a_syntax_error_quotes_no_value() {
+    for broken in ["\"hunter2", "hunter2: a: b", "!!int hunter2", "!!binary hunter2", "*hunter2", "[hunter2"]
+    {
+        let error =
+            policies(format!("apiVersion: v1\nkind: Secret\nstringData:\n  key: {broken}\n")).unwrap_err();
+        assert!(error.starts_with("f:") && !error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn input_over_a_limit_is_refused() {
+    let bomb = (1..12).fold("a0: &a0 [x]\n".to_owned(), |text, level| {
+        format!("{text}a{level}: &a{level} [{}]\n", format!("*a{}, ", level - 1).repeat(9))
+    });
+    let cases = [
+        (" ".repeat(9 << 20), "over 8 MiB"),
+        (format!("a: {}", "[".repeat(100_000)), "100 levels"),
+        (format!("{}1{}", "{\"a\":".repeat(100_000), "}".repeat(100_000)), "100 levels"),
+        ("- ".repeat(100_000), "100 levels"),
+        (bomb, "1000000 values"),
+    ];
+    for (text, expected) in cases {
+        let error = policies(text).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+}

@@ -1,0 +1,301 @@
+//! From a kind and a namespace, as a person gives them, to the policies and pairs that they mean.
+
+use std::{collections::HashMap, rc::Rc};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
+use kube::{
+    ResourceExt,
+    core::{Selector, SelectorExt},
+};
+
+use super::{
+    Failure,
+    home::{self, HOME, Home},
+    names,
+};
+use crate::{
+    api::{Key, KindRef, ProblemReason, Side, SyncPolicy},
+    plan::{self, Behaviour, Scope},
+    sync::{Pair, Survey},
+};
+
+/// A pair, as one policy sees it.
+#[derive(Clone)]
+pub struct Found {
+    pub survey: Rc<Survey>,
+    pub pair: Pair,
+}
+
+impl Found {
+    pub fn policy(&self) -> &str {
+        &self.survey.rules().holder.policy
+    }
+
+    pub fn kind(&self) -> &KindRef {
+        &self.survey.rules().kind
+    }
+
+    pub fn place(&self) -> Key {
+        self.survey.place(&self.pair)
+    }
+
+    /// Why the policy does not cover the pair.
+    pub fn exclusion(&self) -> Option<&'static str> {
+        let verdict = self
+            .survey
+            .ask(&self.pair, |pair| plan::in_scope(pair, Behaviour::of(pair.control_plane, pair.workspace)));
+        verdict.unwrap_or(Err("its namespace could not be read")).err()
+    }
+
+    /// Lowest for the policy that has the say.
+    fn rank(&self) -> (bool, bool) {
+        let problem = self.survey.ask(&self.pair, plan::decide).standing.problem;
+        (
+            self.exclusion().is_some(),
+            problem.is_some_and(|problem| problem.reason == ProblemReason::ClaimedElsewhere),
+        )
+    }
+
+    /// Whether either side has these labels.
+    pub fn matches(&self, selector: &Selector) -> bool {
+        self.pair.objects.iter().flatten().any(|object| selector.matches(&object.meta.labels))
+    }
+}
+
+impl std::fmt::Display for Found {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.kind().kind, self.place())
+    }
+}
+
+#[derive(Default)]
+pub struct Query<'a> {
+    pub policy: Option<&'a str>,
+    pub kind: Option<&'a str>,
+    /// By its name on either side. `None` is all.
+    pub namespace: Option<&'a str>,
+    /// Empty for all.
+    pub names: &'a [&'a str],
+}
+
+impl Query<'_> {
+    /// Every pair that fits, once for each policy that names its kind and namespace.
+    pub async fn find(&self, home: &Home, all: &[SyncPolicy]) -> Result<Vec<Found>, Failure> {
+        let mut found = Vec::new();
+        let mut covered = false;
+        for (policy, kinds) in self.kinds(home, home::select(all, self.policy)?).await? {
+            let namespaces = self.namespaces(&Scope::new(policy.spec.namespaces.as_ref(), &home.namespace)?);
+            // A policy that cannot cover the object need not be reachable.
+            if namespaces.is_empty() && kinds.iter().all(|(_, namespaced)| *namespaced) {
+                continue;
+            }
+            covered = true;
+            let search = async {
+                let connected = home.connect(policy, all).await?;
+                for rules in connected
+                    .rules
+                    .into_iter()
+                    .filter(|rules| kinds.iter().any(|(kind, _)| **kind == rules.kind))
+                {
+                    let survey = Rc::new(Survey::open(rules, connected.link.clone()).await?);
+                    survey.fault().map_or(Ok(()), Err)?;
+                    let pairs = self.pairs(&survey, &namespaces).await?;
+                    found.extend(pairs.into_iter().map(|pair| Found { survey: survey.clone(), pair }));
+                }
+                Ok::<_, Failure>(())
+            };
+            search.await.map_err(|error| format!("SyncPolicy {}: {error}", policy.name_any()))?;
+        }
+        match self.namespace.filter(|_| !covered) {
+            Some(namespace) => {
+                let kind = self.kind.unwrap_or("anything");
+                Err(format!(
+                    "no SyncPolicy covers {kind} in namespace {namespace}; check -n and spec.namespaces"
+                )
+                .into())
+            }
+            None => Ok(found),
+        }
+    }
+
+    /// The workspace namespaces that `-n` can mean; `None` stands for all.
+    fn namespaces(&self, scope: &Scope) -> Vec<Option<String>> {
+        let Some(typed) = self.namespace else { return vec![None] };
+        let mut meant = [Side::ControlPlane, Side::Workspace]
+            .into_iter()
+            .filter_map(|side| scope.namespace_of(side, typed));
+        meant.find(|name| scope.admits_name(name)).map(|name| Some(name.into())).into_iter().collect()
+    }
+
+    async fn pairs(&self, survey: &Survey, namespaces: &[Option<String>]) -> Result<Vec<Pair>, Failure> {
+        // As in kubectl, a namespace means nothing to a cluster-scoped kind that was asked for by name.
+        let namespaces = match (survey.resource().namespaced, self.kind) {
+            (false, Some(_)) => &[None],
+            _ => namespaces,
+        };
+        let mut pairs = Vec::new();
+        for namespace in namespaces.iter().map(Option::as_deref) {
+            if self.names.is_empty() || namespace.is_some() != survey.resource().namespaced {
+                pairs.extend(survey.pairs(namespace).await?);
+                continue;
+            }
+            for name in self.names {
+                pairs.push(survey.pair(&Key::new(namespace.unwrap_or_default(), name)).await?);
+            }
+        }
+        let named = |pair: &Pair| self.names.is_empty() || self.names.contains(&pair.key.name());
+        pairs.retain(|pair| named(pair) && pair.objects.iter().any(Option::is_some));
+        Ok(pairs)
+    }
+
+    /// Each policy's kinds that fit, with whether the kind is known to be namespaced.
+    async fn kinds<'a>(
+        &self,
+        home: &Home,
+        policies: Vec<&'a SyncPolicy>,
+    ) -> Result<Vec<(&'a SyncPolicy, Vec<(&'a KindRef, bool)>)>, Failure> {
+        let named = || {
+            policies.iter().flat_map(|policy| policy.spec.kinds.iter().map(move |kind| (*policy, &kind.id)))
+        };
+        let mut served = HashMap::<&str, Vec<APIResource>>::new();
+        for (_, kind) in named() {
+            if !served.contains_key(kind.api_version.as_str()) {
+                let resources = home.cluster().served_beside(kind).await;
+                // One API group that is down must not hide the others.
+                let resources =
+                    resources.or_else(|error| error.code().map(|_| Vec::new()).ok_or(error.fault(HOME)))?;
+                served.insert(&kind.api_version, resources);
+            }
+        }
+        let fits = |served: &HashMap<&str, Vec<_>>, kind: &KindRef| {
+            self.kind.is_none_or(|typed| names::is_called(kind, &served[kind.api_version.as_str()], typed))
+        };
+        if let Some(typed) = self.kind {
+            // The home cluster may be neither side, and know none of the kind's other names.
+            for (policy, kind) in named().filter(|(policy, _)| policy.spec.workspace.is_some()) {
+                let known =
+                    served[kind.api_version.as_str()].iter().any(|resource| resource.kind == kind.kind);
+                if !known
+                    && !named().any(|(_, kind)| fits(&served, kind))
+                    && let Ok(workspace) = home.side(policy, Side::Workspace).await
+                {
+                    served.entry(&kind.api_version).or_default().extend(workspace.served_beside(kind).await?);
+                }
+            }
+            let (all, fitting) = (named().map(|(_, kind)| kind), named().map(|(_, kind)| kind));
+            ensure_one_kind(typed, all, fitting.filter(|kind| fits(&served, kind)))?;
+        }
+        let namespaced = |kind: &KindRef| {
+            served[kind.api_version.as_str()]
+                .iter()
+                .any(|resource| resource.kind == kind.kind && resource.namespaced)
+        };
+        let kinds = policies.iter().map(|policy| {
+            let kinds = policy.spec.kinds.iter().map(|kind| &kind.id).filter(|kind| fits(&served, kind));
+            (*policy, kinds.map(|kind| (kind, namespaced(kind))).collect::<Vec<_>>())
+        });
+        Ok(kinds.filter(|(_, kinds)| !kinds.is_empty()).collect())
+    }
+}
+
+fn ensure_one_kind<'a>(
+    typed: &str,
+    all: impl Iterator<Item = &'a KindRef>,
+    mut fitting: impl Iterator<Item = &'a KindRef>,
+) -> Result<(), String> {
+    let Some(first) = fitting.next() else {
+        let guess = names::closest(typed, all.map(|kind| kind.kind.as_str()));
+        return Err(format!("no SyncPolicy names the kind {typed}{}", names::hint(guess)));
+    };
+    match fitting.find(|other| other.group_kind() != first.group_kind()) {
+        Some(other) => {
+            Err(format!("{typed} may be {first} or {other}; write it with its group, as in {}", {
+                let kind = if first.group().is_empty() { other } else { first };
+                kind.to_string()
+            }))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Names one object, or with a selector several.
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// KIND/NAME or KIND NAME; a kind goes by any name that kubectl takes
+    #[arg(value_name = "KIND/NAME", required = true, num_args = 1..)]
+    object: Vec<String>,
+    /// The object's namespace, as either side calls it [default: the context's]
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+    /// The SyncPolicy, where several could be meant
+    #[arg(long, value_name = "NAME")]
+    policy: Option<String>,
+}
+
+impl Args {
+    fn kind_and_names(&self) -> Result<(&str, Vec<&str>), String> {
+        let (first, rest) = self.object.split_first().ok_or("name an object as KIND/NAME")?;
+        let (kind, name) =
+            first.split_once('/').map_or((first.as_str(), None), |(kind, name)| (kind, Some(name)));
+        let rest = rest.iter().map(|word| match word.split_once('/') {
+            Some((other, name)) if other == kind => name,
+            _ => word,
+        });
+        let names: Vec<_> = name.into_iter().chain(rest).collect();
+        match names.iter().find(|name| matches!(**name, "" | "." | "..") || name.contains('/')) {
+            Some(name) => Err(format!(
+                "{name:?} is not the name of a {kind}; write KIND/NAME, and the namespace with -n"
+            )),
+            None => Ok((kind, names)),
+        }
+    }
+
+    /// The named pairs, or those that `selector` matches, each under the policy that has the say.
+    pub async fn find(&self, home: &Home, selector: Option<&Selector>) -> Result<Vec<Found>, Failure> {
+        let (kind, names) = self.kind_and_names()?;
+        match (names.is_empty(), selector) {
+            (true, None) => return Err(format!("name an object, as in {kind}/NAME").into()),
+            (false, Some(_)) => return Err("give names or -l, not both".into()),
+            // An unset shell variable must not select everything.
+            (true, Some(selector)) if selector.selects_all() => {
+                return Err("the selector after -l is empty".into());
+            }
+            _ => {}
+        }
+        let namespace =
+            self.namespace.clone().unwrap_or_else(|| home.cluster().client().default_namespace().into());
+        let query = Query {
+            policy: self.policy.as_deref(),
+            kind: Some(kind),
+            namespace: Some(&namespace),
+            names: &names,
+        };
+        let mut found = query.find(home, &home.policies().await?).await?;
+        found.retain(|found| {
+            selector.is_none_or(|selector| found.matches(selector) && found.exclusion().is_none())
+        });
+        if let Some(name) =
+            names.iter().find(|name| !found.iter().any(|found| found.pair.key.name() == **name))
+        {
+            return Err(
+                format!("{kind}/{name} is in neither cluster; check the name and -n ({namespace})").into()
+            );
+        }
+        found.sort_by_cached_key(|found| (found.pair.key.name().to_owned(), found.rank()));
+        let mut chosen = Vec::new();
+        for rivals in found.chunk_by(|a, b| a.pair.key.name() == b.pair.key.name()) {
+            match rivals {
+                [first, second, ..] if first.rank() == second.rank() && first.exclusion().is_none() => {
+                    let (one, other) = (first.policy(), second.policy());
+                    return Err(format!(
+                        "SyncPolicies {one} and {other} both cover {first}; choose with --policy"
+                    )
+                    .into());
+                }
+                _ => chosen.extend(rivals.first().cloned()),
+            }
+        }
+        Ok(chosen)
+    }
+}

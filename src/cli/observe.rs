@@ -1,0 +1,66 @@
+//! `syncer observe`: makes the workspace the truth for an object again.
+
+use std::process::ExitCode;
+
+use kube::core::Selector;
+
+use super::{
+    Failure,
+    change::{Command, Intent, Wait},
+    confirm, home,
+    lookup::{self, Found},
+    output,
+};
+use crate::{
+    api::{Mode, parse_selector},
+    plan::manual::{self, Request},
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  syncer observe postgres/orders -n team-a
+  syncer observe postgres -l tier=test -n team-a --yes")]
+pub struct Args {
+    #[command(flatten)]
+    target: lookup::Args,
+    /// Hand back every object of the kind that has these labels
+    #[arg(short = 'l', long, value_name = "SELECTOR", value_parser = parse_selector)]
+    selector: Option<Selector>,
+    #[command(flatten)]
+    confirm: confirm::Args,
+    #[command(flatten)]
+    wait: Wait,
+    #[command(flatten)]
+    home: home::Args,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<ExitCode, Failure> {
+        let found = self.target.find(&self.home.open().await?, self.selector.as_ref()).await?;
+        if found.is_empty() {
+            output::note("no object in scope matches the selector");
+        }
+        let patience = self.wait.patience();
+        Command { intent: HandBack, confirm: &self.confirm, diff: false, patience }.run(found).await?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+struct HandBack;
+
+impl Intent for HandBack {
+    const VERB: &str = "hand back";
+    const DONE: &str = "handed back";
+
+    fn ways(&self, found: &Found) -> Result<Vec<Vec<Request>>, String> {
+        Ok(vec![found.survey.ask(&found.pair, manual::hand_back)?])
+    }
+
+    fn warnings(&self, found: &Found) -> Vec<String> {
+        let unobserved = !found.survey.rules().modes.contains(&Mode::Observed);
+        let warning = || {
+            format!("SyncPolicy {} does not observe this kind, so {found} will be left alone", found.policy())
+        };
+        unobserved.then(warning).into_iter().collect()
+    }
+}

@@ -1,0 +1,202 @@
+//! `syncer orphans`: lists the objects whose other side is missing, and resolves them.
+
+use std::{process::ExitCode, time::Duration};
+
+use jiff::Timestamp;
+use kube::{ResourceExt, core::Selector};
+use serde::Serialize;
+
+use super::{
+    Failure,
+    change::{self, Command, Intent},
+    confirm,
+    home::{self, Home},
+    lookup::{Found, Query},
+    output::{self, Text, cell},
+};
+use crate::{
+    api::{ObjectRef, OrphanReason, Side, SyncPolicy, marks, parse_selector},
+    plan::{
+        self,
+        manual::{self, Request},
+    },
+    sync::Preview,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  syncer orphans
+  syncer orphans databases -o json
+  syncer orphans databases --kind postgres --older-than 7d --delete
+  syncer orphans databases -n team-a --name orders --provision")]
+pub struct Args {
+    /// The SyncPolicy [default: all]
+    policy: Option<String>,
+    /// Only those in this namespace, as either side calls it
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+    /// Those in every namespace, which is the default
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    all_namespaces: bool,
+    /// Only those with these labels
+    #[arg(short = 'l', long, value_name = "SELECTOR", value_parser = parse_selector)]
+    selector: Option<Selector>,
+    /// Only those of this kind
+    #[arg(long, value_name = "KIND")]
+    kind: Option<String>,
+    /// Only those with this name
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    name: Option<String>,
+    /// Only those known to have been orphans for this long, such as 24h or 7d
+    #[arg(long, value_name = "DURATION", value_parser = change::duration)]
+    older_than: Option<Duration>,
+    /// Delete the orphaned mirrors from the control plane
+    #[arg(long, conflicts_with_all = ["provision", "output"])]
+    delete: bool,
+    /// Label the orphaned mirrors full, so that the operator creates them in the workspace
+    #[arg(long, conflicts_with = "output")]
+    provision: bool,
+    #[command(flatten)]
+    confirm: confirm::Args,
+    #[command(flatten)]
+    output: output::Args,
+    #[command(flatten)]
+    home: home::Args,
+}
+
+#[derive(Serialize)]
+struct Orphan {
+    policy: String,
+    #[serde(flatten)]
+    object: ObjectRef,
+    reason: &'static str,
+    /// Unknown for one that has no object to mark and is not among those that the status lists.
+    since: Option<Timestamp>,
+    resolve: String,
+    #[serde(skip)]
+    found: Found,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<ExitCode, Failure> {
+        let home = self.home.open().await?;
+        let policies = home.policies().await?;
+        let names: Vec<_> = self.name.iter().map(String::as_str).collect();
+        let query = Query {
+            policy: self.policy.as_deref(),
+            kind: self.kind.as_deref(),
+            namespace: self.namespace.as_deref(),
+            names: &names,
+        };
+        let found = query.find(&home, &policies).await?.into_iter();
+        let found =
+            found.filter(|found| self.selector.as_ref().is_none_or(|selector| found.matches(selector)));
+        let mut orphans: Vec<_> = found.filter_map(|found| Orphan::new(&home, &policies, found)).collect();
+        if let Some(least) = self.older_than {
+            orphans.retain(|orphan| orphan.since.is_some_and(|since| output::elapsed(since) >= least));
+        }
+        orphans.sort_by(|a, b| (&a.policy, a.object.sort_key()).cmp(&(&b.policy, b.object.sort_key())));
+        if orphans.is_empty() && self.output.output == output::Format::Table {
+            output::note("no orphans found");
+        }
+        if !self.delete && !self.provision {
+            self.output.render(&orphans, || table(&orphans))?.print()?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let (mirrors, others): (Vec<_>, Vec<_>) =
+            orphans.into_iter().partition(|orphan| orphan.found.pair.object(Side::ControlPlane).is_some());
+        for Orphan { object, resolve, .. } in others {
+            output::note(format_args!(
+                "{object} is only in the workspace, and is left alone; import it with: {resolve}"
+            ));
+        }
+        let (mirrors, confirm) = (mirrors.into_iter().map(|orphan| orphan.found).collect(), &self.confirm);
+        match self.delete {
+            true => Command { intent: Delete, confirm, diff: false, patience: None }.run(mirrors).await?,
+            false => Command { intent: Provision, confirm, diff: false, patience: None }.run(mirrors).await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Orphan {
+    fn new(home: &Home, policies: &[SyncPolicy], found: Found) -> Option<Self> {
+        let plan::Orphan { reason, since } = found.survey.ask(&found.pair, plan::decide).standing.orphan?;
+        let (policy, place) = (found.policy().to_owned(), found.place());
+        let object = ObjectRef {
+            kind: found.kind().clone(),
+            namespace: place.namespace().into(),
+            name: place.name().into(),
+        };
+        let marked = found
+            .pair
+            .object(Side::ControlPlane)
+            .is_some_and(|mirror| mirror.annotation(marks::ORPHANED_AT).is_some());
+        let listed = || {
+            let status = policies.iter().find(|other| other.name_any() == policy)?.status.as_ref()?;
+            let entry =
+                status.orphans.iter().find(|entry| entry.object == object && entry.reason == reason.as_str());
+            entry.map(|entry| entry.since.0)
+        };
+        let kind = found.kind().to_string().to_lowercase();
+        let (path, name) = (format!("{kind}/{}", object.name), format!("--name={}", object.name));
+        let mut words = match reason {
+            OrphanReason::MissingInWorkspace => vec!["orphans", &policy, "--delete", "--kind", &kind, &name],
+            OrphanReason::MissingInControlPlane => vec!["adopt", &path, "--policy", &policy],
+        };
+        // The control plane's name is the one that cannot be mistaken under a prefix.
+        let namespace = found.survey.rules().scope().name_on(Side::ControlPlane, found.pair.key.namespace());
+        if !namespace.is_empty() {
+            words.extend(["-n", &namespace]);
+        }
+        let (since, resolve) = (marked.then_some(since).or_else(listed), home.command(words));
+        Some(Self { policy, object, reason: reason.as_str(), since, resolve, found })
+    }
+}
+
+fn table(orphans: &[Orphan]) -> Text {
+    let rows = orphans.iter().map(|Orphan { policy, object, reason, since, resolve, .. }| {
+        let age = since.map_or("<unknown>".into(), output::age);
+        vec![
+            cell(policy),
+            cell(&object.kind.kind),
+            cell(object.key()),
+            cell(reason),
+            cell(age),
+            cell(resolve),
+        ]
+    });
+    let mut text = Text::default();
+    text.table(&["POLICY", "KIND", "OBJECT", "REASON", "AGE", "RESOLVE WITH"], rows);
+    text
+}
+
+struct Delete;
+
+impl Intent for Delete {
+    const VERB: &str = "delete";
+    const DONE: &str = "deleted";
+
+    fn ways(&self, found: &Found) -> Result<Vec<Vec<Request>>, String> {
+        Ok(vec![found.survey.ask(&found.pair, manual::delete_orphan)?])
+    }
+}
+
+struct Provision;
+
+impl Intent for Provision {
+    const VERB: &str = "provision";
+    const DONE: &str = "labelled for provisioning";
+
+    fn ways(&self, found: &Found) -> Result<Vec<Vec<Request>>, String> {
+        Ok(vec![found.survey.ask(&found.pair, manual::provision_orphan)?])
+    }
+
+    fn judge(&self, preview: &Preview) -> Result<(), String> {
+        preview
+            .standing
+            .problem
+            .as_ref()
+            .map_or(Ok(()), |problem| Err(format!("it would have the problem {problem}")))
+    }
+}

@@ -1,0 +1,243 @@
+//! One object in a plan, and the table of them all.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::{
+    api::{Key, KindRef, Object, ObjectRef, Problem, ProblemReason, Side, State, Write},
+    cli::{
+        diff,
+        explain::Trouble,
+        output::{self, BAD, BOLD, GOOD, NOTABLE, PLAIN, Text, cell},
+    },
+    cluster::{Error, Resource},
+    plan::{Action, Down, Step, Up, imagine},
+    sync::{Pair, Preview, Rehearsed, Survey},
+};
+
+/// What an object's steps come to. Of several, the last here is the one that is shown.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Change {
+    Mark,
+    Report,
+    Release,
+    Mirror,
+    Update,
+    Adopt,
+    Create,
+    Displace,
+    Detach,
+    Delete,
+}
+
+impl Change {
+    fn of(action: Action) -> Self {
+        match action {
+            Action::Up(Up::Mark | Up::Status) => Self::Mark,
+            Action::Up(Up::Release | Up::LetGo) => Self::Release,
+            Action::Up(Up::CreateMirror | Up::UpdateMirror | Up::ReplaceMirror) => Self::Mirror,
+            Action::Down(Down::Update | Down::TakeFields) => Self::Update,
+            Action::Up(Up::Adopt) | Action::Down(Down::CoOwn) => Self::Adopt,
+            Action::Up(Up::CreateNamespace) | Action::Down(Down::Create | Down::CreateNamespace) => {
+                Self::Create
+            }
+            Action::Up(Up::Displace) => Self::Displace,
+            Action::Down(Down::Detach) => Self::Detach,
+            Action::Up(Up::Expire) | Action::Down(Down::Delete) => Self::Delete,
+        }
+    }
+
+    fn shown(self) -> (anstyle::Style, &'static str) {
+        match self {
+            Self::Mark => (PLAIN, "mark"),
+            Self::Report => (NOTABLE, "report"),
+            Self::Release => (NOTABLE, "release"),
+            Self::Mirror => (GOOD, "mirror"),
+            Self::Update => (NOTABLE, "update"),
+            Self::Adopt => (NOTABLE, "adopt"),
+            Self::Create => (GOOD, "create"),
+            Self::Displace => (BAD, "displace"),
+            Self::Detach => (NOTABLE, "detach"),
+            Self::Delete => (BAD, "delete"),
+        }
+    }
+}
+
+impl Serialize for Change {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.shown().1)
+    }
+}
+
+#[derive(Serialize)]
+struct Shown {
+    #[serde(skip)]
+    action: Option<Action>,
+    #[serde(rename = "action")]
+    what: &'static str,
+    side: &'static str,
+    checked: bool,
+}
+
+impl From<&Rehearsed> for Shown {
+    fn from(&Rehearsed { action, checked }: &Rehearsed) -> Self {
+        Self { action: Some(action), what: action.describe(), side: action.side().as_str(), checked }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Entry {
+    policy: String,
+    #[serde(flatten)]
+    object: ObjectRef,
+    change: Change,
+    steps: Vec<Shown>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    orphan: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    problem: Option<Trouble>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    diff: Option<String>,
+}
+
+impl Entry {
+    fn new(policy: &str, kind: &KindRef, key: &Key, steps: Vec<Shown>) -> Self {
+        let object =
+            ObjectRef { kind: kind.clone(), namespace: key.namespace().into(), name: key.name().into() };
+        let change =
+            steps.iter().filter_map(|step| step.action).map(Change::of).max().unwrap_or(Change::Report);
+        Self {
+            policy: policy.into(),
+            object,
+            change,
+            steps,
+            state: None,
+            orphan: None,
+            problem: None,
+            diff: None,
+        }
+    }
+
+    /// `None` for a pair that is settled and has nothing to report.
+    pub fn of_pair(survey: &Survey, pair: &Pair, preview: Preview, with_diff: bool) -> Option<Self> {
+        let (rules, Preview { steps, standing, after, .. }) = (survey.rules(), preview);
+        let own = |step: &&Rehearsed| {
+            !matches!(step.action, Action::Up(Up::CreateNamespace) | Action::Down(Down::CreateNamespace))
+        };
+        let entry = Self::new(
+            &rules.holder.policy,
+            &rules.kind,
+            &survey.place(pair),
+            steps.iter().filter(own).map(Into::into).collect(),
+        );
+        let reported = standing.orphan.is_some() || standing.problem.is_some();
+        (reported || entry.changes()).then(|| Self {
+            change: if reported { entry.change.max(Change::Report) } else { entry.change },
+            state: standing.state.map(State::as_str),
+            orphan: standing.orphan.map(|orphan| orphan.reason.as_str()),
+            problem: standing.problem.map(Trouble::from),
+            diff: with_diff.then(|| diff::of_change(&rules.kind, pair, &after)),
+            ..entry
+        })
+    }
+
+    pub fn of_namespace(policy: &str, name: &str, step: &Rehearsed) -> Self {
+        Self::new(policy, &Resource::namespaces().kind, &Key::new("", name), vec![step.into()])
+    }
+
+    pub fn of_crd(policy: &str, key: &Key, write: &Write) -> Self {
+        let step =
+            Shown { action: None, what: "publish CRD", side: Side::ControlPlane.as_str(), checked: true };
+        let change = if matches!(write, Write::Create(_)) { Change::Create } else { Change::Update };
+        Self { change, ..Self::new(policy, &Resource::crds().kind, key, vec![step]) }
+    }
+
+    /// `error` is the answer to the step's dry run, if that failed.
+    pub fn of_release(
+        policy: &str,
+        kind: &KindRef,
+        object: &Object,
+        step: &Step,
+        error: Option<Error>,
+        with_diff: bool,
+    ) -> Self {
+        if let Some(error) = error.as_ref().filter(|error| Preview::is_refusal(error)) {
+            let problem = Problem::new(ProblemReason::Rejected, error.on(Side::ControlPlane));
+            return Self {
+                problem: Some(problem.into()),
+                ..Self::new(policy, kind, &object.key(), Vec::new())
+            };
+        }
+        let after = imagine::after(Some(object), &step.write, None);
+        let diff =
+            with_diff.then(|| diff::of_objects(kind, Side::ControlPlane, [Some(object), after.as_ref()]));
+        let step = Rehearsed { action: step.action, checked: error.is_none() };
+        Self { diff, ..Self::new(policy, kind, &object.key(), vec![(&step).into()]) }
+    }
+
+    pub fn sort_key(&self) -> impl Ord {
+        (&self.policy, self.object.sort_key())
+    }
+
+    pub fn changes(&self) -> bool {
+        !self.steps.is_empty()
+    }
+
+    pub fn has(&self, action: Action) -> bool {
+        self.steps.iter().any(|step| step.action == Some(action))
+    }
+
+    /// Marks and status follow from nearly every change, so they are named only when they are all.
+    fn detail(&self) -> String {
+        let routine =
+            |step: &Shown| step.action.map(Change::of) == Some(Change::Mark) && self.change != Change::Mark;
+        let steps = self.steps.iter().filter(|step| !routine(step));
+        let steps = steps.map(|step| {
+            let side = if self.object.kind == Resource::namespaces().kind {
+                format!(" in the {}", step.side)
+            } else {
+                String::new()
+            };
+            format!("{}{side}{}", step.what, if step.checked { "" } else { " (not checked)" })
+        });
+        let orphan = self.orphan.map(|reason| format!("orphan: {reason}"));
+        let problem = self.problem.as_ref().map(|Trouble { reason, message }| format!("{reason}: {message}"));
+        steps.chain(orphan).chain(problem).collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// `complete` says that no kind was left out.
+pub fn table(entries: &[Entry], several_policies: bool, complete: bool) -> Text {
+    let skipped = usize::from(!several_policies);
+    let rows = entries.iter().map(|entry| {
+        let ((style, change), object) = (entry.change.shown(), &entry.object);
+        [
+            cell(&entry.policy),
+            (style, change.into()),
+            cell(&object.kind.kind),
+            cell(object.key()),
+            cell(entry.detail()),
+        ][skipped..]
+            .to_vec()
+    });
+    let mut text = Text::default();
+    text.table(&["POLICY", "CHANGE", "KIND", "OBJECT", "DETAIL"][skipped..], rows);
+    for diff in entries.iter().filter_map(|entry| entry.diff.as_ref()).filter(|diff| !diff.is_empty()) {
+        text.gap().diff(diff);
+    }
+    let mut totals = BTreeMap::<_, usize>::new();
+    entries.iter().for_each(|entry| *totals.entry(entry.change).or_default() += 1);
+    let totals: Vec<_> =
+        totals.iter().rev().map(|(change, count)| format!("{count} to {}", change.shown().1)).collect();
+    if !entries.is_empty() {
+        text.gap()
+            .line(BOLD, format_args!("{}: {}.", output::count(entries.len(), "object"), totals.join(", ")));
+    }
+    if complete && !entries.iter().any(Entry::changes) {
+        text.line(BOLD, "Nothing would change.");
+    }
+    text
+}

@@ -1,0 +1,225 @@
+//! `syncer plan`: what the operator would do if a policy were applied.
+
+mod entry;
+
+use std::{collections::BTreeSet, process::ExitCode, sync::Arc};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::ResourceExt;
+use serde_json::json;
+
+use self::entry::Entry;
+use super::{
+    Failure,
+    home::{self, CONCURRENCY, Connected, HOME, Home},
+    input::{self, Source},
+    names, output,
+};
+use crate::{
+    api::{Fault, Key, KindRef, ReadyReason, Side, SyncPolicy, Write},
+    cluster::{Effect, Outcome, Resource},
+    plan::{Action, Down, Holder, Rules, Up},
+    policy::Footprint,
+    sync::{Link, Survey},
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  syncer plan -f policy.yaml
+  syncer plan -f policy.yaml --diff
+  kustomize build . | syncer plan -f - --exit-code -o json")]
+pub struct Args {
+    #[command(flatten)]
+    input: input::Args,
+    /// Show each object's change, line by line
+    #[arg(long)]
+    diff: bool,
+    /// Exit with 2 when anything would change
+    #[arg(long)]
+    exit_code: bool,
+    #[command(flatten)]
+    output: output::Args,
+    #[command(flatten)]
+    home: home::Args,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<ExitCode, Failure> {
+        let sources = self.input.read()?;
+        let home = self.home.open().await?;
+        let mut policies = home.installed_policies().await?.unwrap_or_default();
+        let mut applied = Vec::new();
+        for source in &sources {
+            let name = source.policy.name_any();
+            let live = policies.extract_if(.., |live| live.name_any() == name).next();
+            let policy = apply(&home, source, live).await?;
+            policies.push(policy.clone());
+            applied.push((source, policy));
+        }
+        let mut plan = Plan { diff: self.diff, entries: Vec::new(), faults: Vec::new() };
+        for (source, policy) in &applied {
+            let connected = home.connect(policy, &policies).await.map_err(|error| source.locate(error))?;
+            plan.add_policy(source, policy, connected).await?;
+        }
+        let Plan { mut entries, faults, .. } = plan;
+        entries.sort_by(|a, b| a.sort_key().cmp(&b.sort_key()));
+        entries.dedup_by(|a, b| a.sort_key() == b.sort_key());
+        let table = || entry::table(&entries, applied.len() > 1, faults.is_empty());
+        self.output.render(&entries, table)?.print()?;
+        match (faults.is_empty(), self.exit_code && entries.iter().any(Entry::changes)) {
+            (false, _) => {
+                Err(format!("the plan leaves out what cannot be synced:\n{}", faults.join("\n")).into())
+            }
+            (true, true) => Ok(ExitCode::from(2)),
+            (true, false) => Ok(ExitCode::SUCCESS),
+        }
+    }
+}
+
+/// The policy as it would be once applied, if the API server would have it.
+async fn apply(home: &Home, source: &Source, live: Option<SyncPolicy>) -> Result<SyncPolicy, Failure> {
+    let (name, spec) = (source.policy.name_any(), source.policy.spec.clone());
+    let (policy, write): (_, fn(_) -> _) = match live {
+        Some(live) if live.metadata.deletion_timestamp.is_some() => {
+            return Err(
+                format!("SyncPolicy {name} is being deleted; see `syncer release {name} --dry-run`").into()
+            );
+        }
+        Some(live) => (SyncPolicy { spec, ..live }, Write::Replace),
+        None => (SyncPolicy::new(&name, spec), Write::Create),
+    };
+    let mut body = json!(policy);
+    // The status changes every second, and is not what is being checked.
+    let (resource, key) = (Resource::policies(), Key::new("", &name));
+    for _ in 0..5 {
+        match home.cluster().write(&resource, &key, &write(body.clone()), Effect::DryRun).await {
+            Ok(_) => break,
+            Err(error) if error.code() == Some(409) => {
+                let live = home.cluster().get(&resource, &key).await.map_err(|error| error.fault(HOME))?;
+                body["metadata"]["resourceVersion"] = live.map(|live| live.meta.resource_version).into();
+            }
+            Err(error) if error.code() == Some(404) || error.code() == Some(403) && error.says("cannot ") => {
+                let why = if error.code() == Some(404) {
+                    "its CRD is not installed"
+                } else {
+                    "you may not write it"
+                };
+                output::note(format_args!("the API server has not checked SyncPolicy {name}, because {why}"));
+                break;
+            }
+            Err(error) if error.outcome() == Outcome::Rejected => {
+                return Err(source.locate(error.on(HOME)).into());
+            }
+            Err(error) => return Err(error.fault(HOME).into()),
+        }
+    }
+    Ok(policy)
+}
+
+struct Plan {
+    diff: bool,
+    entries: Vec<Entry>,
+    /// Why kinds could not be planned.
+    faults: Vec<String>,
+}
+
+impl Plan {
+    async fn add_policy(
+        &mut self,
+        source: &Source,
+        policy: &SyncPolicy,
+        connected: Connected,
+    ) -> Result<(), Failure> {
+        let (Connected { link, rules }, name, first) = (connected, policy.name_any(), self.entries.len());
+        if let Some(holder) = rules.first().map(|rules| rules.holder.clone()) {
+            self.add_releases(policy, holder, &link)
+                .await
+                .map_err(|error| error.fault(Side::ControlPlane))?;
+        }
+        for (index, rules) in rules.into_iter().enumerate() {
+            let kind = rules.kind.clone();
+            if let Err(fault) = self.add_kind(rules, &link).await {
+                let hint = spelling(&link, &kind, &fault).await;
+                self.faults
+                    .push(source.at(&format!("spec.kinds[{index}].kind"), format_args!("{fault}{hint}")));
+            }
+        }
+        if policy.spec.suspend {
+            output::note(format_args!("SyncPolicy {name} is suspended, so it would only release"));
+        }
+        let deletes = self.entries[first..].iter().any(|entry| entry.has(Action::Down(Down::Delete)));
+        if let Some(guard) = policy.spec.deletion_guard.as_ref().filter(|_| deletes) {
+            let (window, max) = (guard.window.parse()?, guard.max);
+            output::note(format_args!(
+                "workspace deletions would wait {window:?}, and need approval if there are over {max}"
+            ));
+        }
+        Ok(())
+    }
+
+    /// What has left the spec since the policy's status was written.
+    async fn add_releases(
+        &mut self,
+        policy: &SyncPolicy,
+        holder: Arc<Holder>,
+        link: &Link,
+    ) -> Result<(), crate::cluster::Error> {
+        let (recorded, spec) = (Footprint::recorded(policy), Footprint::of_spec(policy, Some(&holder)));
+        if spec.covers(&recorded) {
+            return Ok(());
+        }
+        let (cluster, name) = (&link.control_plane, policy.name_any());
+        let pending = recorded.release(&spec, cluster.clone(), holder).pending().await?;
+        let entries = stream::iter(pending).map(async |(resource, object, step)| {
+            let answer = cluster.write(&resource, &object.key(), &step.write, Effect::DryRun).await;
+            Entry::of_release(&name, &resource.kind, &object, &step, answer.err(), self.diff)
+        });
+        let entries: Vec<_> = entries.buffered(CONCURRENCY).collect().await;
+        self.entries.extend(entries);
+        Ok(())
+    }
+
+    async fn add_kind(&mut self, rules: Rules, link: &Arc<Link>) -> Result<(), Fault> {
+        let (policy, survey) = (rules.holder.policy.clone(), Survey::open(rules, link.clone()).await?);
+        self.entries.extend(publication(&policy, &survey, link).await?);
+        let pairs = survey.pairs(None).await?;
+        let bar = output::progress(&survey.rules().kind, pairs.len());
+        let mut previews = stream::iter(pairs)
+            .map(async |mut pair| survey.preview(&mut pair).await.map(|preview| (pair, preview)))
+            .buffered(CONCURRENCY);
+        let mut namespaces = BTreeSet::new();
+        while let Some((pair, preview)) = previews.try_next().await? {
+            bar.inc(1);
+            for step in &preview.steps {
+                if matches!(
+                    step.action,
+                    Action::Up(Up::CreateNamespace) | Action::Down(Down::CreateNamespace)
+                ) {
+                    let name = survey.rules().scope().name_on(step.action.side(), pair.key.namespace());
+                    if namespaces.insert(name.clone()) {
+                        self.entries.push(Entry::of_namespace(&policy, &name, step));
+                    }
+                }
+            }
+            self.entries.extend(Entry::of_pair(&survey, &pair, preview, self.diff));
+        }
+        survey.fault().map_or(Ok(()), Err)
+    }
+}
+
+async fn publication(policy: &str, survey: &Survey, link: &Link) -> Result<Option<Entry>, Fault> {
+    let Some((key, write)) = survey.publication().await? else { return Ok(None) };
+    let answer = link.control_plane.write(&Resource::crds(), &key, &write, Effect::DryRun).await;
+    answer.map_err(|error| Fault::new(ReadyReason::Forbidden, error.on(Side::ControlPlane)))?;
+    Ok(Some(Entry::of_crd(policy, &key, &write)))
+}
+
+/// A guess at the kind that was meant, if `fault` is that it is not served.
+async fn spelling(link: &Link, kind: &KindRef, fault: &Fault) -> String {
+    if fault.reason != ReadyReason::KindNotServed {
+        return String::new();
+    }
+    let served = link.workspace.served_beside(kind).await.unwrap_or_default();
+    let guess = names::closest(&kind.kind, served.iter().map(|resource| resource.kind.as_str()));
+    names::hint(guess.filter(|guess| *guess != kind.kind))
+}

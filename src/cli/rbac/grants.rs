@@ -1,0 +1,180 @@
+//! Every request that the operator makes, as RBAC rules.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use crate::{
+    api::{Mode, Side, SyncPolicySpec},
+    cluster::Resource,
+    plan::Rules,
+};
+
+pub const RBAC: &str = "rbac.authorization.k8s.io";
+const READ: &[&str] = &["get", "list", "watch"];
+/// In place of a namespace.
+const EVERYWHERE: &str = "";
+
+/// An API group, a resource and, if the right is to only one object, its name.
+type Target = (String, String, Option<String>);
+
+/// Verbs, by namespace and target.
+#[derive(Default)]
+pub struct Grants(BTreeMap<String, BTreeMap<Target, BTreeSet<&'static str>>>);
+
+fn all(resource: &Resource) -> Target {
+    (resource.kind.group().into(), resource.plural.clone(), None)
+}
+
+fn one(resource: &Resource, name: &str) -> Target {
+    (resource.kind.group().into(), resource.plural.clone(), Some(name.into()))
+}
+
+fn status(resource: &Resource) -> Target {
+    (resource.kind.group().into(), format!("{}/status", resource.plural), None)
+}
+
+impl Grants {
+    fn allow(&mut self, namespace: &str, target: Target, verbs: &[&'static str]) {
+        self.0.entry(namespace.into()).or_default().entry(target).or_default().extend(verbs);
+    }
+
+    pub fn at_home(&mut self, spec: &SyncPolicySpec, operator_namespace: &str) {
+        self.allow(EVERYWHERE, all(&Resource::policies()), &["list", "watch", "patch"]);
+        self.allow(EVERYWHERE, status(&Resource::policies()), &["patch"]);
+        // Where the events of cluster-scoped objects go.
+        self.allow("default", all(&Resource::events()), &["create"]);
+        self.allow(operator_namespace, all(&Resource::leases()), &["get", "create", "update"]);
+        for secret in
+            [Side::ControlPlane, Side::Workspace].into_iter().filter_map(|side| spec.kubeconfig(side))
+        {
+            self.allow(operator_namespace, one(&Resource::secrets(), &secret.name), READ);
+        }
+    }
+
+    pub fn for_kind(&mut self, side: Side, rules: &Rules, resource: &Resource, credential_from: bool) {
+        let (scope, namespaces) = (rules.scope(), Resource::namespaces());
+        let named = scope.named().filter(|_| resource.namespaced);
+        // The cluster's id.
+        for name in ["kube-system", "default"] {
+            self.allow(EVERYWHERE, one(&namespaces, name), &["get"]);
+        }
+        if resource.namespaced {
+            self.allow(EVERYWHERE, all(&namespaces), READ);
+            let arrives = if side == Side::Workspace { Mode::Full } else { Mode::Observed };
+            // A named namespace must exist already, to hold its Role.
+            if named.is_none() && rules.modes.contains(&arrives) && scope.labels_for_new(None).is_some() {
+                self.allow(EVERYWHERE, all(&namespaces), &["create"]);
+            }
+        }
+        self.for_crd(side, rules, resource);
+        for namespace in named.unwrap_or_else(|| vec![EVERYWHERE.into()]) {
+            let namespace = scope.name_on(side, &namespace);
+            self.allow(&namespace, all(resource), READ);
+            match side {
+                Side::ControlPlane => self.in_control_plane(&namespace, rules, resource, credential_from),
+                Side::Workspace => self.in_workspace(&namespace, rules, resource),
+            }
+        }
+    }
+
+    fn for_crd(&mut self, side: Side, rules: &Rules, resource: &Resource) {
+        let Some(crd) = resource.crd() else { return };
+        let (crds, crd) = (Resource::crds(), crd.name());
+        self.allow(EVERYWHERE, one(&crds, crd), &["get"]);
+        match side {
+            _ if !rules.publish_crd => {}
+            Side::Workspace => self.allow(EVERYWHERE, one(&crds, crd), READ),
+            Side::ControlPlane => {
+                self.allow(EVERYWHERE, one(&crds, crd), &["update"]);
+                // RBAC cannot limit a create to a name.
+                self.allow(EVERYWHERE, all(&crds), &["create"]);
+            }
+        }
+    }
+
+    fn in_control_plane(
+        &mut self,
+        namespace: &str,
+        rules: &Rules,
+        resource: &Resource,
+        credential_from: bool,
+    ) {
+        self.allow_writes(namespace, resource, &["create", "update", "patch", "delete"]);
+        // The cluster that was asked about the kind may not be this one, so its subresources do not count.
+        if resource.status_subresource || resource.crd().is_some() {
+            self.allow(namespace, status(resource), &["update"]);
+        }
+        self.allow(
+            if resource.namespaced { namespace } else { "default" },
+            all(&Resource::events()),
+            &["create"],
+        );
+        if resource.namespaced && rules.modes.contains(&Mode::Full) {
+            if credential_from {
+                self.allow(namespace, all(&Resource::secrets()), &["get"]);
+            } else if let Some(name) = &rules.namespace_secret {
+                self.allow(namespace, one(&Resource::secrets(), name), &["get"]);
+            }
+        }
+    }
+
+    fn in_workspace(&mut self, namespace: &str, rules: &Rules, resource: &Resource) {
+        let tenants_write = resource.namespaced && rules.namespace_secret.is_some();
+        if rules.modes.contains(&Mode::Full) && !tenants_write {
+            // An apply that creates needs `create` as well as `patch`.
+            self.allow_writes(namespace, resource, &["create", "patch", "delete"]);
+        }
+    }
+
+    /// Nobody may write a role or binding that grants more than they hold, without these further verbs.
+    fn allow_writes(&mut self, namespace: &str, resource: &Resource, verbs: &[&'static str]) {
+        self.allow(namespace, all(resource), verbs);
+        let (roles, verb): (&[&str], _) = match resource.kind.group_kind() {
+            (RBAC, "Role") => (&["roles"], "escalate"),
+            (RBAC, "ClusterRole") => (&["clusterroles"], "escalate"),
+            (RBAC, "RoleBinding") => (&["roles", "clusterroles"], "bind"),
+            (RBAC, "ClusterRoleBinding") => (&["clusterroles"], "bind"),
+            _ => return,
+        };
+        roles.iter().for_each(|roles| self.allow(namespace, (RBAC.into(), (*roles).into(), None), &[verb]));
+    }
+
+    /// The rules for one namespace, less what a wider rule allows.
+    fn rules(&self, namespace: &str) -> Vec<Value> {
+        let rule = |(target, verbs): (&Target, &BTreeSet<&'static str>)| {
+            let (group, resource, name) = target;
+            let any = (group.clone(), resource.clone(), None);
+            let wider = [(namespace, &any), (EVERYWHERE, &any), (EVERYWHERE, target)];
+            let wider = wider.into_iter().filter(|wider| *wider != (namespace, target));
+            let allowed: BTreeSet<_> =
+                wider.filter_map(|(place, target)| self.0.get(place)?.get(target)).flatten().collect();
+            let verbs: Vec<_> = verbs.iter().filter(|verb| !allowed.contains(verb)).collect();
+            let mut rule = json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
+            if let Some(name) = name {
+                rule["resourceNames"] = json!([name]);
+            }
+            (!verbs.is_empty()).then_some(rule)
+        };
+        self.0.get(namespace).into_iter().flatten().filter_map(rule).collect()
+    }
+
+    /// A role and its binding for the cluster, and for each namespace that needs more.
+    pub fn objects(&self, name: &str, subjects: &[Value]) -> Vec<Value> {
+        let pair = |namespace: &String| {
+            let (kind, metadata) = match namespace.as_str() {
+                EVERYWHERE => ("ClusterRole", json!({"name": name})),
+                _ => ("Role", json!({"name": name, "namespace": namespace})),
+            };
+            let (version, rules) = (format!("{RBAC}/v1"), self.rules(namespace));
+            (!rules.is_empty()).then(|| {
+                let role = json!({"apiGroup": RBAC, "kind": kind, "name": name});
+                [
+                    json!({"apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules}),
+                    json!({"apiVersion": version, "kind": format!("{kind}Binding"), "metadata": metadata, "roleRef": role, "subjects": subjects}),
+                ]
+            })
+        };
+        self.0.keys().filter_map(pair).flatten().collect()
+    }
+}
