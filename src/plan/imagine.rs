@@ -23,6 +23,12 @@ pub fn after(before: Option<&Object>, write: &Write, answer: Option<Object>) -> 
     }
 }
 
+/// Whether the server removes an object that a write leaves so.
+pub fn is_gone(object: &Object) -> bool {
+    let meta = &object.meta;
+    object.is_deleting() && meta.finalizers.is_empty() && meta.deletion_grace_period_seconds.unwrap_or(0) == 0
+}
+
 /// All our patches are of metadata.
 fn patched(before: &Object, patch: &Value) -> Option<Object> {
     let mut meta = json!(before.meta);

@@ -116,7 +116,9 @@ fn input_over_a_limit_is_refused() {
         (bomb, "1000000 values"),
     ];
     for (text, expected) in cases {
-        let error = policies(text).unwrap_err();
+        // Input is read on the main thread, whose stack is larger than a test's.
+        let reader = std::thread::Builder::new().stack_size(8 << 20).spawn(|| policies(text)).unwrap();
+        let error = reader.join().unwrap().unwrap_err();
         assert!(error.contains(expected), "{error}");
     }
 }

@@ -136,11 +136,11 @@ impl Rehearsal {
         if let Some((wish, result)) = step.wish.zip(pass.objects[side as usize].as_ref()) {
             pass.memory.granted.record(wish, result);
         }
-        match step.write {
-            // What a delete leads to is a new pass.
-            Write::Delete(_) => pass.refusals.clear(),
+        match pass.object(side) {
+            // What an object's going leads to is a new pass.
+            None => pass.refusals.clear(),
             // The server does not remember a dry run, so its answers could call for the same step again.
-            _ => pass.refusals.push(Refusal { action, problem: None, invalid: false }),
+            Some(_) => pass.refusals.push(Refusal { action, problem: None, invalid: false }),
         }
         Ok((before.is_none() || before != outcome(pass)).then_some(Rehearsed { action, checked }))
     }
@@ -170,6 +170,7 @@ impl Rehearsal {
             Some(answer) if first && !matches!(write, Write::Delete(_)) => Some(answer),
             answer => imagine::after(place.as_ref(), write, answer),
         };
+        let result = result.filter(|object| !imagine::is_gone(object));
         self.unreal[side] |= place.is_none() || result.is_none();
         *place = result;
     }
