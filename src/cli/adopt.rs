@@ -2,17 +2,14 @@
 
 use std::process::ExitCode;
 
-use kube::core::Selector;
-
 use super::{
     Failure,
     change::{Command, Intent, Wait},
     confirm, explain, home,
     lookup::{self, Found},
-    output,
 };
 use crate::{
-    api::{Mode, Side, State, marks, parse_selector},
+    api::{Mode, Side, State, marks},
     ownership::Manager,
     plan::manual::{self, Request},
     sync::{Pair, Preview},
@@ -32,9 +29,8 @@ enum Keep {
 pub struct Args {
     #[command(flatten)]
     target: lookup::Args,
-    /// Adopt every object of the kind that has these labels
-    #[arg(short = 'l', long, value_name = "SELECTOR", value_parser = parse_selector)]
-    selector: Option<Selector>,
+    #[command(flatten)]
+    many: lookup::Many,
     #[command(flatten)]
     adoption: Adoption,
     #[command(flatten)]
@@ -70,10 +66,7 @@ impl Args {
         if self.adoption.managed_by.is_some() && patience.is_none() {
             return Err("--managed-by is set after the handover, so it cannot go with --wait=false".into());
         }
-        let found = self.target.find(&self.home.open().await?, self.selector.as_ref()).await?;
-        if found.is_empty() {
-            output::note("no object in scope matches the selector");
-        }
+        let found = self.target.find(&self.home.open().await?, &self.many).await?;
         Command { intent: self.adoption, confirm: &self.confirm, diff: true, patience }.run(found).await?;
         Ok(ExitCode::SUCCESS)
     }

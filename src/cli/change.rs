@@ -11,7 +11,7 @@ use super::{
     output::{self, BOLD, GOOD, PLAIN, Text, cell},
 };
 use crate::{
-    api::{Side, marks},
+    api::{ProblemReason, Side, marks},
     plan::{self, Action, Up, manual::Request},
     sync::{Pair, Preview},
 };
@@ -147,7 +147,7 @@ impl<I: Intent> Command<'_, I> {
         }
         let standing = found.survey.ask(&found.pair, plan::decide).standing;
         if let Some(claim) =
-            standing.problem.filter(|problem| problem.reason == crate::api::ProblemReason::ClaimedElsewhere)
+            standing.problem.filter(|problem| problem.reason == ProblemReason::ClaimedElsewhere)
         {
             return Err(claim.to_string().into());
         }
@@ -197,9 +197,13 @@ impl<I: Intent> Command<'_, I> {
         let shown: Vec<_> = change.requests.iter().map(|request| request.what.clone()).collect();
         let (uid, displaced) = identity(&change.found.pair);
         let Change { mut found, mut requests, .. } = change;
+        let version =
+            |pair: &Pair| pair.object(Side::ControlPlane).map(|object| object.meta.resource_version.clone());
         for _ in 0..TRIES {
             let failed = |why: &dyn std::fmt::Display| format!("cannot {} {found}: {why}", I::VERB);
-            let mut current = true;
+            // A relabelling is conditional on the workspace object alone, and the question may have stood for long.
+            let live = found.survey.pair(&found.pair.key).await.map_err(|fault| failed(&fault))?;
+            let mut current = version(&live) == version(&found.pair);
             for request in &requests {
                 current = current
                     && found.survey.carry_out(&found.pair, request).await.map_err(|why| failed(&why))?;

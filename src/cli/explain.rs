@@ -11,7 +11,7 @@ use super::{
     webhook::RuleArgs,
 };
 use crate::{
-    api::{Object, ObjectRef, OrphanReason, Problem, ReconcilePolicy, Side, State, marks},
+    api::{Object, ObjectRef, OrphanReason, Problem, ProblemReason, ReconcilePolicy, Side, State, marks},
     ownership::{Action, Client, Manager, Metadata, Rules, Verdict},
     plan::{Behaviour, Label},
     sync::Preview,
@@ -106,7 +106,7 @@ pub fn metadata(object: &Object) -> Metadata {
 
 impl Args {
     pub async fn run(self) -> Result<ExitCode, Failure> {
-        let found = self.target.find(&self.home.open().await?, None).await?;
+        let found = self.target.find(&self.home.open().await?, &lookup::Many::default()).await?;
         let Ok([mut found]) = <[Found; 1]>::try_from(found) else { return Err("name one object".into()) };
         let preview = found.survey.preview(&mut found.pair).await?;
         let explanation = Explanation::new(&found, preview, &self.rules.into());
@@ -129,7 +129,7 @@ impl Explanation {
         let source = source.map(metadata).unwrap_or_default();
         // Only a running operator can see a contest.
         let marked = control_plane.and_then(|object| Problem::parse(object.annotation(marks::PROBLEM)?));
-        let contested = marked.filter(|problem| problem.reason == crate::api::ProblemReason::Contested);
+        let contested = marked.filter(|problem| problem.reason == ProblemReason::Contested);
         let reconcile_policy = found.survey.ask(&found.pair, |pair| pair.reconcile_policy());
         Self {
             policy: found.policy().into(),

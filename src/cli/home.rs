@@ -92,21 +92,26 @@ impl Home {
         Ok(self.installed_policies().await?.ok_or(missing)?)
     }
 
-    /// One of the policy's clusters.
-    pub async fn side(&self, policy: &SyncPolicy, side: Side) -> Result<Arc<Cluster>, Failure> {
-        let flag = format!("--{}-context", side.as_str());
-        let Some(context) = self.args.context(side) else {
-            return self.stored(policy, side).await.map_err(|fault| match policy.spec.kubeconfig(side) {
-                Some(_) => {
-                    format!("{fault}\nCheck --operator-namespace, or use a context of your own with {flag}.")
-                        .into()
-                }
-                None => fault.into(),
-            });
-        };
+    /// A connection to one of the policy's clusters, which has not been asked anything yet.
+    pub async fn dial(&self, policy: &SyncPolicy, side: Side) -> Result<Arc<Cluster>, Failure> {
+        let Some(context) = self.args.context(side) else { return Ok(self.stored(policy, side).await?) };
         let cluster = self.args.connection.context(context).connect().await;
-        let cluster = cluster.map_err(|error| format!("cannot use {flag} {context}: {error}"))?;
-        let id = cluster.id().await.map_err(|error| error.fault(side))?;
+        Ok(cluster.map_err(|error| format!("cannot use --{}-context {context}: {error}", side.as_str()))?)
+    }
+
+    /// One of the policy's clusters, known to answer and to be the right one.
+    pub async fn side(&self, policy: &SyncPolicy, side: Side) -> Result<Arc<Cluster>, Failure> {
+        let (flag, context) = (format!("--{}-context", side.as_str()), self.args.context(side));
+        let advise = |error: Failure| match (context, policy.spec.kubeconfig(side)) {
+            (None, Some(_)) => {
+                format!("{error}\nCheck --operator-namespace, or use a context of your own with {flag}.")
+                    .into()
+            }
+            _ => error,
+        };
+        let cluster = self.dial(policy, side).await.map_err(advise)?;
+        let id = cluster.id().await.map_err(|error| advise(error.fault(side).into()))?;
+        let Some(context) = context else { return Ok(cluster) };
         // In the wrong cluster every object would look like an orphan.
         let recorded =
             policy.status.as_ref().and_then(|status| status.clusters.as_ref()).map(|ids| match side {
@@ -132,12 +137,10 @@ impl Home {
             kubeconfig = Some(connect::read(side, &self.namespace, secret, object.as_ref())?);
         }
         let cluster = self.pool.cluster(kubeconfig).await;
-        let cluster = cluster.map_err(|error| connect::unusable(side, &self.namespace, secret, &error))?;
-        cluster.id().await.map_err(|error| error.fault(side))?;
-        Ok(cluster)
+        cluster.map_err(|error| connect::unusable(side, &self.namespace, secret, &error))
     }
 
-    /// Connects `policy`, one of `all`, and compiles it. A spec that cannot run fails with its [`Fault`].
+    /// Connects `policy`, one of `all`, and compiles it.
     pub async fn connect(&self, policy: &SyncPolicy, all: &[SyncPolicy]) -> Result<Connected, Failure> {
         let (control_plane, workspace) =
             tokio::try_join!(self.side(policy, Side::ControlPlane), self.side(policy, Side::Workspace))?;

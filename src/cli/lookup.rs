@@ -1,7 +1,12 @@
 //! From a kind and a namespace, as a person gives them, to the policies and pairs that they mean.
 
-use std::{collections::HashMap, rc::Rc};
+use std::{
+    collections::HashMap,
+    fmt::{self, Display},
+    rc::Rc,
+};
 
+use clap::builder::NonEmptyStringValueParser;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 use kube::{
     ResourceExt,
@@ -10,11 +15,11 @@ use kube::{
 
 use super::{
     Failure,
-    home::{self, HOME, Home},
-    names,
+    home::{self, Connected, HOME, Home},
+    names, output,
 };
 use crate::{
-    api::{Key, KindRef, ProblemReason, Side, SyncPolicy},
+    api::{Key, KindRef, ProblemReason, Side, SyncPolicy, parse_selector},
     plan::{self, Behaviour, Scope},
     sync::{Pair, Survey},
 };
@@ -62,8 +67,8 @@ impl Found {
     }
 }
 
-impl std::fmt::Display for Found {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl Display for Found {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.kind().kind, self.place())
     }
 }
@@ -79,32 +84,37 @@ pub struct Query<'a> {
 }
 
 impl Query<'_> {
-    /// Every pair that fits, once for each policy that names its kind and namespace.
-    pub async fn find(&self, home: &Home, all: &[SyncPolicy]) -> Result<Vec<Found>, Failure> {
-        let mut found = Vec::new();
+    /// Every pair that fits, once for each policy that names its kind and namespace, and why any
+    /// policy or kind could not be read.
+    pub async fn find(&self, home: &Home, all: &[SyncPolicy]) -> Result<(Vec<Found>, Vec<String>), Failure> {
+        let (mut found, mut failures) = (Vec::new(), Vec::new());
         let mut covered = false;
         for (policy, kinds) in self.kinds(home, home::select(all, self.policy)?).await? {
-            let namespaces = self.namespaces(&Scope::new(policy.spec.namespaces.as_ref(), &home.namespace)?);
+            let failed = |error: &dyn Display| format!("SyncPolicy {}: {error}", policy.name_any());
+            let scope = Scope::new(policy.spec.namespaces.as_ref(), &home.namespace);
+            // A policy whose globs are invalid says so when it is compiled.
+            let namespaces = scope.map_or_else(|_| vec![None], |scope| self.namespaces(&scope));
             // A policy that cannot cover the object need not be reachable.
             if namespaces.is_empty() && kinds.iter().all(|(_, namespaced)| *namespaced) {
                 continue;
             }
             covered = true;
-            let search = async {
-                let connected = home.connect(policy, all).await?;
-                for rules in connected
-                    .rules
-                    .into_iter()
-                    .filter(|rules| kinds.iter().any(|(kind, _)| **kind == rules.kind))
-                {
-                    let survey = Rc::new(Survey::open(rules, connected.link.clone()).await?);
+            let connected = home.connect(policy, all).await;
+            let Ok(Connected { link, rules }) = connected.map_err(|error| failures.push(failed(&error)))
+            else {
+                continue;
+            };
+            for rules in rules.into_iter().filter(|rules| kinds.iter().any(|(kind, _)| **kind == rules.kind))
+            {
+                let search = async {
+                    let survey = Rc::new(Survey::open(rules, link.clone()).await?);
                     survey.fault().map_or(Ok(()), Err)?;
                     let pairs = self.pairs(&survey, &namespaces).await?;
                     found.extend(pairs.into_iter().map(|pair| Found { survey: survey.clone(), pair }));
-                }
-                Ok::<_, Failure>(())
-            };
-            search.await.map_err(|error| format!("SyncPolicy {}: {error}", policy.name_any()))?;
+                    Ok::<_, Failure>(())
+                };
+                failures.extend(search.await.err().map(|error| failed(&error)));
+            }
         }
         match self.namespace.filter(|_| !covered) {
             Some(namespace) => {
@@ -114,7 +124,7 @@ impl Query<'_> {
                 )
                 .into())
             }
-            None => Ok(found),
+            None => Ok((found, failures)),
         }
     }
 
@@ -218,7 +228,7 @@ fn ensure_one_kind<'a>(
     }
 }
 
-/// Names one object, or with a selector several.
+/// Names objects of one kind.
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
@@ -226,11 +236,22 @@ pub struct Args {
     #[arg(value_name = "KIND/NAME", required = true, num_args = 1..)]
     object: Vec<String>,
     /// The object's namespace, as either side calls it [default: the context's]
-    #[arg(short, long, value_name = "NAME")]
+    #[arg(short, long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     namespace: Option<String>,
     /// The SyncPolicy, where several could be meant
     #[arg(long, value_name = "NAME")]
     policy: Option<String>,
+}
+
+/// Selects objects in place of their names.
+#[derive(clap::Args, Default)]
+pub struct Many {
+    /// With a kind and no name: every object that has these labels
+    #[arg(short = 'l', long, value_name = "SELECTOR", value_parser = parse_selector)]
+    selector: Option<Selector>,
+    /// With -l: in every namespace
+    #[arg(short = 'A', long, requires = "selector", conflicts_with = "namespace")]
+    all_namespaces: bool,
 }
 
 impl Args {
@@ -251,8 +272,9 @@ impl Args {
         }
     }
 
-    /// The named pairs, or those that `selector` matches, each under the policy that has the say.
-    pub async fn find(&self, home: &Home, selector: Option<&Selector>) -> Result<Vec<Found>, Failure> {
+    /// The named pairs, or those that `many` selects, each under the policy that has the say.
+    pub async fn find(&self, home: &Home, many: &Many) -> Result<Vec<Found>, Failure> {
+        let selector = many.selector.as_ref();
         let (kind, names) = self.kind_and_names()?;
         match (names.is_empty(), selector) {
             (true, None) => return Err(format!("name an object, as in {kind}/NAME").into()),
@@ -268,10 +290,14 @@ impl Args {
         let query = Query {
             policy: self.policy.as_deref(),
             kind: Some(kind),
-            namespace: Some(&namespace),
+            namespace: Some(namespace.as_str()).filter(|_| !many.all_namespaces),
             names: &names,
         };
-        let mut found = query.find(home, &home.policies().await?).await?;
+        let (mut found, failures) = query.find(home, &home.policies().await?).await?;
+        // The object that was meant may be under the policy that cannot be read.
+        if !failures.is_empty() {
+            return Err(failures.join("\n").into());
+        }
         found.retain(|found| {
             selector.is_none_or(|selector| found.matches(selector) && found.exclusion().is_none())
         });
@@ -282,9 +308,17 @@ impl Args {
                 format!("{kind}/{name} is in neither cluster; check the name and -n ({namespace})").into()
             );
         }
-        found.sort_by_cached_key(|found| (found.pair.key.name().to_owned(), found.rank()));
+        if found.is_empty() {
+            output::note("no object in scope matches the selector");
+        }
+        // Within one namespace, policies with different prefixes are rivals for the name that was typed.
+        let identity = |found: &Found| match many.all_namespaces {
+            true => found.survey.rules().scope().key_on(Side::ControlPlane, &found.pair.key),
+            false => Key::new("", found.pair.key.name()),
+        };
+        found.sort_by_cached_key(|found| (identity(found), found.rank()));
         let mut chosen = Vec::new();
-        for rivals in found.chunk_by(|a, b| a.pair.key.name() == b.pair.key.name()) {
+        for rivals in found.chunk_by(|a, b| identity(a) == identity(b)) {
             match rivals {
                 [first, second, ..] if first.rank() == second.rank() && first.exclusion().is_none() => {
                     let (one, other) = (first.policy(), second.policy());

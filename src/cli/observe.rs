@@ -2,17 +2,14 @@
 
 use std::process::ExitCode;
 
-use kube::core::Selector;
-
 use super::{
     Failure,
     change::{Command, Intent, Wait},
     confirm, home,
     lookup::{self, Found},
-    output,
 };
 use crate::{
-    api::{Mode, parse_selector},
+    api::Mode,
     plan::manual::{self, Request},
 };
 
@@ -23,9 +20,8 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     target: lookup::Args,
-    /// Hand back every object of the kind that has these labels
-    #[arg(short = 'l', long, value_name = "SELECTOR", value_parser = parse_selector)]
-    selector: Option<Selector>,
+    #[command(flatten)]
+    many: lookup::Many,
     #[command(flatten)]
     confirm: confirm::Args,
     #[command(flatten)]
@@ -36,10 +32,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<ExitCode, Failure> {
-        let found = self.target.find(&self.home.open().await?, self.selector.as_ref()).await?;
-        if found.is_empty() {
-            output::note("no object in scope matches the selector");
-        }
+        let found = self.target.find(&self.home.open().await?, &self.many).await?;
         let patience = self.wait.patience();
         Command { intent: HandBack, confirm: &self.confirm, diff: false, patience }.run(found).await?;
         Ok(ExitCode::SUCCESS)

@@ -2,6 +2,7 @@
 
 use std::{process::ExitCode, time::Duration};
 
+use clap::builder::NonEmptyStringValueParser;
 use jiff::Timestamp;
 use kube::{ResourceExt, core::Selector};
 use serde::Serialize;
@@ -33,7 +34,7 @@ pub struct Args {
     /// The SyncPolicy [default: all]
     policy: Option<String>,
     /// Only those in this namespace, as either side calls it
-    #[arg(short, long, value_name = "NAME")]
+    #[arg(short, long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     namespace: Option<String>,
     /// Those in every namespace, which is the default
     #[arg(short = 'A', long, conflicts_with = "namespace")]
@@ -45,7 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "KIND")]
     kind: Option<String>,
     /// Only those with this name
-    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     name: Option<String>,
     /// Only those known to have been orphans for this long, such as 24h or 7d
     #[arg(long, value_name = "DURATION", value_parser = change::duration)]
@@ -88,7 +89,10 @@ impl Args {
             namespace: self.namespace.as_deref(),
             names: &names,
         };
-        let found = query.find(&home, &policies).await?.into_iter();
+        let (found, failures) = query.find(&home, &policies).await?;
+        failures.iter().for_each(output::error);
+        let (found, outcome) =
+            (found.into_iter(), if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
         let found =
             found.filter(|found| self.selector.as_ref().is_none_or(|selector| found.matches(selector)));
         let mut orphans: Vec<_> = found.filter_map(|found| Orphan::new(&home, &policies, found)).collect();
@@ -96,12 +100,12 @@ impl Args {
             orphans.retain(|orphan| orphan.since.is_some_and(|since| output::elapsed(since) >= least));
         }
         orphans.sort_by(|a, b| (&a.policy, a.object.sort_key()).cmp(&(&b.policy, b.object.sort_key())));
-        if orphans.is_empty() && self.output.output == output::Format::Table {
+        if orphans.is_empty() && failures.is_empty() && self.output.output == output::Format::Table {
             output::note("no orphans found");
         }
         if !self.delete && !self.provision {
             self.output.render(&orphans, || table(&orphans))?.print()?;
-            return Ok(ExitCode::SUCCESS);
+            return Ok(outcome);
         }
         let (mirrors, others): (Vec<_>, Vec<_>) =
             orphans.into_iter().partition(|orphan| orphan.found.pair.object(Side::ControlPlane).is_some());
@@ -115,7 +119,7 @@ impl Args {
             true => Command { intent: Delete, confirm, diff: false, patience: None }.run(mirrors).await?,
             false => Command { intent: Provision, confirm, diff: false, patience: None }.run(mirrors).await?,
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(outcome)
     }
 }
 

@@ -58,6 +58,10 @@ impl Action {
         }
     }
 
+    pub fn creates_namespace(self) -> bool {
+        matches!(self, Self::Up(Up::CreateNamespace) | Self::Down(Down::CreateNamespace))
+    }
+
     /// The action in a few words, for logs and previews.
     pub fn describe(self) -> &'static str {
         match self {

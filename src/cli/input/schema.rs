@@ -51,7 +51,10 @@ fn is_policy(document: &Document) -> Result<bool, String> {
 
 fn schema() -> Value {
     let mut schema = json!(SyncPolicy::crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
-    let metadata = json!(schemars::schema_for!(ObjectMeta))["properties"].take();
+    let mut metadata = json!(schemars::schema_for!(ObjectMeta))["properties"].take();
+    // It becomes a label's value.
+    metadata["name"] =
+        json!({"type": "string", "maxLength": 63, "pattern": "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"});
     for (field, part) in [
         ("apiVersion", json!({})),
         ("kind", json!({})),

@@ -52,6 +52,11 @@ fn a_mistake_is_named_with_its_line() {
         ("modes:", "mode:", "f:9: spec.kinds[0].mode is not a field; did you mean modes?"),
         ("kinds:", "Kinds:", "f:6: spec.Kinds is not a field; did you mean kinds?"),
         ("{name: a}", "{name: a, lables: {}}", "f:3: metadata.lables is not a field; did you mean labels?"),
+        (
+            "{name: a}",
+            "{name: A}",
+            "f:3: metadata.name is \"A\", and must match ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$",
+        ),
         ("{name: a}", "{}", "f:3: metadata.name is missing"),
         ("[full]", "[Full]", "f:9: spec.kinds[0].modes[0] is \"Full\", and must be one of full, observed"),
         ("[full]", "full", "f:9: spec.kinds[0].modes must be a list"),

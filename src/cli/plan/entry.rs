@@ -124,9 +124,7 @@ impl Entry {
     /// `None` for a pair that is settled and has nothing to report.
     pub fn of_pair(survey: &Survey, pair: &Pair, preview: Preview, with_diff: bool) -> Option<Self> {
         let (rules, Preview { steps, standing, after, .. }) = (survey.rules(), preview);
-        let own = |step: &&Rehearsed| {
-            !matches!(step.action, Action::Up(Up::CreateNamespace) | Action::Down(Down::CreateNamespace))
-        };
+        let own = |step: &&Rehearsed| !step.action.creates_namespace();
         let entry = Self::new(
             &rules.holder.policy,
             &rules.kind,

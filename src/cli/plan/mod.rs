@@ -17,8 +17,8 @@ use super::{
 };
 use crate::{
     api::{Fault, Key, KindRef, ReadyReason, Side, SyncPolicy, Write},
-    cluster::{Effect, Outcome, Resource},
-    plan::{Action, Down, Holder, Rules, Up},
+    cluster::{Effect, Error, Outcome, Resource},
+    plan::{Action, Down, Holder, Rules},
     policy::Footprint,
     sync::{Link, Survey},
 };
@@ -89,11 +89,11 @@ async fn apply(home: &Home, source: &Source, live: Option<SyncPolicy>) -> Result
         None => (SyncPolicy::new(&name, spec), Write::Create),
     };
     let mut body = json!(policy);
-    // The status changes every second, and is not what is being checked.
     let (resource, key) = (Resource::policies(), Key::new("", &name));
     for _ in 0..5 {
         match home.cluster().write(&resource, &key, &write(body.clone()), Effect::DryRun).await {
             Ok(_) => break,
+            // The operator has written the status meanwhile.
             Err(error) if error.code() == Some(409) => {
                 let live = home.cluster().get(&resource, &key).await.map_err(|error| error.fault(HOME))?;
                 body["metadata"]["resourceVersion"] = live.map(|live| live.meta.resource_version).into();
@@ -163,7 +163,7 @@ impl Plan {
         policy: &SyncPolicy,
         holder: Arc<Holder>,
         link: &Link,
-    ) -> Result<(), crate::cluster::Error> {
+    ) -> Result<(), Error> {
         let (recorded, spec) = (Footprint::recorded(policy), Footprint::of_spec(policy, Some(&holder)));
         if spec.covers(&recorded) {
             return Ok(());
@@ -191,10 +191,7 @@ impl Plan {
         while let Some((pair, preview)) = previews.try_next().await? {
             bar.inc(1);
             for step in &preview.steps {
-                if matches!(
-                    step.action,
-                    Action::Up(Up::CreateNamespace) | Action::Down(Down::CreateNamespace)
-                ) {
+                if step.action.creates_namespace() {
                     let name = survey.rules().scope().name_on(step.action.side(), pair.key.namespace());
                     if namespaces.insert(name.clone()) {
                         self.entries.push(Entry::of_namespace(&policy, &name, step));

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Mode, Side, SyncPolicySpec},
+    api::{Mode, Side, SyncPolicySpec, marks},
     cluster::Resource,
     plan::Rules,
 };
@@ -162,10 +162,12 @@ impl Grants {
     /// A role and its binding for the cluster, and for each namespace that needs more.
     pub fn objects(&self, name: &str, subjects: &[Value]) -> Vec<Value> {
         let pair = |namespace: &String| {
-            let (kind, metadata) = match namespace.as_str() {
+            let (kind, mut metadata) = match namespace.as_str() {
                 EVERYWHERE => ("ClusterRole", json!({"name": name})),
                 _ => ("Role", json!({"name": name, "namespace": namespace})),
             };
+            // A policy that syncs roles would otherwise copy one side's rights to the other.
+            metadata["labels"] = json!({marks::IGNORE: "true"});
             let (version, rules) = (format!("{RBAC}/v1"), self.rules(namespace));
             (!rules.is_empty()).then(|| {
                 let role = json!({"apiGroup": RBAC, "kind": kind, "name": name});

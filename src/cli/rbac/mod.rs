@@ -143,7 +143,7 @@ async fn discover(home: &Home, policy: &SyncPolicy, side: Side, kind: &KindRef) 
     for place in [None, Some(side), Some(other)] {
         let search = async {
             let cluster = match place {
-                Some(side) => home.side(policy, side).await?,
+                Some(side) => home.dial(policy, side).await?,
                 None => home.cluster().clone(),
             };
             served.extend(cluster.served_beside(kind).await?);

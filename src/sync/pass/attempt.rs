@@ -7,7 +7,7 @@ use crate::{
     api::{Key, Object, Side, Write},
     cluster::{self, Cluster, Effect, Outcome, Resource},
     metrics,
-    plan::{self, Action, Behaviour, Down, Step, Up, Verdict},
+    plan::{self, Action, Behaviour, Down, Step, Verdict},
     sync::{announce::Herald, checks},
 };
 
@@ -45,7 +45,7 @@ impl Pass {
 
     pub(super) async fn attempt(&mut self, step: &Step) -> Result<(), Setback> {
         let (views, side) = (self.views.clone(), step.action.side());
-        if matches!(step.action, Action::Up(Up::CreateNamespace) | Action::Down(Down::CreateNamespace)) {
+        if step.action.creates_namespace() {
             return self.create_namespace(step).await;
         }
         self.restrain(step)?;

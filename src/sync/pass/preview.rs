@@ -6,7 +6,7 @@ use super::{MOST_STEPS, Memory, PATIENCE, Pass, Setback};
 use crate::{
     api::{Fault, Object, Side, Write},
     cluster::{Cluster, Effect, Error, Outcome},
-    plan::{Action, Check, Down, Refusal, Standing, Step, Up, imagine, manual::Request},
+    plan::{Action, Check, Refusal, Standing, Step, Up, imagine, manual::Request},
     sync::{
         checks,
         survey::{self, Pair},
@@ -109,8 +109,7 @@ impl Rehearsal {
     /// `None` for a write that would change nothing.
     async fn attempt(&mut self, step: &Step) -> Result<Option<Rehearsed>, Setback> {
         let (action, side) = (step.action, step.action.side());
-        let namespace =
-            matches!(action, Action::Up(Up::CreateNamespace) | Action::Down(Down::CreateNamespace));
+        let namespace = action.creates_namespace();
         let link = &self.pass.views.link;
         let cluster = match side == Side::Workspace && !namespace {
             true => self.pass.workspace().await?,
