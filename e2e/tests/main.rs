@@ -7,6 +7,7 @@ mod harness;
 mod api_server;
 mod built_in_kinds;
 mod claims;
+mod commands;
 mod connection;
 mod crds;
 mod credentials;

@@ -1,0 +1,161 @@
+use super::squeezed;
+use crate::harness::{Launch, prelude::*};
+
+#[tokio::test]
+async fn an_object_is_adopted_and_handed_back() -> Result<()> {
+    let t = Scenario::new("adopt-and-back").await?;
+    let _operator = t.sync(&[WIDGET]).await?;
+    let (cp, ws) = t.sides(WIDGET);
+    let before = t.mirror(WIDGET, "a", annotated("meta.helm.sh/release-name", "shop", size(1))).await?;
+
+    let output = t.syncer_here("adopt widget/a --dry-run").await?;
+    mentions(&output.stderr, &["Helm (Release shop) still manages"])?;
+    mentions(
+        squeezed(&output.success()?),
+        &["workspace: label entigo.com/management-policy=full", "share fields, adopt"],
+    )?;
+    mentions(t.syncer_here("adopt widget/a").await?.failure()?, &["no terminal", "--yes"])?;
+    ws.assert_untouched(&before).await?;
+
+    mentions(
+        t.syncer_here("adopt Widgets a --yes --managed-by entigo-web").await?.success()?,
+        &["/a adopted"],
+    )?;
+    cp.assert(
+        "a",
+        json!({"metadata": {"finalizers": [FINALIZER], "labels": {STATE: "full", MANAGED_BY: "entigo-web"}}}),
+    )
+    .await?;
+    ws.assert("a", merged(size(1), json!({"metadata": {"uid": before["metadata"]["uid"]}}))).await?;
+    t.settle().await?;
+    mentions(t.syncer_here("adopt widget/a").await?.success()?, &["needs no change"])?;
+
+    mentions(t.syncer_here("observe widget/a --yes").await?.success()?, &["/a handed back"])?;
+    cp.assert("a", json!({"metadata": {"finalizers": [], "labels": {STATE: "observed"}}})).await?;
+    ws.assert("a", labelled("observed", size(1))).await.map(drop)
+}
+
+#[tokio::test]
+async fn keep_chooses_whose_content_stays() -> Result<()> {
+    let t = Scenario::new("adopt-keep").await?;
+    let (cp, ws) = t.sides(WIDGET);
+    for name in ["ours", "theirs"] {
+        cp.create(name, size(1)).await?;
+        ws.create(name, size(2)).await?;
+    }
+    let _operator = t.sync(&[WIDGET]).await?;
+    let output = t.syncer_here("adopt widget/ours --yes").await?;
+    mentions(&output.stderr, &["--keep workspace"])?;
+    mentions(output.success()?, &["-  size: 2\n+  size: 1\n"])?;
+    t.syncer_here("adopt widget/theirs --keep workspace --yes").await?.success()?;
+    for side in [cp, ws] {
+        side.assert("ours", size(1)).await?;
+        side.assert("theirs", merged(size(2), annotations(json!({DISPLACED: null})))).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_selector_imports_what_the_control_plane_lacks() -> Result<()> {
+    let t = Scenario::new("adopt-imports").await?;
+    let namespace = "adopt-imports-lost";
+    t.workspace.create_namespace(namespace).await?;
+    let (cp, ws) = t.sides_in(SECRET, namespace);
+    let secret =
+        |tier: &str| json!({"metadata": {"labels": {"tier": tier}}, "data": {"key": "aHVudGVyMg=="}});
+    ws.create("stray", labelled("full", secret("prod"))).await?;
+    ws.create("unseen", secret("prod")).await?;
+    let other = ws.create("other", secret("test")).await?;
+    let _operator = t.run(json!({"kinds": [SECRET.entry()], "namespaces": {"include": [namespace]}})).await?;
+
+    let line = format!("adopt secrets -l tier=prod -A --policy {} --yes", t.name);
+    let printed = t.syncer(&line).await?.success()?;
+    ensure!(printed.contains("import") && !printed.contains("aHVudGVyMg"), "{printed}");
+    for name in ["stray", "unseen"] {
+        cp.assert(name, merged(secret("prod"), state("full"))).await?;
+        ws.assert(name, labelled("full", secret("prod"))).await?;
+    }
+    cp.assert_absent("other").await?;
+    ws.assert_untouched(&other).await
+}
+
+#[tokio::test]
+async fn it_says_why_an_object_cannot_be_adopted() -> Result<()> {
+    let t = Scenario::new("adopt-refuses").await?;
+    t.apply_policy(json!({"kinds": [WIDGET.entry(), CONFIG_MAP.with(json!({"modes": ["observed"]}))]}))
+        .await?;
+    let (cp, ws) = t.sides(WIDGET);
+    let parent = ws.create("parent", size(1)).await?;
+    let owner = WIDGET.with(json!({"name": "parent", "uid": parent["metadata"]["uid"], "controller": true}));
+    let child = ws.create("child", json!({"metadata": {"ownerReferences": [owner]}})).await?;
+    ws.create("ignored", labels(json!({IGNORE: "true"}))).await?;
+    ws.create("claimed", annotated(RESOURCE_ID, "old/adopt-refuses/claimed", size(1))).await?;
+    cp.create("orphan", labelled("observed", size(1))).await?;
+    t.sides(CONFIG_MAP).1.create("settings", json!({})).await?;
+    for (object, why) in [
+        ("widget/child", "Widget parent controls it"),
+        ("widget/ignored", "sync.entigo.com/ignore=true"),
+        ("widget/claimed", "takeOverFrom"),
+        ("widget/orphan", "not in the workspace"),
+        ("widget/absent", "neither cluster"),
+        ("cm/settings", "add full to its modes"),
+        ("wigdet/child", "did you mean Widget?"),
+        ("widget --selector=", "empty"),
+        ("widget -l a=b -A", "cannot be used with"),
+        ("widget/parent --timeout 1s", "the operator has not acted"),
+    ] {
+        mentions(t.syncer_here(&format!("adopt {object} --yes")).await?.failure()?, &[why])?;
+    }
+    ws.assert_untouched(&child).await
+}
+
+#[tokio::test]
+async fn an_object_deleted_after_the_preview_is_not_adopted() -> Result<()> {
+    let t = Scenario::on(&Pair::shared().await?, "adopt-overtaken", Layout::Hub).await?;
+    let operator = t.sync(&[WIDGET]).await?;
+    let (cp, ws) = t.sides(WIDGET);
+    t.push(WIDGET, "a", size(1)).await?;
+    drop(operator);
+    // The source keeps its finalizer, so the label full would now let its deletion through.
+    let handed_back = ws.label("a", MANAGEMENT_POLICY, "observed").await?;
+    let gate = Gate::start(&t.workspace).await?;
+    t.connect_through(&gate.cluster).await?;
+    let rehearsal = gate.hold(|call| call.query.contains("dryRun"));
+    let overtake = async move {
+        rehearsal.caught().await?;
+        cp.delete("a").await
+    };
+    let (output, _) = tokio::try_join!(t.syncer_here("adopt widget/a --yes --wait=false"), overtake)?;
+    mentions(output.failure()?, &["being deleted"])?;
+    ws.assert_untouched(&handed_back).await
+}
+
+#[tokio::test]
+async fn a_hubs_administrator_can_plan_and_adopt_under_admission() -> Result<()> {
+    let t = Scenario::on(&Pair::start().await?, "adopt-admission", Layout::Hub).await?;
+    let (cp, ws) = t.sides(WIDGET);
+    cp.create("a", size(1)).await?;
+    ws.create("a", size(2)).await?;
+    let policies = concat!(env!("CARGO_MANIFEST_DIR"), "/config/admission");
+    t.control_plane.kubectl(&["apply", "-k", policies]).await?;
+    let spec = json!({"kinds": [WIDGET.entry()]});
+    t.apply_policy(spec.clone()).await?;
+    let exempt = t.control_plane.as_admin("system:serviceaccount:syncer-system:syncer")?;
+    let mut operator =
+        Launch::new(exempt).args(&["--namespace", &t.operator_namespace]).echo_log().start()?;
+    cp.wait_for("a", state("observed")).await?;
+    eventually("mirrors are read-only", async || {
+        let edit = cp.annotate("a", "probe", "x").await;
+        mentions(edit.err().map(|error| format!("{error:#}")).unwrap_or_default(), &["read-only mirror"])
+    })
+    .await?;
+
+    operator.kill();
+    ws.patch("a", size(3)).await?;
+    mentions(t.syncer_with("plan", &spec).await?.success()?, &["update mirror (not checked)\n"])?;
+    operator.restart()?;
+    cp.wait_for("a", size(3)).await?;
+    t.syncer("adopt widget/a -n adopt-admission --keep workspace --yes").await?.success()?;
+    cp.assert("a", merged(size(3), state("full"))).await?;
+    ws.assert("a", size(3)).await.map(drop)
+}

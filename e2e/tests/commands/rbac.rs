@@ -1,0 +1,100 @@
+use super::{items, parsed};
+use crate::harness::{Kind, Launch, prelude::*};
+
+/// Takes an operator that holds only what `rbac` prints through an object's whole life.
+async fn suffices(t: &Scenario, spec: Value, namespace: &str, mirrored: Kind) -> Result<()> {
+    t.connect_through(&t.remote().as_user(&t.user)?).await?;
+    for (cluster, side) in [(&t.control_plane, "control-plane"), (&t.workspace, "workspace")] {
+        let rights =
+            t.syncer_with(&format!("rbac --side {side} --user {}", t.user), &spec).await?.success()?;
+        cluster.run(Tool::Kubectl, &["apply", "-f", "-"], &rights).await?.success()?;
+    }
+    let audits = t.audits().await?;
+    t.apply_policy(spec).await?;
+    let selector = format!("{TEST_LABEL}={}", t.name);
+    let flags = ["--namespace", &t.operator_namespace, "--policy-selector", &selector, "--leader-elect"];
+    let _operator = Launch::new(t.home().as_user(&t.user)?).args(&flags).echo_log().start()?;
+    t.wait_ready().await?;
+
+    let (cp, ws) = t.sides_in(WIDGET, namespace);
+    cp.create("a", size(1)).await?;
+    ws.wait_for("a", size(1)).await?;
+    cp.patch("a", size(2)).await?;
+    ws.wait_for("a", size(2)).await?;
+    ws.patch_status("a", json!({"ready": true})).await?;
+    cp.wait_for("a", json!({"status": {"ready": true}})).await?;
+    cp.delete("a").await?;
+    cp.wait_gone("a").await?;
+    ws.assert_absent("a").await?;
+
+    let rules = json!({"rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["delete"]}]});
+    let binding = json!({"roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "b"}});
+    for (kind, fields) in [(ROLE, rules), (ROLE_BINDING, binding)] {
+        t.sides_in(kind, namespace).0.create("b", fields.clone()).await?;
+        t.sides_in(kind, namespace).1.wait_for("b", fields).await?;
+    }
+
+    let (mirrors, sources) = t.sides_in(mirrored, namespace);
+    sources.create(&t.name, size(1)).await?;
+    mirrors.wait_for(&t.name, state("observed")).await?;
+    sources.delete(&t.name).await?;
+    mirrors.wait_event(&t.name, "Orphaned").await?;
+    t.policies().wait_event(&t.name, "Orphaned").await?;
+
+    t.policies().delete(&t.name).await?;
+    t.policies().wait_gone(&t.name).await?;
+    t.sides_in(ROLE, namespace).0.assert("b", released()).await?;
+    let mut requests = [audits.0.requests().await?, audits.1.requests().await?].concat();
+    requests.retain(|request| request.code == Some(403));
+    ensure!(requests.is_empty(), "{requests:#?}");
+    Ok(())
+}
+
+fn kinds(mirrored: Value) -> Value {
+    json!([WIDGET.entry(), ROLE.entry(), ROLE_BINDING.entry(), mirrored])
+}
+
+#[tokio::test]
+async fn an_agent_needs_only_roles_in_named_namespaces() -> Result<()> {
+    let t = Scenario::new("rbac-agent").await?;
+    let spec = json!({"kinds": kinds(GADGET.with(json!({"modes": ["observed"]})))});
+    suffices(&t, spec, &t.name, GADGET).await?;
+
+    let operator = t.workspace.as_user(&t.user)?;
+    let refused = [
+        operator.objects(GADGET, &t.name).create("x", size(1)).await.map(drop),
+        operator.objects(WIDGET, "default").list().await.map(drop),
+        operator.objects(SECRET, &t.operator_namespace).list().await.map(drop),
+        operator.create_namespace("rbac-agent-x").await.map(drop),
+    ];
+    let mut answers = refused.iter().enumerate().map(|answer| format!("{answer:?}"));
+    answers.try_for_each(|answer| mentions(answer, &["forbidden"]))
+}
+
+#[tokio::test]
+async fn a_hub_can_create_namespaces_and_publish_a_crd() -> Result<()> {
+    const KIND: Kind = Kind::cluster_scoped("rbac.example.com/v1", "Zone", "zones");
+    let t = Scenario::on(&Pair::shared().await?, "rbac-hub", Layout::Hub).await?;
+    t.workspace.install_crds(&[KIND.crd()]).await?;
+    t.control_plane.create_namespace("rbac-hub-new").await?;
+    let spec = json!({"kinds": kinds(KIND.with(json!({"publishCRD": true}))), "namespaces": {"include": ["rbac-hub-*"]}});
+    suffices(&t, spec, "rbac-hub-new", KIND).await
+}
+
+#[tokio::test]
+async fn tenants_credentials_replace_the_right_to_write() -> Result<()> {
+    let t = Scenario::new("rbac-tenants").await?;
+    let spec = json!({"kinds": [WIDGET.entry()], "credentials": {"namespaceSecret": "tenant"}});
+    let rule = async |flags: &str, resource: &str| {
+        let list = parsed(t.syncer_with(&format!("rbac -o json {flags}"), &spec).await?)?;
+        let roles = items(&list["items"]).filter(|role| role["metadata"]["namespace"] == *t.name);
+        let mut rules = roles.flat_map(|role| items(&role["rules"]));
+        rules.find(|rule| rule["resources"][0] == resource).cloned().context("no such rule")
+    };
+    check(&rule("--side workspace", "widgets").await?, &json!({"verbs": ["get", "list", "watch"]}))?;
+    check(
+        &rule("--side control-plane", "secrets").await?,
+        &json!({"verbs": ["get"], "resourceNames": ["tenant"]}),
+    )?;
+    check(&rule("--side control-plane --credential-from", "secrets").await?, &json!({"resourceNames": null}))
+}
