@@ -84,6 +84,30 @@ async fn a_field_that_the_workspace_prunes_in_silence_is_rejected_until_its_sche
 }
 
 #[tokio::test]
+async fn a_field_set_just_after_the_schema_gained_it_arrives() -> Result<()> {
+    const KIND: Kind = Kind::namespaced("growing.example.com/v1", "Book", "books");
+    let t = Scenario::new("growing-schema").await?;
+    let install = async |properties: Value| {
+        let crds = [strict(KIND, properties)];
+        tokio::try_join!(t.control_plane.install_crds(&crds), t.workspace.install_crds(&crds))
+    };
+    let number = json!({"type": "integer"});
+    install(json!({"size": number})).await?;
+    let _operator = t.sync(&[KIND]).await?;
+    let (cp, ws) = t.sides(KIND);
+    t.push(KIND, "down", size(1)).await?;
+    t.mirror(KIND, "up", size(1)).await?;
+
+    install(json!({"size": number, "pages": number})).await?;
+    let edit = json!({"spec": {"pages": 300}});
+    for (name, source) in [("down", &cp), ("up", &ws)] {
+        let set = async || check(&source.patch(name, edit.clone()).await?, &edit);
+        eventually("the server knows the field", set).await?;
+    }
+    tokio::try_join!(ws.wait_for("down", edit.clone()), cp.wait_for("up", edit)).map(drop)
+}
+
+#[tokio::test]
 async fn a_published_crd_is_one_version_kept_current_and_never_deleted() -> Result<()> {
     const KIND: Kind = Kind::namespaced("published.example.com/v1", "Book", "books");
     let t = Scenario::new("publish-crd").await?;

@@ -77,6 +77,12 @@ impl Watch {
                     self.cache.lock().announce(&Change::Interrupted);
                     sleep(backoff::delay(2, backoff::RECONNECT)).await;
                     self.cluster.verify_id().await?;
+                    // For some seconds after a CRD changes, a watch still prunes by the old schema, and
+                    // resuming it would never send those objects again.
+                    if self.selection.resource.crd().is_some() {
+                        self.set_health(Health::Listing);
+                        self.list().await?;
+                    }
                 }
                 // A server says so while it fills its own cache of the kind.
                 Err(error) if error.code() == Some(429) && throttled < 5 => {
