@@ -46,7 +46,9 @@ async fn a_standby_writes_nothing_until_a_killed_leaders_lease_runs_out() -> Res
     t.push(WIDGET, "a", size(1)).await?;
     first.wait_metric("syncer_leader", &[], 1.0).await?;
     second.wait_metric("syncer_leader", &[], 0.0).await?;
-    assert_eq!(second.get("/readyz").await?.0, 200, "a rollout would wait for the standby for ever");
+    // Otherwise a rollout would wait for it for ever.
+    eventually("the standby is ready", async || check(&second.get("/readyz").await?.0.into(), &json!(200)))
+        .await?;
     audit.assert_no_writes().await?;
 
     first.kill();
