@@ -147,3 +147,31 @@ async fn a_crd_that_somebody_else_installed_is_not_changed() -> Result<()> {
     t.mirror(KIND, "a", size(1)).await?;
     cp_audit.of(CRD).assert_no_writes().await
 }
+
+#[tokio::test]
+async fn a_status_write_does_not_erase_a_field_that_the_cache_has_yet_to_see() -> Result<()> {
+    const KIND: Kind = Kind::namespaced("no-erasure.example.com/v1", "Book", "books");
+    let t = Scenario::new("no-erasure").await?;
+    let install = async |properties: Value| {
+        let mut crd = strict(KIND, properties);
+        crd["spec"]["versions"][0]["subresources"] = json!({});
+        let status = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"] = status;
+        let crds = [crd];
+        tokio::try_join!(t.control_plane.install_crds(&crds), t.workspace.install_crds(&crds))
+    };
+    let number = json!({"type": "integer"});
+    install(json!({"size": number})).await?;
+    let _operator = t.sync(&[KIND]).await?;
+    let (cp, ws) = t.sides(KIND);
+    t.push(KIND, "a", size(1)).await?;
+
+    // For some seconds the operator's watch shows the source without the new field.
+    install(json!({"size": number, "pages": number})).await?;
+    let (edit, status) = (json!({"spec": {"pages": 300}}), json!({"phase": "Printed"}));
+    eventually("the server knows the field", async || check(&cp.patch("a", edit.clone()).await?, &edit))
+        .await?;
+    ws.patch_status("a", status.clone()).await?;
+    check(&cp.wait_for("a", json!({"status": status})).await?, &edit)?;
+    ws.wait_for("a", edit).await.map(drop)
+}

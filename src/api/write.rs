@@ -44,6 +44,8 @@ pub enum Write {
     Replace(Value),
     /// PUT to the status subresource.
     ReplaceStatus(Value),
+    /// Sets the body's `status`, and nothing else, on a kind that has no status subresource.
+    PatchStatus(Value),
     /// A JSON merge patch.
     Patch(Value),
     /// DELETE, with these options.
@@ -56,7 +58,7 @@ impl Write {
         match self {
             Self::Create(_) | Self::ApplyNew(_) => "create",
             Self::Apply(_) | Self::Replace(_) | Self::Patch(_) => "update",
-            Self::ReplaceStatus(_) => "status",
+            Self::ReplaceStatus(_) | Self::PatchStatus(_) => "status",
             Self::Delete(_) => "delete",
         }
     }

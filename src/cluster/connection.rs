@@ -14,7 +14,7 @@ use http::{Method, Request, StatusCode, header};
 use kube::client::Body;
 use parking_lot::Mutex;
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{json, value::RawValue};
+use serde_json::{Value, json, value::RawValue};
 use tokio::time::sleep;
 
 use super::{
@@ -33,6 +33,7 @@ use crate::{
 pub(super) const READ_DEADLINE: Duration = Duration::from_secs(10);
 /// An admission webhook may take 30 s, and a page of a large list nearly as long.
 const SLOW_DEADLINE: Duration = Duration::from_secs(35);
+const JSON_PATCH: &str = "application/json-patch+json";
 const TRIES: u32 = 4;
 const PAGE_BYTES: usize = 2 << 20;
 
@@ -201,7 +202,7 @@ impl Cluster {
         effect: Effect,
     ) -> Result<Bytes, Error> {
         const JSON: &str = "application/json";
-        let dry_delete;
+        let rewritten;
         let (method, verb, suffix, content_type, body) = match (write, effect) {
             (Write::Create(body), _) => (Method::POST, "create", "?", JSON, body),
             (Write::ApplyNew(body) | Write::Apply(body), _) => {
@@ -209,14 +210,18 @@ impl Cluster {
             }
             (Write::Replace(body), _) => (Method::PUT, "update", "?", JSON, body),
             (Write::ReplaceStatus(body), _) => (Method::PUT, "update the status of", "/status?", JSON, body),
+            (Write::PatchStatus(body), _) => {
+                rewritten = status_patch(body);
+                (Method::PATCH, "patch", "?", JSON_PATCH, &rewritten)
+            }
             (Write::Patch(body), _) => (Method::PATCH, "patch", "?", "application/merge-patch+json", body),
             (Write::Delete(options), Effect::Real) => (Method::DELETE, "delete", "?", JSON, options),
             // The server ignores the query of a delete that has a body, `dryRun` included.
             (Write::Delete(options), Effect::DryRun) => {
                 let mut options = options.clone();
                 options["dryRun"] = json!(["All"]);
-                dry_delete = options;
-                (Method::DELETE, "delete", "?", JSON, &dry_delete)
+                rewritten = options;
+                (Method::DELETE, "delete", "?", JSON, &rewritten)
             }
         };
         let path = if method == Method::POST {
@@ -234,15 +239,10 @@ impl Cluster {
         })
     }
 
-    /// Patches a status with a JSON patch.
-    pub async fn patch_status(
-        &self,
-        resource: &Resource,
-        key: &Key,
-        patch: &serde_json::Value,
-    ) -> Result<Bytes, Error> {
+    /// Sets the status subresource to `body`'s status, if the object is as `body`'s metadata says.
+    pub async fn patch_status(&self, resource: &Resource, key: &Key, body: &Value) -> Result<Bytes, Error> {
         let path = format!("{}/status?fieldManager={}", resource.path(key), marks::FIELD_MANAGER);
-        let body = Some(("application/json-patch+json", patch.to_string().into()));
+        let body = Some((JSON_PATCH, status_patch(body).to_string().into()));
         let call = Call { method: Method::PATCH, path: &path, body, deadline: READ_DEADLINE };
         self.call(call)
             .await
@@ -253,6 +253,14 @@ impl Cluster {
     pub fn list<'a>(&'a self, selection: &'a Selection) -> Listing<'a> {
         Listing { cluster: self, selection, next: Some(String::new()), limit: 100, version: String::new() }
     }
+}
+
+/// A JSON patch, because a merge patch could neither drop a field unnamed nor carry a null.
+fn status_patch(body: &Value) -> Value {
+    let set = |path: &str| json!({"op": "add", "path": path, "value": body.pointer(path)});
+    let status =
+        if body["status"].is_null() { json!({"op": "remove", "path": "/status"}) } else { set("/status") };
+    json!([set("/metadata/uid"), set("/metadata/resourceVersion"), status])
 }
 
 /// An apply is parsed as YAML, which refuses or folds some characters that JSON leaves unescaped.

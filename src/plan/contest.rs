@@ -79,7 +79,11 @@ impl Contest {
 pub fn contested(side: Side, write: &Write, target: Option<&Object>) -> Problem {
     let wanted = match write {
         Write::Apply(body) | Write::Replace(body) | Write::ReplaceStatus(body) => Some(body),
-        Write::Create(_) | Write::ApplyNew(_) | Write::Patch(_) | Write::Delete(_) => None,
+        Write::Create(_)
+        | Write::ApplyNew(_)
+        | Write::Patch(_)
+        | Write::PatchStatus(_)
+        | Write::Delete(_) => None,
     };
     let rival = target
         .zip(wanted)

@@ -204,12 +204,18 @@ fn adopt(
         argocd::unprotect(&mut content, copy);
         content
     });
+    let content = saved.or(last_copy);
+    let keeps_content = content.is_none();
     let mut source =
-        saved.or(last_copy).map_or_else(|| mirror.clone(), |content| content::replace(kind, mirror, content));
+        content.map_or_else(|| mirror.clone(), |content| content::replace(kind, mirror, content));
     source.meta.annotations.retain(|key, _| key != marks::MIRRORED_UID && key != marks::DISPLACED);
     source.meta.labels.retain(|key, _| !(still_observed && key == marks::MANAGEMENT_POLICY));
     content::set_owner_labels(&mut source.meta.labels, None);
     stamp::stamp(pair, &mut source.meta, &standing);
-    let step = pair.offer(Step::up(Up::Adopt, request::replace(kind, source)));
+    let write = match keeps_content {
+        true => request::patch_marks(mirror, &source.meta),
+        false => Some(request::replace(kind, source)),
+    };
+    let step = write.and_then(|write| pair.offer(Step::up(Up::Adopt, write)));
     step.map_or_else(|| stuck(None), |step| Decision::new(standing, Some(step)))
 }

@@ -15,7 +15,7 @@ pub fn after(before: Option<&Object>, write: &Write, answer: Option<Object>) -> 
     match write {
         Write::Delete(_) => None,
         Write::Create(body) | Write::ApplyNew(body) | Write::Replace(body) => answer.or_else(|| sent(body)),
-        Write::ReplaceStatus(body) => {
+        Write::ReplaceStatus(body) | Write::PatchStatus(body) => {
             Some(Object { status: answer.or_else(|| sent(body))?.status, ..before?.clone() })
         }
         Write::Patch(patch) => patched(before?, &patch["metadata"]),

@@ -47,6 +47,11 @@ pub fn replace_status(kind: &KindRef, object: Object) -> Write {
     Write::ReplaceStatus(whole(kind, object))
 }
 
+/// Not a replace: for some seconds after a CRD gains a field, the cache shows objects without it.
+pub fn patch_status(target: &Object, status: Option<Value>) -> Write {
+    Write::PatchStatus(conditional(target, json!({"status": status})))
+}
+
 /// An apply creates a missing object whatever its resourceVersion, and answers 409 when an existing
 /// one has another. No object has the version 1, so this can only create.
 pub fn apply_new(kind: &KindRef, key: &Key, content: Value) -> Write {

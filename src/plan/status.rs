@@ -48,10 +48,11 @@ pub fn copy(pair: &Situation<'_>, target: &Object, source: &Object, in_step: boo
         status = translate(source, in_step, target.meta.generation + 1, shown);
     }
     let wish = Wish::new(Part::Status, &status);
-    let build = if pair.status_subresource { request::replace_status } else { request::replace };
-    pair.offer(
-        Step::up(Up::Status, build(&pair.rules.kind, Object { status, ..target.clone() })).wishing(wish),
-    )
+    let write = match pair.status_subresource {
+        true => request::replace_status(&pair.rules.kind, Object { status, ..target.clone() }),
+        false => request::patch_status(target, status),
+    };
+    pair.offer(Step::up(Up::Status, write).wishing(wish))
 }
 
 #[cfg(test)]

@@ -70,10 +70,8 @@ impl Record {
         if let Some(wait) = self.status_allowed.checked_duration_since(Instant::now()) {
             return Err(Later(wait));
         }
-        let patch = json!([
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": self.policy.metadata.resource_version},
-            {"op": "add", "path": "/status", "value": status},
-        ]);
+        let meta = &self.policy.metadata;
+        let patch = json!({"metadata": {"uid": meta.uid, "resourceVersion": meta.resource_version}, "status": status});
         let answer = self.home.patch_status(&Resource::policies(), &self.key(), &patch).await;
         self.status_allowed = Instant::now() + STATUS_INTERVAL;
         let was = readiness(self.policy.status.as_ref()).map(|(reason, _)| reason.to_owned());

@@ -165,7 +165,7 @@ impl Slot {
             }
             Write::Replace(body) => holds(&body["metadata"]) && self.update(|state| state.replace(body)),
             Write::Patch(body) => holds(&body["metadata"]) && self.update(|state| state.patch(body)),
-            Write::ReplaceStatus(body) => {
+            Write::ReplaceStatus(body) | Write::PatchStatus(body) => {
                 holds(&body["metadata"]) && self.update(|state| state.status = body["status"].clone())
             }
             Write::Delete(options) => {
