@@ -36,6 +36,7 @@ metadata:
   labels:
     app.kubernetes.io/name: syncer
     app.kubernetes.io/instance: "syncer"
+    sync.entigo.com/ignore: "true"
 rules:
   - {apiGroups: [sync.entigo.com], resources: [syncpolicies], verbs: [get, list, watch, patch]}
   - {apiGroups: [sync.entigo.com], resources: [syncpolicies/status], verbs: [patch]}
@@ -51,6 +52,7 @@ metadata:
   labels:
     app.kubernetes.io/name: syncer
     app.kubernetes.io/instance: "syncer"
+    sync.entigo.com/ignore: "true"
 aggregationRule:
   clusterRoleSelectors:
     - matchLabels: {sync.entigo.com/aggregate-to-syncer: "true"}
@@ -62,6 +64,7 @@ metadata:
   labels:
     app.kubernetes.io/name: syncer
     app.kubernetes.io/instance: "syncer"
+    sync.entigo.com/ignore: "true"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: syncer}
 subjects:
   - {kind: ServiceAccount, name: syncer, namespace: "syncer-system"}
@@ -73,6 +76,7 @@ metadata:
   labels:
     app.kubernetes.io/name: syncer
     app.kubernetes.io/instance: "syncer"
+    sync.entigo.com/ignore: "true"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: syncer-aggregated}
 subjects:
   - {kind: ServiceAccount, name: syncer, namespace: "syncer-system"}
@@ -85,6 +89,7 @@ metadata:
   labels:
     app.kubernetes.io/name: syncer
     app.kubernetes.io/instance: "syncer"
+    sync.entigo.com/ignore: "true"
 rules:
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
@@ -97,6 +102,7 @@ metadata:
   labels:
     app.kubernetes.io/name: syncer
     app.kubernetes.io/instance: "syncer"
+    sync.entigo.com/ignore: "true"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: syncer}
 subjects:
   - {kind: ServiceAccount, name: syncer, namespace: "syncer-system"}

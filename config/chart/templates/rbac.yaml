@@ -22,6 +22,8 @@ metadata:
   {{- end }}
   labels:
     {{- include "syncer.labels" .root | nindent 4 }}
+    {{- /* A policy that syncs RBAC kinds must not carry the operator's own rights to the other cluster. */}}
+    sync.entigo.com/ignore: "true"
 {{- end }}
 
 {{- define "syncer.rules.cluster" -}}
@@ -35,7 +37,7 @@ rules:
   {{- if .Values.rbac.publishCRDs }}
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    verbs: {{ eq .Values.layout "hub" | ternary "[create, patch]" "[list, watch]" }}
+    verbs: {{ eq .Values.layout "hub" | ternary "[create, update]" "[list, watch]" }}
   {{- end }}
 {{- end }}
 

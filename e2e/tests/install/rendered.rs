@@ -108,3 +108,19 @@ async fn each_shard_has_its_own_pods_and_the_service_monitor_finds_them_all() ->
     assert_eq!(of_kind(&objects, "PrometheusRule")[0]["spec"], alerts);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_hub_may_update_the_crds_it_publishes_and_its_roles_are_never_synced() -> Result<()> {
+    let objects = rendered(json!({"layout": "hub", "rbac": {"publishCRDs": true}})).await?;
+    let rbac =
+        ["Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"].map(|kind| of_kind(&objects, kind));
+    for kind in &rbac {
+        ensure!(!kind.is_empty(), "a kind of RBAC object is missing");
+        kind.iter()
+            .try_for_each(|object| check(object, &labels(json!({"sync.entigo.com/ignore": "true"}))))?;
+    }
+    let publish = json!({"resources": ["customresourcedefinitions"], "verbs": ["create", "update"]});
+    let mut rules = rbac.iter().flatten().filter_map(|role| role["rules"].as_array()).flatten();
+    ensure!(rules.any(|rule| check(rule, &publish).is_ok()), "no rule is like {publish}");
+    Ok(())
+}
