@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::{env, fs};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use crate::harness::{Output, Tool, check, run, scratch_dir};
@@ -116,8 +116,9 @@ async fn a_hub_may_update_the_crds_it_publishes_and_its_roles_are_never_synced()
         ["Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"].map(|kind| of_kind(&objects, kind));
     for kind in &rbac {
         ensure!(!kind.is_empty(), "a kind of RBAC object is missing");
-        kind.iter()
-            .try_for_each(|object| check(object, &labels(json!({"sync.entigo.com/ignore": "true"}))))?;
+        kind.iter().try_for_each(|object| {
+            check(object, &json!({"metadata": {"labels": {"sync.entigo.com/ignore": "true"}}}))
+        })?;
     }
     let publish = json!({"resources": ["customresourcedefinitions"], "verbs": ["create", "update"]});
     let mut rules = rbac.iter().flatten().filter_map(|role| role["rules"].as_array()).flatten();
