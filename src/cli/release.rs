@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     api::{Key, Side, SyncPolicy, marks},
-    cluster::{Effect, Outcome, Resource},
+    cluster::{self, Effect, Outcome, Resource},
     plan::Holder,
     policy::{Footprint, finalizer_patch},
     sync::Release,
@@ -67,7 +67,7 @@ impl Args {
         let question = format!("Release {} and SyncPolicy {name}?", output::count(pending.len(), "object"));
         if self.confirm.ask(&question)? {
             let released = match &release {
-                Some(release) => release.run().await.map_err(|error| error.fault(Side::ControlPlane))?,
+                Some(release) => release.run().await.map_err(explain)?,
                 None => 0,
             };
             let_go(&home, policy).await?;
@@ -80,6 +80,17 @@ impl Args {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn explain(error: cluster::Error) -> String {
+    if !error.is_ownership_denial() {
+        return error.fault(Side::ControlPlane).message;
+    }
+    format!(
+        "{}; only the syncer's users may release a mirror, so pass a --control-plane-context that is one of them, \
+         or remove the ownership rules first",
+        error.on(Side::ControlPlane)
+    )
 }
 
 /// `None` if the policy never got as far as marking anything; then no cluster need be reachable.

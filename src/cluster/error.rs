@@ -100,6 +100,11 @@ impl Error {
             .is_some_and(|details| details.causes.iter().any(|cause| cause.reason == "NamespaceTerminating"))
     }
 
+    /// Whether our own admission policies or webhook refused the request.
+    pub fn is_ownership_denial(&self) -> bool {
+        self.says("\"ownership.sync.entigo.com\" denied") || self.says("-ownership' with binding")
+    }
+
     pub fn outcome(&self) -> Outcome {
         match self.code() {
             Some(404 | 409) => Outcome::Conflict,

@@ -131,7 +131,7 @@ async fn an_object_deleted_after_the_preview_is_not_adopted() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_hubs_administrator_can_plan_and_adopt_under_admission() -> Result<()> {
+async fn a_hubs_administrator_can_plan_adopt_and_release_under_admission() -> Result<()> {
     let t = Scenario::on(&Pair::start().await?, "adopt-admission", Layout::Hub).await?;
     let (cp, ws) = t.sides(WIDGET);
     cp.create("a", size(1)).await?;
@@ -157,5 +157,12 @@ async fn a_hubs_administrator_can_plan_and_adopt_under_admission() -> Result<()>
     cp.wait_for("a", size(3)).await?;
     t.syncer("adopt widget/a -n adopt-admission --keep workspace --yes").await?.success()?;
     cp.assert("a", merged(size(3), state("full"))).await?;
-    ws.assert("a", size(3)).await.map(drop)
+    ws.assert("a", size(3)).await?;
+
+    t.mirror(WIDGET, "b", size(1)).await?;
+    operator.kill();
+    let refusal =
+        t.syncer("release adopt-admission --yes").await?.success().err().context("it was allowed")?;
+    mentions(refusal, &["only the syncer's users may release a mirror"])?;
+    cp.assert("a", json!({"metadata": {"finalizers": []}})).await.map(drop)
 }

@@ -37,15 +37,10 @@ struct Rehearsal {
     written: [bool; 2],
 }
 
-/// Our admission rules exempt the operator, but not the person whose credential makes its dry runs.
-fn is_ownership_denial(error: &Error) -> bool {
-    error.says("\"ownership.sync.entigo.com\" denied") || error.says("-ownership' with binding")
-}
-
 impl Preview {
     /// Whether the operator's write would be refused as its dry run was.
     pub fn is_refusal(error: &Error) -> bool {
-        error.outcome() == Outcome::Rejected && !is_ownership_denial(error)
+        error.outcome() == Outcome::Rejected && !error.is_ownership_denial()
     }
 }
 
@@ -123,7 +118,8 @@ impl Rehearsal {
             checks::verify(&self.pass.views, &self.pass.key, check, source, None).await?;
         }
         let answer = match self.dry_run(&cluster, side, namespace, &step.write).await {
-            Err(error) if is_ownership_denial(&error) => None,
+            // The operator is exempt from those rules; the person who makes its dry runs is not.
+            Err(error) if error.is_ownership_denial() => None,
             answer => answer.map_err(|error| Setback::Request(side, Box::new(error)))?,
         };
         let checked = answer.is_some();
