@@ -2,8 +2,6 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::fs::File;
-use std::io::{BufRead, BufReader};
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -120,8 +118,10 @@ impl History {
         // A request of our own, behind all the others.
         cluster.audit().await?;
         let (mut writes, mut positions) = (Vec::<Write>::new(), HashMap::new());
-        for line in BufReader::new(File::open(cluster.audit_log())?).lines() {
-            let write: Write = serde_json::from_str(&line?).context("cannot read the audit log")?;
+        let log = std::fs::read_to_string(cluster.audit_log())?;
+        // The server may be in the middle of the last line.
+        for line in log.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
+            let write: Write = serde_json::from_str(line).context("cannot read the audit log")?;
             if write.verb == "get" || write.uri.contains("dryRun=") {
                 continue;
             }
