@@ -13,6 +13,9 @@ use super::users::SECRET_PREFIX;
 use super::{Side, Stage};
 use crate::harness::prelude::*;
 
+/// More writes than any one change to a pair calls for.
+const MOST_WRITES: usize = 10;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Promise {
     ObservedIsUntouched,
@@ -159,6 +162,13 @@ impl Evidence {
 
     fn has_a_cause(&self, side: Side, write: &Write) -> Result<()> {
         ensure!(write.received < self.quiet_since, "nothing had changed");
+        if write.is_to_synced_kind() {
+            let earlier = self.control_plane.before(write).chain(self.workspace.before(write));
+            let cause =
+                earlier.clone().filter(|other| !other.is_by_operator()).map(|other| other.received).max();
+            let effects = earlier.filter(|other| other.succeeded() && Some(other.received) > cause).count();
+            ensure!(effects < MOST_WRITES, "it goes round in circles");
+        }
         if write.resource() == SYNC_POLICY.plural && readiness(&write.response) == Some("Starting") {
             let known =
                 self.history(side).before(write).filter(|other| other.succeeded() || other.is_in_doubt());

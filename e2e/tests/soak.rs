@@ -24,7 +24,6 @@ async fn every_breach_is_noticed(stage: &Stage) -> Result<()> {
         merged(change, json!({"metadata": {"resourceVersion": object["metadata"]["resourceVersion"]}}))
     };
     stage.operator.process.signal("STOP")?;
-    let quiet_since = jiff::Timestamp::now();
 
     let observed = ws.create("observed", size(1)).await?;
     rogue(Side::Workspace, WIDGET).patch("observed", over(&observed, size(2))).await?;
@@ -38,6 +37,11 @@ async fn every_breach_is_noticed(stage: &Stage) -> Result<()> {
     rogue(Side::ControlPlane, SECRET).create("leak", leak).await?;
     let intent = cp.create("intent", size(1)).await?;
     rogue(Side::ControlPlane, WIDGET).patch("intent", over(&intent, size(2))).await?;
+    for edit in 0..12 {
+        rogue(Side::ControlPlane, WIDGET).patch("invented", size(edit)).await?;
+    }
+    let quiet_since = jiff::Timestamp::now();
+    rogue(Side::ControlPlane, WIDGET).patch("intent", size(3)).await?;
     mentions(format!("{:#}", matrix::check(stage).await.unwrap_err()), &["there is no copy"])?;
     stage.operator.process.signal("CONT")?;
 
@@ -50,6 +54,7 @@ async fn every_breach_is_noticed(stage: &Stage) -> Result<()> {
         (Promise::ManagerIsKept, "nobody gave"),
         (Promise::NoOtherState, "configmaps"),
         (Promise::QuietWhenIdle, "nothing had changed"),
+        (Promise::QuietWhenIdle, "circles"),
         (Promise::SecretsStaySecret, "secret value"),
         (Promise::IntentIsSaved, "lost"),
     ] {
