@@ -1,5 +1,7 @@
 //! What goes wrong, and in which order.
 
+use std::time::Duration;
+
 use super::{Side, Stage};
 use crate::harness::prelude::*;
 
@@ -15,7 +17,7 @@ pub enum Fault {
     LostAnswers(Side),
     /// SIGKILL for the API server.
     Restart(Side),
-    /// Watches end, and resuming them is answered with 410.
+    /// A watch is answered with 410.
     Expiry(Side),
 }
 
@@ -52,7 +54,7 @@ impl Fault {
             Self::Delay(_) => "requests delayed",
             Self::LostAnswers(_) => "answers lost",
             Self::Restart(_) => "API server killed",
-            Self::Expiry(_) => "watches expired",
+            Self::Expiry(_) => "watch expired",
         }
     }
 
@@ -86,17 +88,7 @@ impl Fault {
             Self::Delay(side) => stage.relay(side).set(Link::HoldRequests),
             Self::LostAnswers(side) => stage.relay(side).set(Link::HoldResponses),
             Self::Restart(side) => stage.cluster(side).stop_api_server(),
-            // A changed CRD gets a new watch cache, which has no history to resume from.
-            Self::Expiry(side) => {
-                let path = "/spec/versions/0/schema/openAPIV3Schema/description";
-                let patch = json!([{"op": "add", "path": path, "value": jiff::Timestamp::now()}]);
-                let before = stage.expired_watches();
-                for kind in [WIDGET, GADGET, REGION] {
-                    stage.cluster(side).objects(CRD, "").patch(&kind.crd_name(), patch.clone()).await?;
-                }
-                let expired = async || (stage.expired_watches() > before).then_some(()).context("none is");
-                eventually("a watch is answered with 410", expired).await?;
-            }
+            Self::Expiry(side) => expire_watch(stage, side).await?,
         }
         Ok(())
     }
@@ -104,14 +96,36 @@ impl Fault {
     pub async fn end(self, stage: &mut Stage) -> Result<()> {
         match self {
             Self::Kill => stage.operator.restart()?,
-            Self::Cut(side) | Self::Silence(side) | Self::Delay(side) => stage.relay(side).set(Link::Open),
+            Self::Cut(side) | Self::Silence(side) | Self::Delay(side) | Self::Expiry(side) => {
+                stage.relay(side).set(Link::Open)
+            }
             Self::LostAnswers(side) => {
                 stage.relay(side).set(Link::Cut);
                 stage.relay(side).set(Link::Open);
             }
             Self::Restart(side) => stage.cluster(side).start_api_server().await?,
-            Self::Expiry(_) => {}
         }
         Ok(())
     }
+}
+
+/// A changed CRD ends its watches and gets a new watch cache, with no history. The link passes one
+/// exchange at a time with such a change after each, so one falls between a list and its watch.
+async fn expire_watch(stage: &Stage, side: Side) -> Result<()> {
+    const TURN: Duration = Duration::from_millis(150);
+    let before = stage.expired_watches();
+    eventually("a watch is answered with 410", async || {
+        stage.relay(side).set(Link::HoldResponses);
+        tokio::time::sleep(TURN).await;
+        let path = "/spec/versions/0/schema/openAPIV3Schema/description";
+        let patch = json!([{"op": "add", "path": path, "value": jiff::Timestamp::now()}]);
+        stage.cluster(side).objects(CRD, "").patch(&WIDGET.crd_name(), patch).await?;
+        stage.relay(side).set(Link::HoldRequests);
+        tokio::time::sleep(TURN).await;
+        // The first request starts the new cache, which answers 429 until it is filled.
+        stage.objects(side, WIDGET).list().await?;
+        ensure!(stage.expired_watches() > before, "none is");
+        Ok(())
+    })
+    .await
 }
