@@ -23,6 +23,10 @@ impl Stored {
         self.version
     }
 
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.compressed, &other.compressed)
+    }
+
     pub fn parse(&self) -> serde_json::Result<Object> {
         Object::parse(&lz4_flex::decompress_size_prepended(&self.compressed).unwrap_or_default())
     }

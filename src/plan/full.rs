@@ -26,8 +26,13 @@ pub fn decide(
         return adopt(pair, source, writable, credential);
     }
 
+    // Nothing goes down before the finalizer and the claim are on.
+    let held = source.has_finalizer(marks::OBJECT_FINALIZER)
+        && source.label(marks::POLICY) == Some(&pair.rules.holder.policy)
+        && source.annotation(marks::RESOURCE_ID)
+            == Some(&pair.rules.holder.resource_id(Side::ControlPlane, pair.key));
     let (problem, step) = match pair.workspace {
-        None => match provision(pair, source, policy, writable) {
+        None => match provision(pair, source, policy, writable, held) {
             Ok(step) => (credential, step),
             Err(problem) => (Some(problem), None),
         },
@@ -42,12 +47,7 @@ pub fn decide(
         }
     };
     let standing = pair.standing(Some(State::Full), problem);
-    let held = source.has_finalizer(marks::OBJECT_FINALIZER)
-        && source.label(marks::POLICY) == Some(&pair.rules.holder.policy)
-        && source.annotation(marks::RESOURCE_ID)
-            == Some(&pair.rules.holder.resource_id(Side::ControlPlane, pair.key));
-    // Nothing goes down before the finalizer and the claim are on. Other marks wait for the outcome,
-    // so that a problem is not taken off and put back with each retry.
+    // Other marks wait for the outcome, so that a problem is not taken off and put back with each retry.
     let step = step.filter(|_| held).or_else(|| stamp::mark(pair, source, &standing));
     Decision::new(standing, step)
 }
@@ -57,6 +57,7 @@ fn provision(
     source: &Object,
     policy: ReconcilePolicy,
     writable: Option<Writable>,
+    held: bool,
 ) -> Result<Option<Step>, Problem> {
     let not_found = |why: &str| {
         Err(Problem::new(ProblemReason::NotFound, format!("the workspace has no copy, and {why}")))
@@ -73,7 +74,11 @@ fn provision(
         None => {}
     }
     let Some(writable) = writable else { return Ok(None) };
-    if let Some(namespace) = pair.make_room(Side::Workspace)? {
+    let room = pair.make_room(Side::Workspace)?;
+    if !held {
+        return Ok(None);
+    }
+    if let Some(namespace) = room {
         return Ok(pair.offer(Step::down(writable, Down::CreateNamespace, namespace)));
     }
     let mut wanted = content::of(kind, source, Side::Workspace);

@@ -24,7 +24,7 @@ const REREADS: usize = 8;
 pub struct Pair {
     pub key: Key,
     pub objects: [Option<Object>; 2],
-    pub namespaces: [Option<Object>; 2],
+    pub namespaces: [Option<Arc<Object>>; 2],
 }
 
 impl Pair {
@@ -103,10 +103,11 @@ impl Survey {
             }
         }
         // After the objects, so that none is newer than the list of namespaces.
-        let mut known: [HashMap<Key, Object>; 2] = Default::default();
+        let mut known: [HashMap<Key, Arc<Object>>; 2] = Default::default();
         for side in SIDES.into_iter().filter(|_| self.resource().namespaced) {
             let namespaces = self.list(side, Resource::namespaces().within("")).await?;
-            known[side as usize] = namespaces.into_iter().map(|found| (found.key(), found)).collect();
+            known[side as usize] =
+                namespaces.into_iter().map(|found| (found.key(), Arc::new(found))).collect();
         }
         let pair = |(key, objects)| {
             let namespace = |side| known[side as usize].get(&self.views.namespace_key(side, &key)).cloned();
@@ -131,7 +132,7 @@ impl Survey {
             if self.resource().namespaced {
                 let at = self.views.namespace_key(side, key);
                 pair.namespaces[side as usize] =
-                    cluster.get(&Resource::namespaces(), &at).await.map_err(failed)?;
+                    cluster.get(&Resource::namespaces(), &at).await.map_err(failed)?.map(Arc::new);
             }
         }
         Ok(pair)

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::Link;
@@ -36,6 +37,8 @@ struct View {
     /// By workspace namespace, or one under the empty name for them all.
     objects: HashMap<String, Subscription>,
     namespaces: Option<Subscription>,
+    /// The namespace parsed last. Pairs come in runs from one namespace.
+    last_namespace: Mutex<Option<(Stored, Arc<Object>)>>,
 }
 
 pub struct Views {
@@ -68,7 +71,11 @@ impl Views {
             });
             let watch_namespaces =
                 || cluster.subscribe(Resource::namespaces().within(""), listener(namespace_notice));
-            View { objects: objects.collect(), namespaces: resource.namespaced.then(watch_namespaces) }
+            View {
+                objects: objects.collect(),
+                namespaces: resource.namespaced.then(watch_namespaces),
+                ..View::default()
+            }
         };
         let workspace = served.workspace.as_ref().map(|resource| view(Side::Workspace, resource));
         let sides = [view(Side::ControlPlane, &served.control_plane), workspace.unwrap_or_default()];
@@ -144,8 +151,13 @@ impl Views {
         Key::new("", &self.rules.scope().name_on(side, pair.namespace()))
     }
 
-    pub fn namespace(&self, side: Side, pair: &Key) -> Option<Object> {
-        self.namespace_feed(side)?.get(&self.namespace_key(side, pair))?.parse().ok()
+    pub fn namespace(&self, side: Side, pair: &Key) -> Option<Arc<Object>> {
+        let stored = self.namespace_feed(side)?.get(&self.namespace_key(side, pair))?;
+        let mut last = self.sides[side as usize].last_namespace.lock();
+        if !last.as_ref().is_some_and(|(parsed, _)| parsed.is_same(&stored)) {
+            *last = stored.parse().ok().map(|namespace| (stored, Arc::new(namespace)));
+        }
+        last.as_ref().map(|(_, namespace)| namespace.clone())
     }
 }
 

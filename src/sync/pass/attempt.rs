@@ -54,7 +54,7 @@ impl Pass {
             Side::ControlPlane => views.link.control_plane.clone(),
         };
         if let Some(check) = &step.check {
-            let namespace = self.namespaces[Side::ControlPlane as usize].as_ref();
+            let namespace = self.namespaces[Side::ControlPlane as usize].as_deref();
             checks::verify(&views, &self.key, check, self.object(Side::ControlPlane), namespace).await?;
         }
         let key = views.rules.scope().key_on(side, &self.key);

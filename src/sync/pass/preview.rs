@@ -159,14 +159,17 @@ impl Rehearsal {
 
     fn assume(&mut self, side: Side, namespace: bool, write: &Write, answer: Option<Object>) {
         let (pass, side) = (&mut self.pass, side as usize);
-        let place = if namespace { &mut pass.namespaces[side] } else { &mut pass.objects[side] };
+        let before = if namespace { pass.namespaces[side].as_deref() } else { pass.objects[side].as_ref() };
         let first = !std::mem::replace(&mut self.written[side], true);
         let result = match answer {
             Some(answer) if first && !matches!(write, Write::Delete(_)) => Some(answer),
-            answer => imagine::after(place.as_ref(), write, answer),
+            answer => imagine::after(before, write, answer),
         };
         let result = result.filter(|object| !imagine::is_gone(object));
-        self.unreal[side] |= place.is_none() || result.is_none();
-        *place = result;
+        self.unreal[side] |= before.is_none() || result.is_none();
+        match namespace {
+            true => pass.namespaces[side] = result.map(Arc::new),
+            false => pass.objects[side] = result,
+        }
     }
 }
