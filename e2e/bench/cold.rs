@@ -1,10 +1,13 @@
 //! Cold starts: from the operator's launch until it has made every copy.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
+
+use anyhow::bail;
 
 use crate::harness::prelude::*;
 use crate::harness::{Layout, Pair, Scenario};
 use crate::report::{self, median};
+use crate::watch::Watch;
 use crate::{bare, probe};
 
 const OBJECTS: usize = 2000;
@@ -28,20 +31,37 @@ impl Job {
     /// Objects a second.
     async fn by_bare_client(self, pair: &Pair, count: usize, concurrency: usize) -> Result<f64> {
         let t = self.prepare(pair, count).await?;
-        let seconds = match self {
-            Self::Full => bare::push(&t, count, concurrency).await?,
-            Self::Mirror => bare::mirror(&t, count, concurrency).await?,
+        Ok(count as f64 / self.write(&t, count, concurrency).await?)
+    }
+
+    async fn write(self, t: &Scenario, count: usize, concurrency: usize) -> Result<f64> {
+        match self {
+            Self::Full => bare::push(t, count, concurrency).await,
+            Self::Mirror => bare::mirror(t, count, concurrency).await,
+        }
+    }
+
+    /// The bare client, but it lists both sides first and watches them meanwhile, as any controller must.
+    async fn by_watching_client(self, pair: &Pair, concurrency: usize) -> Result<f64> {
+        let t = self.prepare(pair, OBJECTS).await?;
+        let ((control_plane, workspace), started) = (t.sides(WIDGET), Instant::now());
+        tokio::try_join!(bare::list(&control_plane), bare::list(&workspace))?;
+        let (up, down) = tokio::try_join!(Watch::start(&control_plane, ""), Watch::start(&workspace, ""))?;
+        tokio::select! {
+            written = self.write(&t, OBJECTS, concurrency) => written?,
+            ended = async { tokio::try_join!(up.discard(), down.discard()) } => bail!("a watch ended: {ended:?}"),
         };
-        Ok(count as f64 / seconds)
+        Ok(OBJECTS as f64 / started.elapsed().as_secs_f64())
     }
 
     /// Objects a second, and the operator's CPU milliseconds for each.
     async fn by_operator(self, pair: &Pair) -> Result<(f64, f64)> {
         let t = self.prepare(pair, OBJECTS).await?;
         t.apply_policy(json!({"kinds": [WIDGET.entry()]})).await?;
+        let mut policy = Watch::start(&t.policies(), &t.name).await?;
         let (launch, started) = (t.launch()?.quiet(), Instant::now());
         let operator = launch.start()?;
-        probe::passed(&operator, OBJECTS, Duration::from_millis(25)).await?;
+        policy.until(&json!({"status": {"kinds": [{"ready": true}]}})).await?;
         let (seconds, cpu) = (started.elapsed().as_secs_f64(), probe::cpu(&operator)?);
         let (control_plane, workspace) = t.sides(WIDGET);
         let copies = bare::list(if self == Self::Full { &workspace } else { &control_plane }).await?;
@@ -57,9 +77,10 @@ pub async fn measure(pair: &Pair, runs: u8) -> Result<()> {
             let rate = job.by_bare_client(pair, OBJECTS / 4, concurrency).await?;
             best = if rate > best.0 { (rate, concurrency) } else { best };
         }
-        let (mut bare, mut ours, mut cpu) = (Vec::new(), Vec::new(), Vec::new());
+        let [mut bare, mut watching, mut ours, mut cpu] = [const { Vec::new() }; 4];
         for _ in 0..runs {
             bare.push(job.by_bare_client(pair, OBJECTS, best.1).await?);
+            watching.push(job.by_watching_client(pair, best.1).await?);
             let (rate, milliseconds) = job.by_operator(pair).await?;
             ours.push(rate);
             cpu.push(milliseconds);
@@ -68,6 +89,12 @@ pub async fn measure(pair: &Pair, runs: u8) -> Result<()> {
         let result =
             format!("{ours:.0}/s; bare {bare:.0}/s at concurrency {}: {:.0}%", best.1, 100.0 * ours / bare);
         report::row(&format!("Cold start, {OBJECTS} {what}"), &result, "90% of bare", ours >= 0.9 * bare);
+        let result = format!(
+            "{:.0}/s: the operator makes {:.0}%",
+            median(&watching),
+            100.0 * ours / median(&watching)
+        );
+        report::note("The bare client if it also lists and watches", &result);
         report::row(
             &format!("Own CPU for each of those {what}"),
             &format!("{cpu:.2} ms"),
