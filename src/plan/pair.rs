@@ -22,7 +22,9 @@ pub fn farewell(pair: &Situation<'_>) -> Option<Decision> {
         return None;
     }
     let last = decide_with(&Situation { workspace: pair.departed, ..*pair }, ReconcilePolicy::Skip);
-    last.step.is_some().then_some(last)
+    // A hand-back that was refused is still owed.
+    let owed = !pair.refusals.is_empty() && Label::of_workspace(pair.departed) != Label::Full;
+    (last.step.is_some() || owed).then_some(last)
 }
 
 fn decide_with(pair: &Situation<'_>, policy: ReconcilePolicy) -> Decision {

@@ -228,6 +228,7 @@ impl<'a> Controller<'a> {
             ending.memory.versions == [0; 2] || !self.views.rules.scope().admits_name(key.namespace());
         let forget = out_of_sight && ending.again.is_none() && ending.standing == Standing::default();
         pair.memory = ending.memory;
+        pair.departed = pair.departed.take().or(ending.departed);
         self.ledger.post(&mut pair.entry, ending.standing, ending.at);
         if forget && !pair.due && !pair.unswept {
             self.pairs.remove(&key);

@@ -61,6 +61,8 @@ pub struct Ending {
     /// The pair is settled or has a problem; it was not cut short.
     pub conclusive: bool,
     pub wrote: bool,
+    /// A deleted workspace object's last state, if what it called for has yet to be written.
+    pub departed: Option<Stored>,
 }
 
 pub struct Pass {
@@ -69,7 +71,7 @@ pub struct Pass {
     memory: Memory,
     objects: [Option<Object>; 2],
     namespaces: [Option<Arc<Object>>; 2],
-    departed: Option<Object>,
+    departed: Option<(Stored, Object)>,
     refusals: Vec<Refusal>,
     crd_deleting: bool,
     /// The last attempt was refused and nothing has changed, so each write is rehearsed first.
@@ -99,7 +101,7 @@ impl Pass {
         Self {
             objects: stored.map(|stored| stored.map(parse)),
             namespaces: SIDES.map(|side| views.namespace(side, &key)),
-            departed: departed.map(parse),
+            departed: departed.map(|stored| (stored.clone(), parse(stored))),
             views,
             key,
             memory,
@@ -130,7 +132,7 @@ impl Pass {
             key: &self.key,
             control_plane: self.object(Side::ControlPlane),
             workspace: self.object(Side::Workspace),
-            departed: self.departed.as_ref(),
+            departed: self.departed.as_ref().map(|(_, last)| last),
             control_plane_namespace: self.namespaces[Side::ControlPlane as usize].as_deref(),
             workspace_namespace: self.namespaces[Side::Workspace as usize].as_deref(),
             status_subresource: self.views.served.control_plane.status_subresource,
@@ -288,6 +290,15 @@ impl Pass {
         }
         self.memory.warned = unknown.is_some();
         self.memory.known |= standing != Standing::default();
-        Ending { memory: self.memory, standing, at, again: self.again, conclusive, wrote: self.wrote }
+        let departed = self.departed.filter(|_| self.failed).map(|(stored, _)| stored);
+        Ending {
+            memory: self.memory,
+            standing,
+            at,
+            again: self.again,
+            conclusive,
+            wrote: self.wrote,
+            departed,
+        }
     }
 }
