@@ -1,4 +1,5 @@
-//! The bare client: only the writes that the job needs. It neither reads nor watches nor decides.
+//! The bare client: only the writes that the job needs, with the operator's options. It neither reads nor
+//! watches nor decides.
 
 use std::time::Instant;
 
@@ -29,22 +30,21 @@ async fn each(count: usize, concurrency: usize, job: impl AsyncFn(usize) -> Resu
     Ok(started.elapsed().as_secs_f64())
 }
 
-/// Sends a write without parsing its answer.
-async fn send(
-    objects: &Objects,
-    method: Method,
-    name: &str,
-    query: &str,
-    format: &str,
-    body: Value,
-) -> Result<()> {
-    let path = format!("{}?fieldManager=bare&fieldValidation=Strict{query}", objects.path(name));
+/// Sends a write without parsing its answer. `target` follows the collection's path and begins the query.
+async fn send(objects: &Objects, method: Method, target: &str, format: &str, body: Value) -> Result<()> {
+    let path = format!("{}{target}&fieldManager=bare", objects.path(""));
     objects.cluster.text(method, &path, format, &body.to_string()).await.map(drop)
 }
 
 async fn create(objects: &Objects, index: usize, metadata: Value) -> Result<()> {
     let body = objects.manifest(&name(index), json!({"metadata": metadata, "spec": spec(index)}));
-    send(objects, Method::POST, "", "", "application/json", body).await
+    send(objects, Method::POST, "?fieldValidation=Strict", "application/json", body).await
+}
+
+pub async fn replace_status(objects: &Objects, index: usize, mut object: Value) -> Result<()> {
+    object["metadata"]["managedFields"].take();
+    let target = format!("/{}/status?fieldValidation=Strict", name(index));
+    send(objects, Method::PUT, &target, "application/json", object).await
 }
 
 pub async fn seed(objects: &Objects, count: usize) -> Result<()> {
@@ -70,7 +70,8 @@ pub async fn apply(workspace: &Objects, index: usize, spec: Value) -> Result<()>
         "annotations": {"sync.entigo.com/resource-id": resource_id(workspace, index)},
     });
     let body = workspace.manifest(&name(index), json!({"metadata": metadata, "spec": spec}));
-    send(workspace, Method::PATCH, &name(index), "&force=true", "application/apply-patch+yaml", body).await
+    let target = format!("/{}?force=true&fieldValidation=Ignore", name(index));
+    send(workspace, Method::PATCH, &target, "application/apply-patch+yaml", body).await
 }
 
 /// Marks each control-plane object and applies its copy. Returns the seconds that it took.
@@ -79,8 +80,9 @@ pub async fn push(t: &Scenario, count: usize, concurrency: usize) -> Result<f64>
     each(count, concurrency, async |index| {
         let mut metadata = marks(&control_plane, index, "full");
         metadata["finalizers"] = json!(["sync.entigo.com/workspace-object"]);
-        let patch = json!({"metadata": metadata});
-        send(&control_plane, Method::PATCH, &name(index), "", "application/merge-patch+json", patch).await?;
+        let (target, patch) =
+            (format!("/{}?fieldValidation=Strict", name(index)), json!({"metadata": metadata}));
+        send(&control_plane, Method::PATCH, &target, "application/merge-patch+json", patch).await?;
         apply(&workspace, index, spec(index)).await
     })
     .await

@@ -3,8 +3,6 @@
 
 use std::time::{Duration, Instant};
 
-use http::Method;
-
 use crate::harness::prelude::*;
 use crate::harness::{Layout, Pair, Scenario};
 use crate::report::{self, median, percentile};
@@ -24,52 +22,50 @@ enum Change {
 }
 
 impl Change {
-    /// Milliseconds for each object.
-    async fn run(self, t: &Scenario, is_bare: bool) -> Result<Vec<f64>> {
-        let (control_plane, workspace) = t.sides(WIDGET);
-        let mut watch = Watch::start(if self == Self::Up { &control_plane } else { &workspace }, "").await?;
-        let mut samples = Vec::new();
+    /// Milliseconds for each object: by the bare client, and by the operator. The two take turns, so
+    /// that whatever else the machine does falls on both.
+    async fn run(self, by_hand: &Scenario, synced: &Scenario) -> Result<(Vec<f64>, Vec<f64>)> {
+        let (mut bare_watch, mut our_watch) = (self.watch(by_hand).await?, self.watch(synced).await?);
+        let (mut bare, mut ours) = (Vec::new(), Vec::new());
         for index in 0..OBJECTS {
-            let (name, value) = (bare::name(index), format!("{:036}", fastrand::u64(..)));
-            let mut source = control_plane.get(&name).await?;
-            tokio::time::sleep(GAP).await;
-            let started = Instant::now();
-            match self {
-                Self::Down => {
-                    source = control_plane.patch(&name, json!({"spec": {"setting00": value}})).await?
-                }
-                Self::Up => {
-                    source["status"] =
-                        workspace.patch_status(&name, json!({"phase": value})).await?["status"].take()
-                }
-                Self::Drift => drop(workspace.patch(&name, json!({"spec": {"setting00": value}})).await?),
-            }
-            let part = if self == Self::Up { "status" } else { "spec" };
-            let arrived = json!({"metadata": {"name": name}, part: source[part]});
-            let second_write = async {
-                match (is_bare, self) {
-                    (false, _) => Ok(()),
-                    (true, Self::Up) => {
-                        source["metadata"]["managedFields"].take();
-                        let path = format!(
-                            "{}/status?fieldManager=bare&fieldValidation=Strict",
-                            control_plane.path(&name)
-                        );
-                        control_plane
-                            .cluster
-                            .text(Method::PUT, &path, "application/json", &source.to_string())
-                            .await
-                            .map(drop)
-                    }
-                    (true, Self::Down | Self::Drift) => {
-                        bare::apply(&workspace, index, source["spec"].take()).await
-                    }
-                }
-            };
-            let seen = async { watch.until(&arrived).await.map(|()| started.elapsed()) };
-            samples.push(tokio::try_join!(second_write, seen)?.1.as_secs_f64() * 1000.0);
+            bare.push(self.sample(by_hand, &mut bare_watch, index, true).await?);
+            ours.push(self.sample(synced, &mut our_watch, index, false).await?);
         }
-        Ok(samples)
+        Ok((bare, ours))
+    }
+
+    async fn watch(self, t: &Scenario) -> Result<Watch> {
+        let (control_plane, workspace) = t.sides(WIDGET);
+        Watch::start(if self == Self::Up { &control_plane } else { &workspace }, "").await
+    }
+
+    async fn sample(self, t: &Scenario, watch: &mut Watch, index: usize, is_bare: bool) -> Result<f64> {
+        let (control_plane, workspace) = t.sides(WIDGET);
+        let (name, value) = (bare::name(index), format!("{:036}", fastrand::u64(..)));
+        let mut source = control_plane.get(&name).await?;
+        tokio::time::sleep(GAP).await;
+        let started = Instant::now();
+        match self {
+            Self::Down => source = control_plane.patch(&name, json!({"spec": {"setting00": value}})).await?,
+            Self::Up => {
+                source["status"] =
+                    workspace.patch_status(&name, json!({"phase": value})).await?["status"].take()
+            }
+            Self::Drift => drop(workspace.patch(&name, json!({"spec": {"setting00": value}})).await?),
+        }
+        let part = if self == Self::Up { "status" } else { "spec" };
+        let arrived = json!({"metadata": {"name": name}, part: source[part]});
+        let second_write = async {
+            match (is_bare, self) {
+                (false, _) => Ok(()),
+                (true, Self::Up) => bare::replace_status(&control_plane, index, source).await,
+                (true, Self::Down | Self::Drift) => {
+                    bare::apply(&workspace, index, source["spec"].take()).await
+                }
+            }
+        };
+        let seen = async { watch.until(&arrived).await.map(|()| started.elapsed()) };
+        Ok(tokio::try_join!(second_write, seen)?.1.as_secs_f64() * 1000.0)
     }
 }
 
@@ -92,8 +88,9 @@ pub async fn measure(pair: &Pair, runs: u8) -> Result<()> {
     {
         let (mut bare, mut ours) = (Vec::new(), Vec::new());
         for _ in 0..runs {
-            bare.push(change.run(&by_hand, true).await?);
-            ours.push(change.run(&t, false).await?);
+            let samples = change.run(&by_hand, &t).await?;
+            bare.push(samples.0);
+            ours.push(samples.1);
         }
         let p50 = |runs: &[Vec<f64>]| median(&runs.iter().map(|run| median(run)).collect::<Vec<_>>());
         let p99 = |runs: &[Vec<f64>]| percentile(&runs.concat(), 99);

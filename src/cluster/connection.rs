@@ -202,11 +202,12 @@ impl Cluster {
         effect: Effect,
     ) -> Result<Bytes, Error> {
         const JSON: &str = "application/json";
+        const APPLY: &str = "application/apply-patch+yaml";
         let rewritten;
         let (method, verb, suffix, content_type, body) = match (write, effect) {
             (Write::Create(body), _) => (Method::POST, "create", "?", JSON, body),
             (Write::ApplyNew(body) | Write::Apply(body), _) => {
-                (Method::PATCH, "patch", "?force=true&", "application/apply-patch+yaml", body)
+                (Method::PATCH, "patch", "?force=true&", APPLY, body)
             }
             (Write::Replace(body), _) => (Method::PUT, "update", "?", JSON, body),
             (Write::ReplaceStatus(body), _) => (Method::PUT, "update the status of", "/status?", JSON, body),
@@ -230,8 +231,10 @@ impl Cluster {
             resource.path(key)
         };
         let dry_run = if effect == Effect::DryRun { "&dryRun=All" } else { "" };
-        let path =
-            format!("{path}{suffix}fieldManager={}&fieldValidation=Strict{dry_run}", marks::FIELD_MANAGER);
+        // An apply refuses unknown fields anyway. Validation would only have the server parse it twice.
+        let validation = if content_type == APPLY { "Ignore" } else { "Strict" };
+        let manager = marks::FIELD_MANAGER;
+        let path = format!("{path}{suffix}fieldManager={manager}&fieldValidation={validation}{dry_run}");
         let body = Some((content_type, yaml_safe(body.to_string()).into()));
         self.call(Call { method, path: &path, body, deadline: SLOW_DEADLINE }).await.map_err(|cause| {
             let error = self.error(resource.operation(verb, key.namespace()), cause);
