@@ -51,6 +51,43 @@ async fn a_mirror_that_cannot_be_updated_is_replaced() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_mirror_is_not_replaced_while_it_has_the_finalizer() -> Result<()> {
+    let t = Scenario::new("held-mirror").await?;
+    let gate = Gate::start(&t.control_plane.as_admin(&t.user)?).await?;
+    t.connect_through(&gate.cluster).await?;
+    let _operator = t.sync(&[WIDGET]).await?;
+    let (cp, ws) = t.sides(WIDGET);
+    t.push(WIDGET, "a", size(1)).await?;
+    cp.label("a", MANAGEMENT_POLICY, "observed").await?;
+
+    // The update seems impossible, and the finalizer cannot be taken off.
+    let invalid = gate.refuse(422, |call| call.method == http::Method::PUT);
+    let denied = gate.refuse(403, |call| call.method == http::Method::PATCH);
+    ws.patch("a", labelled("observed", size(2))).await?;
+    denied.caught().await?;
+    t.settle().await?;
+    cp.assert("a", json!({"metadata": {"deletionTimestamp": null}})).await?;
+
+    ws.label("a", MANAGEMENT_POLICY, "full").await?;
+    t.wait_status(json!({"summary": {"full": 1}})).await?;
+    drop((invalid, denied));
+    ws.wait_for("a", size(1)).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_headless_mirror_is_replaced_when_its_source_gets_an_address() -> Result<()> {
+    let t = Scenario::new("headless-mirror").await?;
+    let _operator = t.sync(&[SERVICE]).await?;
+    let (cp, ws) = t.sides(SERVICE);
+    t.mirror(SERVICE, "a", json!({"spec": {"clusterIP": "None", "ports": [{"port": 80}]}})).await?;
+
+    ws.delete("a").await?;
+    ws.create("a", json!({"spec": {"ports": [{"port": 80}]}})).await?;
+    cp.wait_until("a", |mirror| mentions(&mirror["spec"]["clusterIP"], &["10.96."])).await?;
+    t.settle().await
+}
+
+#[tokio::test]
 async fn somebodys_intent_is_saved_before_a_mirror_replaces_it() -> Result<()> {
     let t = Scenario::new("displaced").await?;
     let (cp, ws) = t.sides(WIDGET);

@@ -120,6 +120,12 @@ pub fn keep_allocated(kind: &KindRef, target: &Object, live: &Value, content: &m
     }
 }
 
+/// An update that leaves `clusterIP` out keeps `None`, and the server does not say so.
+pub fn stays_headless(kind: &KindRef, mirror: &Object, source: &Object) -> bool {
+    let has_address = || source.body.get("spec").is_some_and(|spec| spec["clusterIP"].is_string());
+    kind.group_kind() == SERVICE && is_headless(mirror) && !is_headless(source) && has_address()
+}
+
 /// A mirror of these kinds leaks a value or grants real rights, so it must be asked for.
 pub fn default_modes(kind: &KindRef) -> Vec<Mode> {
     match kind.group_kind() {

@@ -83,20 +83,19 @@ impl Mirror<'_> {
             || pair.granted.covers(self.wish(), target);
         let mut standing = self.standing(None);
         let mut replacement = None;
-        if self.is_immutable(target) {
-            match (target.annotation(marks::DISPLACED), &standing.problem) {
+        // With the finalizer on, our own delete could later pass for a wish to delete the workspace object.
+        if self.is_immutable(target) && !target.has_finalizer(marks::OBJECT_FINALIZER) {
+            if target.annotation(marks::DISPLACED).is_some() {
                 // Replacing takes two writes, and a crash between them would lose what was saved.
-                (Some(_), Some(refused)) => {
-                    let message = format!(
-                        "the mirror must be replaced but holds displaced content; save that and delete the mirror ({})",
-                        refused.message
-                    );
-                    standing.problem = Some(Problem::new(refused.reason, message));
-                }
-                _ => {
-                    let step = Step::up(Up::ReplaceMirror, request::delete_mirror(kind, target));
-                    replacement = pair.offer(step.after(Check::Accepted(self.creation())));
-                }
+                let why =
+                    standing.problem.map(|refused| format!(" ({})", refused.message)).unwrap_or_default();
+                let message = format!(
+                    "the mirror must be replaced but holds displaced content; save that and delete the mirror{why}"
+                );
+                standing.problem = Some(Problem::new(ProblemReason::Rejected, message));
+            } else {
+                let step = Step::up(Up::ReplaceMirror, request::delete_mirror(kind, target));
+                replacement = pair.offer(step.after(Check::Accepted(self.creation())));
             }
         }
         let update = || {
@@ -120,7 +119,9 @@ impl Mirror<'_> {
         let invalid = |action| self.pair.refusal(Action::Up(action)).is_some_and(|refusal| refusal.invalid);
         // A status that even a fresh mirror refuses would have it replaced for ever.
         let had_status = || target.meta.managed_fields.iter().any(|entry| entry.subresource == "status");
-        invalid(Up::UpdateMirror) || invalid(Up::Status) && had_status()
+        invalid(Up::UpdateMirror)
+            || invalid(Up::Status) && had_status()
+            || builtin::stays_headless(&self.pair.rules.kind, target, self.source)
     }
 
     /// `intent` is somebody's work. It is saved in the write that overwrites it, or not overwritten.
