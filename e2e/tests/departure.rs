@@ -1,5 +1,7 @@
 //! A deleted workspace object's last state counts once, and does not fight what follows from its absence.
 
+use futures::future::try_join_all;
+
 use crate::harness::prelude::*;
 
 #[tokio::test]
@@ -40,4 +42,44 @@ async fn what_is_handed_back_and_deleted_while_the_control_plane_refuses_writes_
     drop(refusal);
     cp.wait_for("a", state("orphaned")).await?;
     ws.assert_absent("a").await
+}
+
+#[tokio::test]
+async fn nor_is_it_when_its_namespace_goes_too() -> Result<()> {
+    let t = Scenario::new("departure-namespace").await?;
+    let (cp, ws) = t.sides(WIDGET);
+    let gate = Gate::start(&t.control_plane.as_admin(&t.user)?).await?;
+    t.connect_through(&gate.cluster).await?;
+    let _operator = t.sync(&[WIDGET]).await?;
+    t.push(WIDGET, "a", size(1)).await?;
+
+    let refusal = gate.refuse(403, |call| call.method != http::Method::GET);
+    ws.label("a", MANAGEMENT_POLICY, "observed").await?;
+    let namespaces = t.workspace.objects(NAMESPACE, "");
+    namespaces.delete(&t.name).await?;
+    namespaces.wait_gone(&t.name).await?;
+    t.settle().await?;
+    drop(refusal);
+    cp.wait_for("a", state("orphaned")).await?;
+    namespaces.assert_absent(&t.name).await
+}
+
+#[tokio::test]
+async fn nor_are_many_whose_events_come_in_one_burst() -> Result<()> {
+    const COUNT: usize = 300;
+    let t = Scenario::new("departure-burst").await?;
+    let (cp, ws) = t.sides(WIDGET);
+    let names: Vec<_> = (0..COUNT).map(|number| format!("w{number}")).collect();
+    for name in &names {
+        cp.create(name, size(1)).await?;
+    }
+    let operator = t.sync(&[WIDGET]).await?;
+
+    operator.process.signal("STOP")?;
+    try_join_all(names.iter().map(|name| ws.label(name, MANAGEMENT_POLICY, "observed"))).await?;
+    try_join_all(names.iter().map(|name| ws.delete(name))).await?;
+    operator.process.signal("CONT")?;
+    t.wait_status(json!({"summary": {"full": 0, "orphaned": COUNT}})).await?;
+    assert_eq!(ws.names().await?, [""; 0]);
+    Ok(())
 }

@@ -21,7 +21,10 @@ pub fn farewell(pair: &Situation<'_>) -> Option<Decision> {
     if source.is_deleting() || !source.has_finalizer(marks::OBJECT_FINALIZER) {
         return None;
     }
-    let last = decide_with(&Situation { workspace: pair.departed, ..*pair }, ReconcilePolicy::Skip);
+    // Its namespace may have gone with it.
+    let workspace_namespace = pair.workspace_namespace.or(pair.control_plane_namespace);
+    let before = Situation { workspace: pair.departed, workspace_namespace, ..*pair };
+    let last = decide_with(&before, ReconcilePolicy::Skip);
     // A hand-back that was refused is still owed.
     let owed = !pair.refusals.is_empty() && Label::of_workspace(pair.departed) != Label::Full;
     (last.step.is_some() || owed).then_some(last)

@@ -96,8 +96,7 @@ impl<'a> Controller<'a> {
     pub async fn run(mut self, stop: &CancellationToken) {
         let shared = self.views.link.shared.clone();
         let (mut guard, mut policies) = (shared.guard_changed.subscribe(), shared.policies.clone());
-        let (mut notices, stopped) = (Vec::new(), stop.cancelled());
-        let timer = tokio::time::sleep(Duration::ZERO);
+        let (stopped, timer) = (stop.cancelled(), tokio::time::sleep(Duration::ZERO));
         tokio::pin!(stopped, timer);
         // A shared watch may be live already.
         self.notice(Notice::Health);
@@ -109,7 +108,7 @@ impl<'a> Controller<'a> {
             }
             tokio::select! {
                 () = &mut stopped => break,
-                1.. = self.notices.recv_many(&mut notices, 256) => notices.drain(..).for_each(|notice| self.notice(notice)),
+                Some(notice) = self.notices.recv() => self.notice(notice),
                 Some(Ok(finished)) = self.passes.join_next() => self.finished(finished),
                 Ok(()) = guard.changed() => self.wake_where(|_, pair| pair.memory.guarded),
                 Ok(()) = policies.changed() => self.wake_where(|ledger, pair| {
@@ -187,14 +186,14 @@ impl<'a> Controller<'a> {
     }
 
     fn dispatch(&mut self, stop: &CancellationToken) {
+        // A pass must know all that the caches do: that one is incomplete, or a deleted object's last
+        // state. Watches send their notices from this thread, so none can come in between.
+        while let Ok(notice) = self.notices.try_recv() {
+            self.notice(notice);
+        }
         while self.live && self.passes.len() < self.views.link.shared.concurrency {
             let Some((key, since)) = self.queue.pop() else { return };
             let pair = self.pairs.entry(key.clone()).or_default();
-            // The notice that says so is still on its way; the pass after the next list covers the pair.
-            if !self.views.is_live(&key) {
-                self.queue.done(&key, since);
-                return;
-            }
             let versions =
                 SIDES.map(|side| self.views.object(side, &key).map_or(0, |stored| stored.version()));
             if !std::mem::take(&mut pair.due) && versions == pair.memory.versions && versions != [0; 2] {

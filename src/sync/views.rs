@@ -116,12 +116,6 @@ impl Views {
         worst.map_or(Ok(live), Err)
     }
 
-    /// Whether the caches that a pass over `pair` would read are complete right now.
-    pub fn is_live(&self, pair: &Key) -> bool {
-        let feeds = SIDES.into_iter().flat_map(|side| [self.feed(side, pair), self.namespace_feed(side)]);
-        feeds.flatten().all(|feed| matches!(feed.health(), Health::Live))
-    }
-
     pub fn last_seen(&self, side: Side) -> Option<Timestamp> {
         self.feeds(side).map(Subscription::last_seen).min()
     }
