@@ -132,6 +132,21 @@ async fn release_is_blocked_while_the_control_plane_is_unreachable() -> Result<(
 }
 
 #[tokio::test]
+async fn a_mistyped_namespace_with_no_rights_in_it_can_be_corrected() -> Result<()> {
+    let t = Scenario::new("release-typo").await?;
+    let gate = Gate::start(&t.control_plane.as_admin(&t.user)?).await?;
+    t.connect_through(&gate.cluster).await?;
+    let _no_role = gate.refuse(403, |call| call.path.contains("/namespaces/release-tpyo/"));
+    t.apply_policy(json!({"kinds": [WIDGET.entry()], "namespaces": {"include": ["release-tpyo"]}})).await?;
+    let _operator = t.launch()?.start()?;
+    t.wait_not_ready("Forbidden").await?;
+
+    t.apply_policy(json!({"kinds": [WIDGET.entry()]})).await?;
+    t.wait_ready().await?;
+    t.wait_status(json!({"namespaces": [t.name]})).await.map(drop)
+}
+
+#[tokio::test]
 async fn suspend_stops_writes_but_not_counting_or_release() -> Result<()> {
     let t = Scenario::new("suspend").await?;
     let _operator = t.sync(&[WIDGET, GADGET]).await?;

@@ -33,7 +33,10 @@ impl Release {
             match self.control_plane.discover_any_version(kind).await {
                 Ok(Some(resource)) => {
                     for selection in self.selections(&resource, wholly) {
-                        outcomes.push(self.sweep(&selection, wholly).await);
+                        let swept = self.sweep(&selection, wholly).await;
+                        if swept.is_ok() || !self.lacks_namespace(&selection).await {
+                            outcomes.push(swept);
+                        }
                     }
                 }
                 Ok(None) => {}
@@ -57,6 +60,13 @@ impl Release {
             }
         }
         Ok(pending)
+    }
+
+    /// A mistyped namespace has no objects, and no Role that would let us find that out by listing.
+    async fn lacks_namespace(&self, selection: &Selection) -> bool {
+        let key = Key::new("", &selection.namespace);
+        !key.name().is_empty()
+            && matches!(self.control_plane.get(&Resource::namespaces(), &key).await, Ok(None))
     }
 
     /// Each kind, and whether it is released wholly.
