@@ -136,6 +136,60 @@ async fn a_published_crd_is_one_version_kept_current_and_never_deleted() -> Resu
     crds.assert(&KIND.crd_name(), json!({"metadata": {"deletionTimestamp": null}})).await.map(drop)
 }
 
+/// `crd` with a second version, v2, that is like its first.
+fn with_v2(mut crd: Value) -> Value {
+    let second = merged(crd["spec"]["versions"][0].clone(), json!({"name": "v2", "storage": false}));
+    crd["spec"]["versions"] = json!([crd["spec"]["versions"][0], second]);
+    crd
+}
+
+fn published_at(kind: Kind, version: &str) -> Value {
+    let api_version = format!("{}/{version}", kind.group_and_version().0);
+    json!({"kinds": [kind.with(json!({"apiVersion": api_version, "publishCRD": true}))]})
+}
+
+#[tokio::test]
+async fn a_published_version_that_only_a_webhook_can_convert_is_not_changed() -> Result<()> {
+    const KIND: Kind = Kind::namespaced("converted.example.com/v1", "Book", "books");
+    let t = Scenario::on(&Pair::start().await?, "publish-converted", Layout::Agent).await?;
+    let hook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"url": t.workspace.url()}});
+    let conversion = json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": hook}}});
+    t.workspace.install_crds(&[merged(with_v2(KIND.crd()), conversion)]).await?;
+    let _operator = t.run(published_at(KIND, "v1")).await?;
+    t.settle().await?;
+    let crds = t.control_plane.objects(CRD, "");
+    let published = crds.get(&KIND.crd_name()).await?;
+
+    t.apply_policy(published_at(KIND, "v2")).await?;
+    let explained = |policy: &Value| mentions(&policy["status"]["conditions"], &["conversion webhook", "v1"]);
+    t.policies().wait_until(&t.name, explained).await?;
+    crds.assert_untouched(&published).await?;
+
+    t.apply_policy(published_at(KIND, "v1")).await?;
+    t.wait_ready().await.map(drop)
+}
+
+#[tokio::test]
+async fn two_policies_do_not_take_turns_at_a_published_version() -> Result<()> {
+    const KIND: Kind = Kind::namespaced("two-versions.example.com/v1", "Book", "books");
+    let t = Scenario::new("publish-twice").await?;
+    t.workspace.install_crds(&[with_v2(KIND.crd())]).await?;
+    let _operator = t.run(published_at(KIND, "v1")).await?;
+
+    let elsewhere = json!({"namespaces": {"include": ["publish-elsewhere"]}});
+    let second = "publish-twice-second";
+    t.policies().apply(second, t.policy(merged(published_at(KIND, "v2"), elsewhere))).await?;
+    let explained =
+        |policy: &Value| mentions(&policy["status"]["conditions"], &["SyncPolicy publish-twice publishes"]);
+    t.policies().wait_until(second, explained).await?;
+    t.settle().await?;
+    t.mirror(KIND, "a", size(1)).await?;
+
+    t.apply_policy(published_at(KIND, "v2")).await?;
+    t.wait_ready().await?;
+    t.policies().wait_for(second, json!({"status": {"kinds": [{"ready": true}]}})).await.map(drop)
+}
+
 #[tokio::test]
 async fn a_crd_that_somebody_else_installed_is_not_changed() -> Result<()> {
     const KIND: Kind = Kind::namespaced("foreign.example.com/v1", "Book", "books");

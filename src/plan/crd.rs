@@ -3,13 +3,19 @@
 use serde_json::{Value, json};
 
 use super::{Rules, request};
-use crate::api::{Key, KindRef, Meta, Object, Side, Write, marks};
+use crate::api::{Fault, Key, KindRef, Meta, Object, ReadyReason, Side, Write, marks};
 
 /// A CRD in a `*.k8s.io` group is refused without this.
 const APPROVAL: &str = "api-approved.kubernetes.io";
 
-/// The write that publishes `source`, unless `published` is current or is not ours.
-pub fn publish(rules: &Rules, source: &Object, published: Option<&Object>) -> Option<Write> {
+/// The write that publishes `source`, unless `published` is current or is not ours. It fails if that
+/// would change the published version, and must not.
+pub fn publish(
+    rules: &Rules,
+    source: &Object,
+    published: Option<&Object>,
+    policy_exists: &dyn Fn(&str) -> bool,
+) -> Result<Option<Write>, Fault> {
     let (holder, key) = (&rules.holder, Key::new("", &source.meta.name));
     let ours = |crd: &Object| {
         let id =
@@ -19,15 +25,49 @@ pub fn publish(rules: &Rules, source: &Object, published: Option<&Object>) -> Op
             && !crd.too_deep
     };
     if source.is_deleting() || !published.is_none_or(ours) {
-        return None;
+        return Ok(None);
     }
-    let versions = |crd: &Object| crd.body.get("spec").and_then(|spec| spec["versions"].as_array().cloned());
+    if let Some((crd, stored)) = published.zip(published.and_then(stored_version))
+        && stored != rules.kind.version()
+    {
+        let publisher = crd.label(marks::POLICY).filter(|name| *name != holder.policy && policy_exists(name));
+        let converts =
+            source.body.get("spec").is_some_and(|spec| spec["conversion"]["strategy"] == "Webhook");
+        let refuse = |message| Err(Fault::new(ReadyReason::KindNotServed, message));
+        // The copy would prune what the versions name differently, and that would go down as a removal.
+        if converts {
+            return refuse(format!(
+                "the control plane stores {key} as {stored}, which only the workspace's conversion webhook can \
+                 convert; go back to {stored}, or drop the kind, delete its CRD in the control plane, add it \
+                 again and import the full objects with syncer adopt"
+            ));
+        }
+        if let Some(name) = publisher {
+            return refuse(format!(
+                "SyncPolicy {name} publishes {key} at {stored}; use one version in both, or if it no longer \
+                 syncs the kind, remove the label {} from the control plane's CRD",
+                marks::POLICY
+            ));
+        }
+    }
+    Ok(write(rules, &key, source, published))
+}
+
+fn versions(crd: &Object) -> Option<&Vec<Value>> {
+    crd.body.get("spec")?["versions"].as_array()
+}
+
+fn stored_version(crd: &Object) -> Option<&str> {
+    versions(crd)?.iter().find(|version| version["storage"] == true)?["name"].as_str()
+}
+
+fn write(rules: &Rules, key: &Key, source: &Object, published: Option<&Object>) -> Option<Write> {
     let is_synced = |version: &Value| version["name"] == rules.kind.version();
-    let mut synced = versions(source)?.into_iter().find(is_synced)?;
+    let mut synced = versions(source)?.iter().find(|version| is_synced(version))?.clone();
     synced["storage"] = true.into();
     // A version that objects were stored at cannot be removed, so an earlier one is only retired.
     let retired = published.and_then(versions).into_iter().flatten().filter(|version| !is_synced(version));
-    let retired = retired.map(|mut version| {
+    let retired = retired.cloned().map(|mut version| {
         (version["served"], version["storage"]) = (false.into(), false.into());
         version
     });
@@ -38,7 +78,14 @@ pub fn publish(rules: &Rules, source: &Object, published: Option<&Object>) -> Op
     let blank = || Object { meta: Meta { name: key.name().into(), ..Meta::default() }, ..Object::default() };
     let mut wanted = published.cloned().unwrap_or_else(blank);
     wanted.body.insert("spec".into(), spec);
-    wanted.meta.annotations.insert(marks::RESOURCE_ID.into(), holder.resource_id(Side::ControlPlane, &key));
+    wanted
+        .meta
+        .annotations
+        .insert(marks::RESOURCE_ID.into(), rules.holder.resource_id(Side::ControlPlane, key));
+    // The policy that chose the version is the only one that may change it.
+    if published.and_then(stored_version) != Some(rules.kind.version()) {
+        wanted.meta.labels.insert(marks::POLICY.into(), rules.holder.policy.clone());
+    }
     wanted.meta.annotations.extend(source.annotation(APPROVAL).map(|url| (APPROVAL.into(), url.into())));
     let kind = KindRef::new("apiextensions.k8s.io/v1", "CustomResourceDefinition");
     match published {

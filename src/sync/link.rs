@@ -29,6 +29,12 @@ pub struct Shared {
     pub concurrency: usize,
 }
 
+impl Shared {
+    pub fn policy_exists(&self, name: &str) -> bool {
+        self.policies.borrow().contains(name)
+    }
+}
+
 /// What lasts as long as the policy's two connections.
 pub struct Link {
     pub shared: Arc<Shared>,

@@ -56,7 +56,9 @@ async fn publish(rules: &Rules, link: &Link, key: &Key, source: &Subscription) -
     let (cluster, crds) = (&link.control_plane, Resource::crds());
     loop {
         let published = cluster.get(&crds, key).await.map_err(|error| error.fault(Side::ControlPlane))?;
-        let Some(write) = plan::publish(rules, &source, published.as_ref()) else { return Ok(()) };
+        let write =
+            plan::publish(rules, &source, published.as_ref(), &|name| link.shared.policy_exists(name))?;
+        let Some(write) = write else { return Ok(()) };
         match cluster.write(&crds, key, &write, Effect::Real).await {
             Ok(_) => {
                 tracing::info!(policy = %rules.holder.policy, crd = %key, "publish CRD");

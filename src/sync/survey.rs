@@ -200,5 +200,7 @@ async fn publication(rules: &Rules, link: &Link, resource: &Resource) -> Result<
     let read =
         async |side| link.cluster(side).get(&Resource::crds(), &key).await.map_err(|error| error.fault(side));
     let (source, published) = (read(Side::Workspace).await?, read(Side::ControlPlane).await?);
-    Ok(source.and_then(|source| plan::publish(rules, &source, published.as_ref())).map(|write| (key, write)))
+    let Some(source) = source else { return Ok(None) };
+    let write = plan::publish(rules, &source, published.as_ref(), &|name| link.shared.policy_exists(name))?;
+    Ok(write.map(|write| (key, write)))
 }
