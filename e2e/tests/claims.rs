@@ -34,6 +34,30 @@ async fn two_agents_with_one_policy_name_keep_to_their_own_objects() -> Result<(
 }
 
 #[tokio::test]
+async fn an_agent_and_a_hub_that_both_claim_an_object_do_not_spin() -> Result<()> {
+    let shared = Pair::shared().await?;
+    let agent = Scenario::on(&shared, "claim-agent", Layout::Agent).await?;
+    let hub = Scenario::on(&shared, "claim-hub", Layout::Hub).await?;
+    let _agent_operator = agent.sync(&[WIDGET]).await?;
+    agent.push(WIDGET, "a", size(1)).await?;
+
+    // Neither can see the other's policy, so each takes the other's label for a stale one.
+    let audit = shared.control_plane.audit().await?.of(WIDGET).in_namespace(&agent.name);
+    let _hub_operator =
+        hub.run(json!({"kinds": [WIDGET.entry()], "namespaces": {"include": [agent.name]}})).await?;
+    let problem = eventually("one of them says so", async || {
+        let policies = [agent.policies().get(&agent.name).await?, hub.policies().get(&hub.name).await?];
+        let mut problems = policies.iter().map(|policy| policy["status"]["problems"][0].clone());
+        problems.find(|problem| problem["reason"] == "Contested").context("neither does")
+    });
+    mentions(&problem.await?["message"], &["SyncPolicy claim-"])?;
+    tokio::try_join!(agent.settle(), hub.settle())?;
+    let writes = audit.writes().await?.len();
+    ensure!(writes < 60, "they made {writes} writes");
+    Ok(())
+}
+
+#[tokio::test]
 async fn take_over_from_lifts_another_clusters_claim() -> Result<()> {
     let t = Scenario::new("take-over").await?;
     let (cp, ws) = t.sides(WIDGET);

@@ -79,6 +79,27 @@ async fn deleting_the_control_planes_crd_keeps_the_copies() -> Result<()> {
 }
 
 #[tokio::test]
+async fn neither_the_guard_nor_a_lost_credential_holds_up_a_crds_deletion() -> Result<()> {
+    const KIND: Kind = Kind::namespaced("guarded.example.com/v1", "Doomed", "doomeds");
+    let t = Scenario::new("crd-gone-guarded").await?;
+    t.install_crd(KIND).await?;
+    let _operator =
+        t.run(json!({"kinds": [KIND.entry()], "deletionGuard": {"max": 1, "window": "1h"}})).await?;
+    let (cp, ws) = t.sides(KIND);
+    for name in ["a", "b", "c"] {
+        t.push(KIND, name, size(1)).await?;
+    }
+    cp.annotate("c", CREDENTIAL_FROM, "lost").await?;
+
+    let crds = t.control_plane.objects(CRD, "");
+    crds.delete(&KIND.crd_name()).await?;
+    crds.wait_gone(&KIND.crd_name()).await?;
+    assert_eq!(ws.names().await?, ["a", "b", "c"]);
+    t.wait_not_ready("KindNotServed").await?;
+    t.wait_status(json!({"heldDeletions": null})).await.map(drop)
+}
+
+#[tokio::test]
 async fn a_source_can_be_deleted_after_the_workspace_lost_its_crd() -> Result<()> {
     const KIND: Kind = Kind::namespaced("below.example.com/v1", "Doomed", "doomeds");
     let t = Scenario::new("crd-gone-below").await?;

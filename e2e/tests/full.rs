@@ -151,3 +151,25 @@ async fn copies_with_argo_cd_marks_cannot_be_pruned() -> Result<()> {
     t.settle().await?;
     check(&cp.assert("down", tracked).await?, &annotations(json!({compare: null})))
 }
+
+#[tokio::test]
+async fn an_update_that_keeps_failing_is_a_problem_however_busy_the_copy_is() -> Result<()> {
+    let t = Scenario::on(&Pair::shared().await?, "busy-and-failing", Layout::Hub).await?;
+    let gate = Gate::start(&t.workspace.as_admin(&t.user)?).await?;
+    t.connect_through(&gate.cluster).await?;
+    let _operator = t.sync(&[WIDGET]).await?;
+    let (cp, ws) = t.sides(WIDGET);
+    t.push(WIDGET, "a", size(1)).await?;
+
+    let outage = gate.refuse(500, |call| call.method == http::Method::PATCH);
+    cp.patch("a", size(2)).await?;
+    eventually("the failure shows, and status comes up", async || {
+        ws.patch_status("a", json!({"phase": "Busy", "beat": fastrand::u32(..)})).await?;
+        let source = cp.assert("a", json!({"status": {"phase": "Busy"}})).await?;
+        mentions(&source["metadata"]["annotations"][PROBLEM], &["Rejected"])
+    })
+    .await?;
+    drop(outage);
+    ws.wait_for("a", size(2)).await?;
+    cp.wait_no_problem("a").await.map(drop)
+}

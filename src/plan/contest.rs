@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Wish, content, fields};
-use crate::api::{Object, Problem, ProblemReason, Side, Write};
+use crate::api::{Object, Problem, ProblemReason, Side, Write, marks};
 
 const UNDOS: usize = 8;
 const WINDOW: Duration = Duration::from_secs(10);
@@ -12,7 +12,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// One pair's recent writes. A write with the same wish as the last repairs an undo.
 #[derive(Clone, Debug, Default)]
 pub struct Contest {
-    last: [Option<Wish>; 2],
+    last: [Option<Wish>; 3],
     fight: Option<Box<Fight>>,
 }
 
@@ -79,11 +79,8 @@ impl Contest {
 pub fn contested(side: Side, write: &Write, target: Option<&Object>) -> Problem {
     let wanted = match write {
         Write::Apply(body) | Write::Replace(body) | Write::ReplaceStatus(body) => Some(body),
-        Write::Create(_)
-        | Write::ApplyNew(_)
-        | Write::Patch(_)
-        | Write::PatchStatus(_)
-        | Write::Delete(_) => None,
+        Write::Patch(_) => return contested_marks(target),
+        Write::Create(_) | Write::ApplyNew(_) | Write::PatchStatus(_) | Write::Delete(_) => None,
     };
     let rival = target
         .zip(wanted)
@@ -91,6 +88,16 @@ pub fn contested(side: Side, write: &Write, target: Option<&Object>) -> Problem 
     let who = rival.map_or("another writer".into(), |manager| format!("field manager {manager:?}"));
     let message = format!(
         "{who} keeps undoing the syncer's writes in the {side}; stop it, or list its fields in ignoreFields"
+    );
+    Problem::new(ProblemReason::Contested, message)
+}
+
+fn contested_marks(target: Option<&Object>) -> Problem {
+    let holder = target.and_then(|target| target.label(marks::POLICY));
+    let holder = holder.map(|name| format!(" (they now name SyncPolicy {name})")).unwrap_or_default();
+    let message = format!(
+        "another writer keeps undoing the syncer's marks in the control plane{holder}; stop it, or if it is \
+         another operator, narrow one of the two policies"
     );
     Problem::new(ProblemReason::Contested, message)
 }

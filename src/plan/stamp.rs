@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Holder, Situation, Standing, Step, Up, request};
+use super::{Holder, Part, Situation, Standing, Step, Up, Wish, request};
 use crate::api::{Key, Meta, Object, Side, State, marks};
 
 pub fn set(map: &mut BTreeMap<String, String>, key: &str, value: Option<String>) {
@@ -35,7 +35,14 @@ pub fn mark(pair: &Situation<'_>, object: &Object, standing: &Standing) -> Optio
 /// Likewise, with the other changes that `meta` holds.
 pub fn mark_from(pair: &Situation<'_>, object: &Object, mut meta: Meta, standing: &Standing) -> Option<Step> {
     stamp(pair, &mut meta, standing);
-    pair.offer(Step::up(Up::Mark, request::patch_marks(object, &meta)?))
+    let step = Step::up(Up::Mark, request::patch_marks(object, &meta)?);
+    // Problems come and go, but to make the same claim again is to repair an undo.
+    let (old, id) = (&object.meta, marks::RESOURCE_ID);
+    let claims = old.labels != meta.labels
+        || old.finalizers != meta.finalizers
+        || old.annotations.get(id) != meta.annotations.get(id);
+    let wish = claims.then(|| Wish::new(Part::Marks, &(&meta.uid, meta.labels.get(marks::STATE))));
+    pair.offer(Step { wish, ..step })
 }
 
 /// The step that releases a control-plane object, if `holder` holds it. `resource-id`,

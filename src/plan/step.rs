@@ -138,9 +138,10 @@ pub struct Refusal {
 pub enum Part {
     Content,
     Status,
+    Marks,
 }
 
-/// A digest of the content or status that a step asks for.
+/// A digest of the content, status or marks that a step asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Wish {
     pub part: Part,
@@ -152,11 +153,19 @@ impl Wish {
         Self { part, digest: digest(wanted) }
     }
 
+    /// Whether we settle for what the server makes of it. Marks must be exactly as asked.
+    pub fn allows_last_word(self) -> bool {
+        self.part != Part::Marks
+    }
+
     /// A digest of this wish together with what `object` holds of it.
     pub fn outcome(self, object: &Object) -> u64 {
         let meta = &object.meta;
         match self.part {
             Part::Status => digest(&(self.digest, &meta.uid, &object.status)),
+            Part::Marks => {
+                digest(&(self.digest, &meta.uid, &meta.labels, &meta.annotations, &meta.finalizers))
+            }
             Part::Content => {
                 let annotations: Vec<_> =
                     meta.annotations.iter().filter(|(key, _)| *key != marks::PROBLEM).collect();
@@ -178,7 +187,9 @@ pub struct Granted([u64; 2]);
 
 impl Granted {
     pub fn record(&mut self, wish: Wish, result: &Object) {
-        self.0[wish.part as usize] = wish.outcome(result);
+        if wish.allows_last_word() {
+            self.0[wish.part as usize] = wish.outcome(result);
+        }
     }
 
     pub(super) fn covers(&self, wish: Wish, object: &Object) -> bool {

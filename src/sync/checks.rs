@@ -6,7 +6,7 @@ use super::{pass::Setback, views::Views};
 use crate::{
     api::{Key, Object, Problem, ProblemReason, Side, Write, marks},
     cluster::{Effect, Resource},
-    plan::Check,
+    plan::{Check, Step},
 };
 
 /// Passes if the write may go ahead. `source` and `namespace` are the control plane's, as cached.
@@ -35,7 +35,7 @@ pub async fn verify(
                     return Err(Setback::Stale);
                 }
             }
-            if is_crd_deleting(views, &key).await? { Err(Setback::CrdDeleting) } else { Ok(()) }
+            Ok(())
         }
         Check::CopyGone => {
             let copy = link
@@ -85,6 +85,14 @@ pub async fn verify(
 }
 
 /// Deleting a CRD deletes all its objects, which nobody takes to mean "delete every database".
+pub async fn rule_out_crd_deletion(views: &Views, pair: &Key, step: &Step) -> Result<(), Setback> {
+    if step.check != Some(Check::DeletionMeant) {
+        return Ok(());
+    }
+    let key = views.rules.scope().key_on(Side::ControlPlane, pair);
+    if is_crd_deleting(views, &key).await? { Err(Setback::CrdDeleting) } else { Ok(()) }
+}
+
 async fn is_crd_deleting(views: &Views, key: &Key) -> Result<bool, Setback> {
     let (cluster, resource) = (&views.link.control_plane, views.resource(Side::ControlPlane));
     let Some(crd) = resource.crd() else { return Ok(false) };

@@ -7,25 +7,32 @@ use crate::{
     api::{Key, Object, Side, Write},
     cluster::{self, Cluster, Effect, Outcome, Resource},
     metrics,
-    plan::{self, Action, Behaviour, Down, Step, Verdict},
+    plan::{self, Action, Behaviour, Down, Step, Up, Verdict},
     sync::{announce::Herald, checks},
 };
 
 impl Pass {
-    /// Holds `step` back if the deletion guard or a contest says so.
-    fn restrain(&mut self, step: &Step) -> Result<(), Setback> {
-        let (side, shared) = (step.action.side(), &self.views.link.shared);
-        if step.action == Action::Down(Down::Delete) {
-            self.guarded = true;
-            let uid = self.object(Side::ControlPlane).map_or("", |source| &source.meta.uid);
-            let verdict = shared.guard.lock().ask(&self.views.rules.kind, &self.key, uid, Instant::now());
-            match verdict {
-                Verdict::Go => return Ok(()),
-                Verdict::Wait(left) => self.look_again(left),
-                Verdict::Held => shared.news.notify_one(),
-            }
-            return Err(Setback::Deferred);
+    /// Holds a workspace delete back if the deletion guard says so.
+    fn ask_guard(&mut self, step: &Step) -> Result<(), Setback> {
+        self.guarded &= step.action != Action::Up(Up::LetGo);
+        if step.action != Action::Down(Down::Delete) {
+            return Ok(());
         }
+        (self.guarded, self.memory.guarded) = (true, true);
+        let shared = &self.views.link.shared;
+        let uid = self.object(Side::ControlPlane).map_or("", |source| &source.meta.uid);
+        let verdict = shared.guard.lock().ask(&self.views.rules.kind, &self.key, uid, Instant::now());
+        match verdict {
+            Verdict::Go => return Ok(()),
+            Verdict::Wait(left) => self.look_again(left),
+            Verdict::Held => shared.news.notify_one(),
+        }
+        Err(Setback::Deferred)
+    }
+
+    /// Holds a repair back if another writer keeps undoing it.
+    fn wait_out_contest(&mut self, step: &Step) -> Result<(), Setback> {
+        let side = step.action.side();
         let problem = || plan::contested(side, &step.write, self.objects[side as usize].as_ref());
         let Some(left) = step.wish.and_then(|wish| self.memory.contest.delay(wish, Instant::now(), problem))
         else {
@@ -48,11 +55,15 @@ impl Pass {
         if step.action.creates_namespace() {
             return self.create_namespace(step).await;
         }
-        self.restrain(step)?;
+        self.wait_out_contest(step)?;
+        // The guard counts a deletion at once, but what lets its source go with no write need not wait.
+        let permit = self.ask_guard(step);
+        checks::rule_out_crd_deletion(&views, &self.key, step).await?;
         let cluster = match side {
             Side::Workspace => self.workspace().await?,
             Side::ControlPlane => views.link.control_plane.clone(),
         };
+        permit?;
         if let Some(check) = &step.check {
             let namespace = self.namespaces[Side::ControlPlane as usize].as_deref();
             checks::verify(&views, &self.key, check, self.object(Side::ControlPlane), namespace).await?;
@@ -82,7 +93,8 @@ impl Pass {
     /// and when the write was refused before. Restarts and retries then write nothing.
     async fn is_futile(&mut self, cluster: &Cluster, key: &Key, step: &Step) -> Result<bool, Setback> {
         let side = step.action.side();
-        let update = step.wish.zip(self.objects[side as usize].as_ref());
+        let update =
+            step.wish.filter(|wish| wish.allows_last_word()).zip(self.objects[side as usize].as_ref());
         let first_sight = !self.memory.known && !self.wrote && update.is_some();
         if !(self.doubtful || first_sight) {
             return Ok(false);

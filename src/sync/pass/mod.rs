@@ -30,7 +30,7 @@ use crate::{
 
 /// More steps than any pair needs. A pass that reaches this ends, and is retried later.
 const MOST_STEPS: usize = 16;
-/// After this many failures with nothing changing, an error that might have passed is a problem.
+/// After this many passes that met it, an error that might have passed is a problem.
 const PATIENCE: u32 = 5;
 const LONGEST_RETRY: Duration = Duration::from_secs(120);
 
@@ -43,6 +43,8 @@ pub struct Memory {
     contest: Contest,
     /// Passes in a row that failed, with nothing changing between them.
     failures: u32,
+    /// Passes in a row that met a server's error. Unlike a conflict, no change to the pair excuses it.
+    errors: u32,
     /// A pass has found the pair in scope.
     pub known: bool,
     warned: bool,
@@ -78,6 +80,8 @@ pub struct Pass {
     doubtful: bool,
     wrote: bool,
     failed: bool,
+    erred: bool,
+    /// This pass still wants the deletion that the guard counts.
     guarded: bool,
     again: Option<Duration>,
 }
@@ -110,6 +114,7 @@ impl Pass {
             doubtful: false,
             wrote: false,
             failed: false,
+            erred: false,
             guarded: false,
             again: None,
         }
@@ -137,7 +142,7 @@ impl Pass {
             workspace_namespace: self.namespaces[Side::Workspace as usize].as_deref(),
             status_subresource: self.views.served.control_plane.status_subresource,
             crd_deleting: self.crd_deleting,
-            policy_exists: &|name| self.views.link.shared.policies.borrow().contains(name),
+            policy_exists: &|name| self.views.link.shared.policy_exists(name),
             refusals: &self.refusals,
             contested: self.memory.contest.problem(),
             granted: self.memory.granted,
@@ -242,7 +247,13 @@ impl Pass {
             Setback::Deferred => (None, false),
             Setback::Refused(problem) => (Some(*problem), false),
             Setback::Request(side, error) => {
-                if error.outcome() != Outcome::Rejected && self.memory.failures < PATIENCE {
+                self.erred |= error.outcome() == Outcome::Failed;
+                let tries = match error.outcome() {
+                    Outcome::Rejected => PATIENCE,
+                    Outcome::Failed => self.memory.errors.max(self.memory.failures),
+                    Outcome::Conflict => self.memory.failures,
+                };
+                if tries < PATIENCE {
                     tracing::debug!(object = %self.key, "will retry: {}", error.on(side));
                     return false;
                 }
@@ -265,6 +276,9 @@ impl Pass {
             orphan.since = if earlier.reason == orphan.reason { earlier.since } else { orphan.since };
         }
         self.memory.failures = if self.failed { self.memory.failures + 1 } else { 0 };
+        if self.erred || conclusive {
+            self.memory.errors = if self.erred { self.memory.errors + 1 } else { 0 };
+        }
         let waits = [
             self.failed.then(|| backoff::delay(self.memory.failures, LONGEST_RETRY)),
             decision.look_again.map(|at| at.duration_since(Timestamp::now()).try_into().unwrap_or_default()),
@@ -272,9 +286,8 @@ impl Pass {
         waits.into_iter().flatten().for_each(|wait| self.look_again(wait));
 
         let (views, at) = (self.views.clone(), self.place());
-        let withdrawn = self.memory.guarded && !self.guarded && conclusive;
-        self.memory.guarded = (self.memory.guarded || self.guarded) && !withdrawn;
-        if withdrawn {
+        if self.memory.guarded && !self.guarded && conclusive {
+            self.memory.guarded = false;
             views.link.shared.guard.lock().withdraw(&views.rules.kind, &self.key);
             views.link.shared.news.notify_one();
         }

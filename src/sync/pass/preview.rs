@@ -106,6 +106,9 @@ impl Rehearsal {
         let (action, side) = (step.action, step.action.side());
         let namespace = action.creates_namespace();
         let link = &self.pass.views.link;
+        if !self.unreal[Side::ControlPlane as usize] {
+            checks::rule_out_crd_deletion(&self.pass.views, &self.pass.key, step).await?;
+        }
         let cluster = match side == Side::Workspace && !namespace {
             true => self.pass.workspace().await?,
             false => link.cluster(side).clone(),
