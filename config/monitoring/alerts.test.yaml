@@ -25,6 +25,25 @@ tests:
         eval_time: 10m
         exp_samples: [{labels: '{alertname="SyncerDown"}', value: 1}]
 
+  - name: a shard that goes silent raises SyncerShardDown, and a replaced pod does not
+    interval: 1m
+    input_series:
+      - {series: 'syncer_leader{job="syncer-eu",pod="a"}', values: 1x10 stale}
+      - {series: 'syncer_leader{job="syncer-eu",pod="b"}', values: _x12 1x600 stale}
+      - {series: 'syncer_leader{job="syncer-us",pod="c"}', values: 1x20 stale}
+      - {series: 'syncer_leader{job="syncer-us",pod="d"}', values: 0x20 stale}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[25m])', eval_time: 25m, exp_samples: []}
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 27m
+        exp_samples: [{labels: '{alertname="SyncerShardDown",job="syncer-us"}', value: 1}]
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 10h
+        exp_samples: [{labels: '{alertname="SyncerShardDown",job="syncer-us"}', value: 1}]
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 11h
+        exp_samples: [{labels: '{alertname="SyncerDown"}', value: 1}]
+
   - name: each fault raises its alert
     interval: 1m
     input_series:

@@ -9,6 +9,16 @@ groups:
         annotations:
           summary: No syncer reports metrics
           description: Nothing is being synced, or nothing is being scraped. Check the operator's pods.
+      - alert: SyncerShardDown
+        # A shard with no pods has no series, so it is known by its past. With none left, SyncerDown fires.
+        expr: |
+          (max by (namespace, job) (max_over_time(syncer_leader[1d])) unless max by (namespace, job) (syncer_leader))
+            and on () syncer_leader
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of {{ $labels.job }} reports metrics
+          description: Its policies are not being synced. Check its pods. If the shard was removed, silence this for a day.
       - alert: SyncerNoLeader
         expr: max without (instance, pod) (syncer_leader) == 0
         for: 5m

@@ -10,9 +10,9 @@ use crate::harness::marks::labelled;
 use crate::harness::{Scenario, eventually};
 
 /// The words of a query that are neither a metric nor one of the operator's labels.
-const PROMQL: &str =
-    "absent by histogram_quantile label_values max min or rate sum time vector without __rate_interval";
-const ADDED_BY_PROMETHEUS: &str = "instance pod";
+const PROMQL: &str = "absent and by histogram_quantile label_values max max_over_time min on or rate sum time unless \
+    vector without __rate_interval";
+const ADDED_BY_PROMETHEUS: &str = "instance job namespace pod";
 
 fn queries(value: &Value) -> Vec<&str> {
     match value {
