@@ -59,6 +59,8 @@ rbac:
   # sync.entigo.com/aggregate-to-syncer: "true" adds more.
   #   - {apiGroup: database.example.com, resources: [postgreses]}
   #   - {apiGroup: apps, resources: [deployments], observeOnly: true}   # an agent then cannot write them
+  # Roles and bindings need escalate, which lets the operator grant any right wherever it may write them.
+  #   - {apiGroup: rbac.authorization.k8s.io, resources: [roles, rolebindings], escalate: true}
   kinds: []
   # Grants the kinds in these namespaces alone, with Roles. Policies must then name namespaces exactly.
   namespaces: []

@@ -54,6 +54,13 @@ rules:
   - apiGroups: [{{ quote .apiGroup }}]
     resources: {{ toJson .resources }}
     verbs: [get, list, watch{{ if or $hub (not .observeOnly) }}, create, update, patch, delete{{ end }}]
+  {{- if and .escalate (or $hub (not .observeOnly)) }}
+  {{- range .resources }}
+  {{- $verb := hasSuffix "bindings" . | ternary "bind" "escalate" }}
+  {{- $roles := eq . "rolebindings" | ternary "roles, clusterroles" (replace "binding" "" .) }}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [{{ $roles }}], verbs: [{{ $verb }}]}
+  {{- end }}
+  {{- end }}
   {{- if $hub }}
   - apiGroups: [{{ quote .apiGroup }}]
     resources:

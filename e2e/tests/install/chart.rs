@@ -4,9 +4,11 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::harness::kinds::{CLUSTER_ROLE, CRD, DEPLOYMENT, LEASE, NAMESPACE, POD, WIDGET};
+use crate::harness::kinds::{
+    CLUSTER_ROLE, CRD, DEPLOYMENT, LEASE, NAMESPACE, POD, ROLE, ROLE_BINDING, WIDGET,
+};
 use crate::harness::marks::{size, state};
-use crate::harness::{Cluster, Kind, Launch, Layout, Operator, Pair, Scenario, Tool, eventually};
+use crate::harness::{Cluster, Kind, Launch, Layout, Operator, Pair, Scenario, TEST_LABEL, Tool, eventually};
 
 async fn run_as_pod(home: &Cluster, namespace: &str) -> Result<Operator> {
     let pod = home.objects(DEPLOYMENT, namespace).get("syncer").await?["spec"]["template"].take();
@@ -144,4 +146,35 @@ async fn each_way_to_install_syncs_and_uninstalls_without_deleting_anything_else
     with_helm(&pair, &pair.workspace, Layout::Agent).await.context("an agent, with Helm")?;
     with_helm(&pair, &pair.control_plane, Layout::Hub).await.context("a hub, with Helm")?;
     with_kustomize(&pair).await.context("an agent, with kustomize")
+}
+
+#[tokio::test]
+async fn roles_and_bindings_are_synced_only_with_escalate() -> Result<()> {
+    let t = Scenario::new("chart-roles").await?;
+    let (home, namespace) = (t.home(), t.operator_namespace.as_str());
+    let grant = async |escalate: bool| {
+        let resources = ["roles", "rolebindings"];
+        let kind =
+            json!({"apiGroup": "rbac.authorization.k8s.io", "resources": resources, "escalate": escalate});
+        let values = json!({"rbac": {"kinds": [kind], "namespaces": [t.name]}}).to_string();
+        let args =
+            ["template", namespace, "config/chart", "-n", namespace, "-s", "templates/rbac.yaml", "-f-"];
+        let rights = home.run(Tool::Helm, &args, &values).await?.success()?;
+        home.run(Tool::Kubectl, &["apply", "-f-"], &rights).await?.success()
+    };
+    grant(false).await?;
+    let rules = json!({"rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]});
+    let binding =
+        json!({"roleRef": {"kind": "Role", "name": "a"}, "subjects": [{"kind": "User", "name": "reader"}]});
+    t.sides(ROLE).0.create("a", rules.clone()).await?;
+    t.sides(ROLE_BINDING).0.create("a", binding.clone()).await?;
+    t.apply_policy(json!({"kinds": [ROLE.entry(), ROLE_BINDING.entry()]})).await?;
+    let selector = format!("{TEST_LABEL}={}", t.name);
+    let launch = Launch::new(home.as_service_account(namespace, namespace).await?).echo_log();
+    let _operator = launch.args(&["--namespace", namespace, "--policy-selector", &selector]).start()?;
+    t.sides(ROLE).0.wait_event("a", "Rejected").await?;
+
+    grant(true).await?;
+    t.sides(ROLE).1.wait_for("a", rules).await?;
+    t.sides(ROLE_BINDING).1.wait_for("a", binding).await.map(drop)
 }

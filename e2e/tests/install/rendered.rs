@@ -52,6 +52,10 @@ async fn a_bad_value_is_refused_by_name() -> Result<()> {
         (json!({"operator": {"replicaCount": 1}}), "replicaCount"),
         (json!({"rbac": {"kinds": [{"apiGroup": "*", "resources": ["widgets"]}]}}), "/rbac/kinds/0/apiGroup"),
         (json!({"rbac": {"kinds": [{"apiGroup": "", "resources": ["*"]}]}}), "/rbac/kinds/0/resources/0"),
+        (
+            json!({"rbac": {"kinds": [{"apiGroup": "apps", "resources": ["deployments"], "escalate": true}]}}),
+            "/rbac/kinds/0/apiGroup",
+        ),
         (json!({"ownership": {"kubectlAction": "Block"}}), "/ownership/kubectlAction"),
         (json!({"operator": {"shards": [{"name": "eu"}]}}), "policySelector"),
         (json!({"operator": {"shards": [shard, shard]}}), "\"eu\" is taken"),
@@ -75,6 +79,26 @@ async fn no_right_is_a_wildcard_and_an_agent_cannot_write_what_it_only_observes(
         assert!(!json!(cluster_roles).to_string().contains("deployments"));
         let granted = roles.iter().find(|role| role["metadata"]["namespace"] == "team-a").unwrap();
         assert_eq!(granted["rules"].to_string().contains("delete"), may_write, "{granted}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn escalate_adds_only_the_verb_that_writing_the_kind_needs() -> Result<()> {
+    for (resource, observe_only, expected) in [
+        ("roles", false, json!({"resources": ["roles"], "verbs": ["escalate"]})),
+        ("clusterroles", false, json!({"resources": ["clusterroles"], "verbs": ["escalate"]})),
+        ("rolebindings", false, json!({"resources": ["roles", "clusterroles"], "verbs": ["bind"]})),
+        ("clusterrolebindings", false, json!({"resources": ["clusterroles"], "verbs": ["bind"]})),
+        ("roles", true, Value::Null),
+    ] {
+        let kind = json!({
+            "apiGroup": "rbac.authorization.k8s.io", "resources": [resource], "escalate": true, "observeOnly": observe_only,
+        });
+        let objects = rendered(json!({"rbac": {"kinds": [kind]}})).await?;
+        let roles = of_kind(&objects, "ClusterRole");
+        let role = roles.iter().find(|role| role["metadata"]["name"] == "syncer-kinds").unwrap();
+        check(&role["rules"][1], &expected)?;
     }
     Ok(())
 }
