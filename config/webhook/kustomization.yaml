@@ -1,5 +1,6 @@
-# The admission webhook and the editability API, for the control plane. Needs cert-manager and the
-# namespace syncer-system. The settings are the Deployment's arguments; the chart sets them from values.
+# The admission webhook and the editability API, for the control plane. Needs cert-manager, the
+# namespace syncer-system, and an overlay that names your image: see docs/ownership.md.
+# The settings are the Deployment's arguments; the chart sets them from values.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -15,6 +15,9 @@ use crate::server::{https, webhook};
 
 #[derive(clap::Args)]
 #[group(skip)]
+#[command(after_help = "Examples:
+  syncer webhook --tls-cert tls.crt --tls-key tls.key
+  syncer webhook --tls-cert tls.crt --tls-key tls.key --syncer-users agent-prod,agent-test")]
 pub struct Args {
     /// Where to serve /validate, /v1/editability and /healthz
     #[arg(long, env = "SYNCER_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8443")]

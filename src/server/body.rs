@@ -13,6 +13,7 @@ use hyper::body::Body as _;
 /// A review holds two objects. etcd stores 1.5 MiB of each, and JSON's `\u003c` can make that six times longer.
 const LIMIT_MIB: usize = 20;
 const LIMIT: usize = LIMIT_MIB << 20;
+const MOST_DISCARDED: usize = 5 * LIMIT;
 const DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -29,6 +30,19 @@ pub enum Refusal {
     NoSuchPath,
     #[error("this path does not take that method; the Allow header says which it does")]
     WrongMethod,
+}
+
+impl Refusal {
+    /// Discards what is left of the body first. An answer that comes during the upload resets an HTTP/2
+    /// stream, and clients such as curl then report the reset in its place.
+    pub async fn after(self, body: axum::body::Body) -> Self {
+        if body.size_hint().lower() <= MOST_DISCARDED as u64 {
+            let mut body = Limited::new(body, MOST_DISCARDED);
+            let discard = async { while let Some(Ok(_)) = body.frame().await {} };
+            let _ = tokio::time::timeout(DEADLINE, discard).await;
+        }
+        self
+    }
 }
 
 impl IntoResponse for Refusal {
@@ -51,15 +65,16 @@ impl<S: Sync> FromRequest<S> for Body {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
-        // A declared length is refused before a byte of the body is read.
-        if request.body().size_hint().lower() > LIMIT as u64 {
-            return Err(Refusal::TooLarge);
+        let mut body = request.into_body();
+        // Of a body that declares too great a length, nothing is kept.
+        if body.size_hint().lower() <= LIMIT as u64 {
+            match tokio::time::timeout(DEADLINE, Limited::new(&mut body, LIMIT).collect()).await {
+                Ok(Ok(whole)) => return Ok(Self(whole.to_bytes())),
+                Ok(Err(error)) if error.is::<LengthLimitError>() => {}
+                Ok(Err(error)) => return Err(Refusal::Unreadable(error)),
+                Err(_) => return Err(Refusal::TooSlow),
+            }
         }
-        match tokio::time::timeout(DEADLINE, Limited::new(request.into_body(), LIMIT).collect()).await {
-            Ok(Ok(body)) => Ok(Self(body.to_bytes())),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Refusal::TooLarge),
-            Ok(Err(error)) => Err(Refusal::Unreadable(error)),
-            Err(_) => Err(Refusal::TooSlow),
-        }
+        Err(Refusal::TooLarge.after(body).await)
     }
 }

@@ -20,6 +20,7 @@ const MOST_ITEMS: usize = 10_000;
 #[derive(Deserialize)]
 #[serde(expecting = "a JSON object")]
 struct Document<'a> {
+    kind: Option<String>,
     metadata: Option<Metadata>,
     #[serde(borrow)]
     items: Option<&'a RawValue>,
@@ -28,7 +29,20 @@ struct Document<'a> {
 #[derive(Deserialize)]
 #[serde(expecting = "a JSON object")]
 struct Item {
+    kind: Option<String>,
     metadata: Metadata,
+}
+
+impl Item {
+    /// A failed request's `Status` has metadata too, and would pass for an object that anyone may edit.
+    fn object(self) -> Result<Metadata, String> {
+        match (self.kind.as_deref(), &self.metadata.name) {
+            (Some("Status"), None) => {
+                Err("it is a Status, which an API server sends in place of an object".into())
+            }
+            _ => Ok(self.metadata),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -64,29 +78,33 @@ pub async fn answer(Shared(settings): Shared<Arc<Settings>>, Body(body): Body) -
     if body.trim_ascii_start().starts_with(b"[") {
         return Ok(Json(Answer::each(&items(&body)?, rules)).into_response());
     }
-    match serde_json::from_slice(&body).map_err(malformed)? {
-        Document { metadata: None | Some(Metadata { name: None, .. }), items: Some(array) } => {
-            Ok(Json(List { items: Answer::each(&items(array.get().as_bytes())?, rules) }).into_response())
-        }
-        Document { metadata: Some(object), .. } => Ok(Json(Answer::new(&object, rules)).into_response()),
-        Document { metadata: None, items: None } => Err(malformed("it has neither metadata nor items")),
+    let Document { kind, metadata, items: array } = serde_json::from_slice(&body).map_err(malformed)?;
+    // Go writes an empty list's items as null.
+    let is_list = array.is_some() || kind.as_ref().is_some_and(|kind| kind.ends_with("List"));
+    if is_list && metadata.as_ref().is_none_or(|metadata| metadata.name.is_none()) {
+        let items = items(array.map_or("[]", RawValue::get).as_bytes())?;
+        return Ok(Json(List { items: Answer::each(&items, rules) }).into_response());
     }
+    let metadata = metadata.ok_or_else(|| malformed("it has neither metadata nor items"))?;
+    let object = Item { kind, metadata }.object().map_err(malformed)?;
+    Ok(Json(Answer::new(&object, rules)).into_response())
 }
 
-fn items(array: &[u8]) -> Result<Vec<Item>, Refusal> {
+fn items(array: &[u8]) -> Result<Vec<Metadata>, Refusal> {
     let items: Vec<&RawValue> = serde_json::from_slice(array).map_err(malformed)?;
     if items.len() > MOST_ITEMS {
         return Err(malformed(format_args!("it has {} items, and the limit is {MOST_ITEMS}", items.len())));
     }
     let parse = |(index, item): (usize, &RawValue)| {
-        serde_json::from_str(item.get()).map_err(|error| malformed(format_args!("item {index}: {error}")))
+        let item = serde_json::from_str(item.get()).map_err(|error| error.to_string());
+        item.and_then(Item::object).map_err(|error| malformed(format_args!("item {index}: {error}")))
     };
     items.into_iter().enumerate().map(parse).collect()
 }
 
 impl<'a> Answer<'a> {
-    fn each(items: &'a [Item], rules: &Rules) -> Vec<Self> {
-        items.iter().map(|item| Self::new(&item.metadata, rules)).collect()
+    fn each(items: &'a [Metadata], rules: &Rules) -> Vec<Self> {
+        items.iter().map(|item| Self::new(item, rules)).collect()
     }
 
     fn new(object: &'a Metadata, rules: &Rules) -> Self {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::Router;
+use axum::body::Body;
 use axum::routing::{get, post};
 
 use super::body::Refusal;
@@ -19,7 +20,7 @@ pub fn routes(settings: Settings) -> Router {
         .route("/validate", post(admission::validate))
         .route("/v1/editability", post(editability::answer))
         .route("/healthz", get(async || "ok\n"))
-        .fallback(async || Refusal::NoSuchPath)
-        .method_not_allowed_fallback(async || Refusal::WrongMethod)
+        .fallback(async |body: Body| Refusal::NoSuchPath.after(body).await)
+        .method_not_allowed_fallback(async |body: Body| Refusal::WrongMethod.after(body).await)
         .with_state(Arc::new(settings))
 }

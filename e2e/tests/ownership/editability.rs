@@ -74,6 +74,9 @@ async fn each_manager_has_its_details_and_an_encoded_link() -> Result<()> {
     });
     assert_eq!(webhook.editability(&question).await?, json!(expected));
 
+    for empty in [json!({"kind": "List", "metadata": {}, "items": null}), json!({"kind": "PodList"})] {
+        assert_eq!(webhook.editability(&empty).await?, json!({"items": []}));
+    }
     let with_items =
         json!({"metadata": {"name": "a", "labels": {"sync.entigo.com/state": "orphaned"}}, "items": [1]});
     check(&webhook.editability(&with_items).await?, &json!({"behaviour": "orphaned"}))

@@ -21,6 +21,7 @@ fn review(operation: &str, old: &str, new: &str) -> String {
 async fn a_bad_request_gets_a_4xx_that_names_the_cause() -> Result<()> {
     let webhook = Webhook::start(&Pair::shared().await?.control_plane, &[]).await?;
     let numeric_label = r#"{"metadata":{"labels":{"a":1}}}"#;
+    let status = r#"{"kind":"Status","apiVersion":"v1","metadata":{},"status":"Failure","code":404}"#;
     for (path, body, code, cause) in [
         ("/validate", String::new(), 400, "EOF"),
         ("/validate", "kind: AdmissionReview".into(), 400, "line 1 column 1"),
@@ -31,6 +32,8 @@ async fn a_bad_request_gets_a_4xx_that_names_the_cause() -> Result<()> {
         ("/validate", review("RENAME", "{}", "{}"), 400, "unknown variant `RENAME`"),
         ("/validate", review("DELETE", numeric_label, "null"), 400, "metadata: invalid type: integer"),
         ("/v1/editability", "{}".into(), 400, "neither metadata nor items"),
+        ("/v1/editability", status.into(), 400, "it is a Status"),
+        ("/v1/editability", format!("[{status}]"), 400, "item 0: it is a Status"),
         ("/v1/editability", "7".into(), 400, "expected a JSON object"),
         ("/v1/editability", format!(r#"[{{"metadata":{{}}}},{numeric_label}]"#), 400, "item 1: invalid type"),
         ("/v1/editability", r#"{"items":[{}]}"#.into(), 400, "item 0: missing field `metadata`"),
@@ -44,13 +47,26 @@ async fn a_bad_request_gets_a_4xx_that_names_the_cause() -> Result<()> {
         let refusal = refusal.unwrap_err().downcast::<ApiError>()?;
         assert!(refusal.code == code && refusal.message.contains(cause), "{path} {body:.80}: {refusal}");
     }
+    Ok(())
+}
 
-    // A chunked body declares no length, so it is counted as it arrives.
-    let mut curl = webhook.client.command("curl")?;
-    curl.current_dir(&webhook.dir).args(["-sS", "--cacert", "ca.crt", "-XPOST", "-T-"]);
-    curl.arg(format!("{}/validate", webhook.client.url()));
-    let output = run(curl, &" ".repeat(LIMIT + 1)).await?;
-    assert!(output.stdout.contains("limit of 20 MiB"), "{output:?}");
+#[tokio::test]
+async fn a_refusal_reaches_a_client_that_is_still_sending() -> Result<()> {
+    let webhook = Webhook::start(&Pair::shared().await?.control_plane, &[]).await?;
+    let body = " ".repeat(LIMIT + (5 << 20));
+    // `-T-` declares no length, so the body is counted as it arrives.
+    for (protocol, upload, path, expected) in [
+        ("--http2", &["--data-binary", "@-"][..], "/validate", "20 MiB\"} 413 2"),
+        ("--http2", &["-T-"], "/v1/editability", "20 MiB\"} 413 2"),
+        ("--http2", &["--data-binary", "@-"], "/mutate", " 404 2"),
+        ("--http1.1", &["-T-"], "/validate", "20 MiB\"} 413 1.1"),
+    ] {
+        let mut curl = webhook.client.command("curl")?;
+        curl.current_dir(&webhook.dir).args(["-sS", "--cacert", "ca.crt", "-XPOST", protocol]).args(upload);
+        curl.args(["-w", " %{http_code} %{http_version}"]).arg(webhook.client.url() + path);
+        let printed = run(curl, &body).await?.success()?;
+        assert!(printed.ends_with(expected), "{protocol} {upload:?} {path}: {printed}");
+    }
     Ok(())
 }
 
