@@ -6,7 +6,7 @@ use similar::TextDiff;
 use super::output::{BAD, BOLD, GOOD, PLAIN, Text};
 use crate::{
     api::{KindRef, Object, Side, marks},
-    plan::content,
+    plan::{argocd, content},
     sync::Pair,
 };
 
@@ -32,9 +32,15 @@ pub fn of_objects(kind: &KindRef, side: Side, objects: [Option<&Object>; 2]) -> 
     unified(kind, [&name, &name], objects.map(|object| object.map(shown)))
 }
 
-/// How the two sides' content differs.
+/// How the two sides' content differs, apart from the Argo CD options that the syncer sets on a copy.
 pub fn of_sides(kind: &KindRef, pair: &Pair) -> Option<String> {
-    let content = |side| Some(content::of(kind, pair.object(side)?, Side::ControlPlane));
+    let content = |side| {
+        let mut content = content::of(kind, pair.object(side)?, Side::ControlPlane);
+        // On both sides, since the source may have its own value for one of those options.
+        argocd::protect(&mut content);
+        argocd::unprotect(&mut content, &Object::default());
+        Some(content)
+    };
     let sides = [Some(content(Side::ControlPlane)?), Some(content(Side::Workspace)?)];
     Some(unified(kind, [Side::ControlPlane.as_str(), Side::Workspace.as_str()], sides))
 }

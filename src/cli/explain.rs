@@ -11,9 +11,12 @@ use super::{
     webhook::RuleArgs,
 };
 use crate::{
-    api::{Object, ObjectRef, OrphanReason, Problem, ProblemReason, ReconcilePolicy, Side, State, marks},
+    api::{
+        Mode, Object, ObjectRef, OrphanReason, Problem, ProblemReason, ReconcilePolicy, Side, State,
+        SyncPolicy, marks,
+    },
     ownership::{Action, Client, Manager, Metadata, Rules, Verdict},
-    plan::{Behaviour, Label},
+    plan::{self, Behaviour, Down, Label},
     sync::Preview,
 };
 
@@ -42,11 +45,14 @@ struct Explanation {
     workspace: Option<Half>,
     matrix: Row,
     out_of_scope: Option<&'static str>,
+    /// The mode that the pair needs and the kind lacks.
+    mode_left_out: Option<&'static str>,
     state: Option<&'static str>,
     reconcile_policy: Option<ReconcilePolicy>,
     manager: Option<Tool>,
     editors: Vec<Editor>,
     problem: Option<Trouble>,
+    deletion_waits_for: Vec<String>,
     /// What the operator has yet to do.
     pending: Vec<&'static str>,
     suspended: bool,
@@ -106,17 +112,20 @@ pub fn metadata(object: &Object) -> Metadata {
 
 impl Args {
     pub async fn run(self) -> Result<ExitCode, Failure> {
-        let found = self.target.find(&self.home.open().await?, &lookup::Many::default()).await?;
+        let home = self.home.open().await?;
+        let found = self.target.find(&home, &lookup::Many::default()).await?;
         let Ok([mut found]) = <[Found; 1]>::try_from(found) else { return Err("name one object".into()) };
         let preview = found.survey.preview(&mut found.pair).await?;
-        let explanation = Explanation::new(&found, preview, &self.rules.into());
+        let policies = home.policies().await?;
+        let policy = home::select(&policies, Some(found.policy()))?[0];
+        let explanation = Explanation::new(&found, policy, preview, &self.rules.into());
         self.output.render(&explanation, || explanation.text())?.print()?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
 impl Explanation {
-    fn new(found: &Found, preview: Preview, rules: &Rules) -> Self {
+    fn new(found: &Found, policy: &SyncPolicy, preview: Preview, rules: &Rules) -> Self {
         let [control_plane, workspace] = found.pair.objects.each_ref().map(Option::as_ref);
         let half = |object: &Object| Half {
             namespace: object.meta.namespace.clone(),
@@ -131,6 +140,12 @@ impl Explanation {
         let marked = control_plane.and_then(|object| Problem::parse(object.annotation(marks::PROBLEM)?));
         let contested = marked.filter(|problem| problem.reason == ProblemReason::Contested);
         let reconcile_policy = found.survey.ask(&found.pair, |pair| pair.reconcile_policy());
+        let mode = Behaviour::of(control_plane, workspace).mode();
+        let mode_left_out = mode.filter(|mode| !found.survey.rules().modes.contains(mode)).map(Mode::as_str);
+        let mut matrix = Row::new(control_plane, workspace);
+        if mode_left_out.is_some() || found.exclusion().is_some() {
+            matrix.meaning = "this row does not apply, and nothing crosses";
+        }
         Self {
             policy: found.policy().into(),
             object: ObjectRef {
@@ -140,8 +155,9 @@ impl Explanation {
             },
             control_plane: control_plane.map(half),
             workspace: workspace.map(half),
-            matrix: Row::new(control_plane, workspace),
+            matrix,
             out_of_scope: found.exclusion(),
+            mode_left_out,
             state: state.map(State::as_str),
             reconcile_policy: (state == Some(State::Full)).then_some(reconcile_policy),
             manager: Manager::of(&source)
@@ -151,6 +167,7 @@ impl Explanation {
                 .object(Side::ControlPlane)
                 .map(|object| editors(&metadata(object), rules))
                 .unwrap_or_default(),
+            deletion_waits_for: deletion_waits_for(found, policy, &preview),
             problem: preview.standing.problem.or(contested).map(Trouble::from),
             pending: preview.steps.iter().map(|step| step.action.describe()).collect(),
             suspended: found.survey.rules().suspend,
@@ -173,6 +190,9 @@ impl Explanation {
         let Row { control_plane, workspace, behaviour, meaning } = self.matrix;
         let row = format!("control plane: {control_plane}, workspace: {workspace} -> {behaviour}");
         add("Matrix row", PLAIN, vec![row, meaning.into()]);
+        let left_out =
+            |mode| format!("the policy's modes for this kind leave out {mode}; add it to sync the object");
+        add("Left alone", BAD, self.mode_left_out.map(left_out).into_iter().collect());
         let reconcile_policy = self.reconcile_policy.map(|policy| serde_json::json!(policy));
         add(
             "Reconcile policy",
@@ -191,6 +211,7 @@ impl Explanation {
             Some(Trouble { reason, message }) => add("Problem", BAD, vec![format!("{reason}: {message}")]),
             None => add("Problem", PLAIN, vec!["none".into()]),
         }
+        add("Deletion waits for", BAD, self.deletion_waits_for.clone());
         add(
             "Pending",
             PLAIN,
@@ -251,6 +272,43 @@ impl Row {
             if inherited { "no label (its full is its owner's)" } else { name(Label::of(workspace)) };
         Self { control_plane: name(Label::of(control_plane)), workspace, behaviour, meaning }
     }
+}
+
+/// What stands between an object that is being deleted and its end, in order.
+fn deletion_waits_for(found: &Found, policy: &SyncPolicy, preview: &Preview) -> Vec<String> {
+    let source = found.pair.object(Side::ControlPlane).filter(|source| source.is_deleting());
+    let held = source.is_some_and(|source| source.has_finalizer(marks::OBJECT_FINALIZER));
+    let next = found.survey.ask(&found.pair, plan::decide).step.map(|step| step.action);
+    let deletes = next == Some(plan::Action::Down(Down::Delete));
+    let copy = found.pair.object(Side::Workspace).filter(|copy| deletes || copy.is_deleting());
+
+    let resumption = (held && policy.spec.suspend).then(|| "the policy to be resumed".into());
+    let problem = preview.standing.problem.as_ref().filter(|_| held);
+    let problem = problem.map(|problem| format!("the problem {} to be solved", problem.reason.as_str()));
+    let guard = policy.spec.deletion_guard.as_ref().filter(|_| deletes).map(|guard| {
+        match policy.status.as_ref().and_then(|status| status.held_deletions.as_ref()) {
+            Some(held) => format!(
+                "the deletion guard; to approve all {} that it holds: kubectl annotate syncpolicy {} --overwrite {}={}",
+                held.count,
+                found.policy(),
+                marks::APPROVE_DELETIONS,
+                held.token
+            ),
+            None => format!("the deletion guard's window of {:?}", guard.window.parse().unwrap_or_default()),
+        }
+    });
+    let operator = (held && guard.is_none() && !preview.steps.is_empty()).then(|| "the operator".into());
+    let finalizers = |side: Side, object: &Object| {
+        let names = object.meta.finalizers.iter().map(String::as_str);
+        let names: Vec<_> = names.filter(|name| *name != marks::OBJECT_FINALIZER).collect();
+        (!names.is_empty()).then(|| format!("finalizers in the {side}: {}", names.join(", ")))
+    };
+    let workspace = copy.and_then(|copy| {
+        finalizers(Side::Workspace, copy)
+            .or_else(|| copy.is_deleting().then(|| "the workspace object to terminate".into()))
+    });
+    let control_plane = source.and_then(|source| finalizers(Side::ControlPlane, source));
+    [resumption, problem, guard, operator, workspace, control_plane].into_iter().flatten().collect()
 }
 
 fn editors(object: &Metadata, rules: &Rules) -> Vec<Editor> {

@@ -6,7 +6,7 @@
 //!
 //! Start reading at `matrix`, then `pair`, then `full`, `observe`, `orphan` and `deletion`.
 
-mod argocd;
+pub mod argocd;
 mod builtin;
 mod claim;
 mod conditions;

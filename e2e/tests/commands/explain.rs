@@ -1,4 +1,4 @@
-use super::{parsed, squeezed};
+use super::{parsed, squeezed, text};
 use crate::harness::{Kind, prelude::*};
 
 #[tokio::test]
@@ -55,4 +55,70 @@ async fn the_policy_is_found_by_either_name_of_the_namespace() -> Result<()> {
     check(&parsed(policy_of("green-explain-prefix").await?)?, &json!({"policy": "explain-second"}))?;
     mentions(policy_of("explain-prefix").await?.failure()?, &["both cover", "--policy"])?;
     mentions(policy_of("elsewhere").await?.failure()?, &["no SyncPolicy covers", "elsewhere"])
+}
+
+#[tokio::test]
+async fn it_says_what_a_deletion_waits_for() -> Result<()> {
+    let t = Scenario::new("explain-deletion").await?;
+    let spec = |guard: Value| json!({"kinds": [WIDGET.entry()], "deletionGuard": guard});
+    let _operator = t.run(spec(json!({"max": 1, "window": "1h"}))).await?;
+    let (cp, ws) = t.sides(WIDGET);
+    let finalizer = |name| json!({"metadata": {"finalizers": [name]}});
+    t.push(WIDGET, "a", finalizer("example.com/audit")).await?;
+    t.push(WIDGET, "b", size(1)).await?;
+    ws.patch("a", finalizer("example.com/backup")).await?;
+    let waits = async || {
+        anyhow::Ok(parsed(t.syncer_here("explain widget/a -o json").await?)?["deletionWaitsFor"].take())
+    };
+    let own = [
+        "finalizers in the workspace: example.com/backup",
+        "finalizers in the control plane: example.com/audit",
+    ];
+    assert_eq!(waits().await?, json!([]));
+
+    cp.delete("a").await?;
+    assert_eq!(waits().await?, json!(["the deletion guard's window of 3600s", own[0], own[1]]));
+    cp.delete("b").await?;
+    let status = t.wait_status(json!({"heldDeletions": {"count": 2}})).await?;
+    let token = text(&status["heldDeletions"]["token"]);
+    let printed = t.syncer_here("explain widget/a").await?.success()?;
+    mentions(
+        squeezed(&printed),
+        &["Deletion waits for: the deletion guard", &format!("{APPROVE_DELETIONS}={token}")],
+    )?;
+
+    t.policies().annotate(&t.name, APPROVE_DELETIONS, token).await?;
+    cp.wait_gone("b").await?;
+    t.settle().await?;
+    assert_eq!(waits().await?, json!(own));
+    t.policies().patch(&t.name, json!({"spec": {"suspend": true}})).await?;
+    assert_eq!(waits().await?, json!(["the policy to be resumed", own[0], own[1]]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_says_that_the_modes_leave_a_pair_alone() -> Result<()> {
+    let t = Scenario::new("explain-modes").await?;
+    t.apply_policy(json!({"kinds": [SECRET.entry()]})).await?;
+    t.sides(SECRET).1.create("a", json!({})).await?;
+    let printed = squeezed(&t.syncer_here("explain secret/a").await?.success()?);
+    ensure!(!printed.contains("come up"), "{printed}");
+    mentions(printed, &["nothing crosses", "Left alone: the policy's modes for this kind leave out observed"])
+}
+
+#[tokio::test]
+async fn what_the_syncer_adds_for_argo_cd_is_no_difference() -> Result<()> {
+    let t = Scenario::new("explain-argocd").await?;
+    let _operator = t.sync(&[WIDGET]).await?;
+    let tracked = annotated("argocd.argoproj.io/tracking-id", "shop:test.example.com/Widget:x/a", size(1));
+    let with = |options| annotated("argocd.argoproj.io/sync-options", options, tracked.clone());
+    t.mirror(WIDGET, "seen", tracked.clone()).await?;
+    t.push(WIDGET, "plain", tracked.clone()).await?;
+    t.push(WIDGET, "same", with("Prune=false")).await?;
+    t.push(WIDGET, "other", with("Prune=confirm, Replace=true")).await?;
+    for name in ["seen", "plain", "same", "other"] {
+        let explained = parsed(t.syncer_here(&format!("explain widget/{name} -o json")).await?)?;
+        assert_eq!(explained["diff"], "", "{name}");
+    }
+    Ok(())
 }
