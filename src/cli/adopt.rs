@@ -75,6 +75,7 @@ impl Args {
 impl Intent for Adoption {
     const VERB: &str = "adopt";
     const DONE: &str = "adopted";
+    const SENT: Option<&str> = Some("labelled for adoption, which the operator carries out");
 
     fn ways(&self, found: &Found) -> Result<Vec<Vec<Request>>, String> {
         if !found.survey.rules().modes.contains(&Mode::Full) {

@@ -1,6 +1,9 @@
 //! What `adopt`, `observe` and `orphans` share: preview a person's requests, ask, send, and wait.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use futures::{StreamExt, stream};
 
@@ -26,6 +29,8 @@ pub trait Intent {
     const VERB: &str;
     /// Such as "adopted".
     const DONE: &str;
+    /// What the requests alone achieve, if they leave the rest to the operator.
+    const SENT: Option<&str>;
 
     /// The ways to get there, best first. One that the control plane refuses gives way to the next.
     fn ways(&self, found: &Found) -> Result<Vec<Vec<Request>>, String>;
@@ -99,6 +104,13 @@ impl<I: Intent> Command<'_, I> {
         }
         text.append(&self.describe(&changes)).print()?;
         changes.iter().flat_map(|change| self.intent.warnings(&change.found)).for_each(output::warn);
+        let waiting = changes.iter().chain(&idle).map(|change| &change.found).filter(|_| I::SENT.is_some());
+        let suspended = waiting.filter(|found| found.survey.rules().suspend).map(Found::policy);
+        for policy in BTreeSet::from_iter(suspended) {
+            output::warn(format_args!(
+                "SyncPolicy {policy} is suspended, so the operator will act only when it is resumed"
+            ));
+        }
         let mut succeeded = idle.len() + changes.len();
         let question = format!("Go ahead and {} {}?", I::VERB, output::count(changes.len(), "object"));
         if !changes.is_empty() && self.confirm.ask(&question)? {
@@ -224,12 +236,12 @@ impl<I: Intent> Command<'_, I> {
     }
 
     async fn finish(&self, mut found: Found, start: Instant) -> Result<String, String> {
-        let Some(patience) = self.patience else { return Ok(format!("{found} {}", I::DONE)) };
+        let Some(patience) = self.patience else {
+            return Ok(format!("{found} {}", I::SENT.unwrap_or(I::DONE)));
+        };
         let outcome = async {
             if found.survey.rules().suspend {
-                return Err(
-                    "the policy is suspended, so the operator will act only when it is resumed".into()
-                );
+                return Err("the policy is suspended".into());
             }
             loop {
                 found.pair = found.survey.pair(&found.pair.key).await?;

@@ -1,12 +1,11 @@
 //! From a kind and a namespace, as a person gives them, to the policies and pairs that they mean.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     fmt::{self, Display},
     rc::Rc,
 };
 
-use clap::builder::NonEmptyStringValueParser;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 use kube::{
     ResourceExt,
@@ -76,7 +75,8 @@ impl Display for Found {
 #[derive(Default)]
 pub struct Query<'a> {
     pub policy: Option<&'a str>,
-    pub kind: Option<&'a str>,
+    /// One kind, by each name that was typed for it. Empty for all.
+    pub kind: &'a [&'a str],
     /// By its name on either side. `None` is all.
     pub namespace: Option<&'a str>,
     /// Empty for all.
@@ -118,7 +118,7 @@ impl Query<'_> {
         }
         match self.namespace.filter(|_| !covered) {
             Some(namespace) => {
-                let kind = self.kind.unwrap_or("anything");
+                let kind = self.kind.first().unwrap_or(&"anything");
                 Err(format!(
                     "no SyncPolicy covers {kind} in namespace {namespace}; check -n and spec.namespaces"
                 )
@@ -139,7 +139,7 @@ impl Query<'_> {
 
     async fn pairs(&self, survey: &Survey, namespaces: &[Option<String>]) -> Result<Vec<Pair>, Failure> {
         // As in kubectl, a namespace means nothing to a cluster-scoped kind that was asked for by name.
-        let namespaces = match (survey.resource().namespaced, self.kind) {
+        let namespaces = match (survey.resource().namespaced, self.kind.first()) {
             (false, Some(_)) => &[None],
             _ => namespaces,
         };
@@ -177,10 +177,11 @@ impl Query<'_> {
                 served.insert(&kind.api_version, resources);
             }
         }
-        let fits = |served: &HashMap<&str, Vec<_>>, kind: &KindRef| {
-            self.kind.is_none_or(|typed| names::is_called(kind, &served[kind.api_version.as_str()], typed))
-        };
-        if let Some(typed) = self.kind {
+        let mut meant = None::<&KindRef>;
+        for typed in self.kind {
+            let fits = |served: &HashMap<&str, Vec<_>>, kind: &KindRef| {
+                names::is_called(kind, &served[kind.api_version.as_str()], typed)
+            };
             // The home cluster may be neither side, and know none of the kind's other names.
             for (policy, kind) in named().filter(|(policy, _)| policy.spec.workspace.is_some()) {
                 let known =
@@ -193,7 +194,10 @@ impl Query<'_> {
                 }
             }
             let (all, fitting) = (named().map(|(_, kind)| kind), named().map(|(_, kind)| kind));
-            ensure_one_kind(typed, all, fitting.filter(|kind| fits(&served, kind)))?;
+            let kind = one_kind(typed, all, fitting.filter(|kind| fits(&served, kind)))?;
+            if let Some(other) = meant.replace(kind).filter(|other| other.group_kind() != kind.group_kind()) {
+                return Err(format!("{other} and {kind} are different kinds; name one at a time").into());
+            }
         }
         let namespaced = |kind: &KindRef| {
             served[kind.api_version.as_str()]
@@ -201,18 +205,20 @@ impl Query<'_> {
                 .any(|resource| resource.kind == kind.kind && resource.namespaced)
         };
         let kinds = policies.iter().map(|policy| {
-            let kinds = policy.spec.kinds.iter().map(|kind| &kind.id).filter(|kind| fits(&served, kind));
+            let kinds = policy.spec.kinds.iter().map(|kind| &kind.id);
+            let kinds =
+                kinds.filter(|kind| meant.is_none_or(|meant| meant.group_kind() == kind.group_kind()));
             (*policy, kinds.map(|kind| (kind, namespaced(kind))).collect::<Vec<_>>())
         });
         Ok(kinds.filter(|(_, kinds)| !kinds.is_empty()).collect())
     }
 }
 
-fn ensure_one_kind<'a>(
+fn one_kind<'a>(
     typed: &str,
     all: impl Iterator<Item = &'a KindRef>,
     mut fitting: impl Iterator<Item = &'a KindRef>,
-) -> Result<(), String> {
+) -> Result<&'a KindRef, String> {
     let Some(first) = fitting.next() else {
         let guess = names::closest(typed, all.map(|kind| kind.kind.as_str()));
         return Err(format!("no SyncPolicy names the kind {typed}{}", names::hint(guess)));
@@ -224,7 +230,7 @@ fn ensure_one_kind<'a>(
                 kind.to_string()
             }))
         }
-        None => Ok(()),
+        None => Ok(first),
     }
 }
 
@@ -236,7 +242,7 @@ pub struct Args {
     #[arg(value_name = "KIND/NAME", required = true, num_args = 1..)]
     object: Vec<String>,
     /// The object's namespace, as either side calls it [default: the context's]
-    #[arg(short, long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
     /// The SyncPolicy, where several could be meant
     #[arg(long, value_name = "NAME")]
@@ -255,41 +261,41 @@ pub struct Many {
 }
 
 impl Args {
-    fn kind_and_names(&self) -> Result<(&str, Vec<&str>), String> {
+    /// The kind, by each name that was typed for it, and the objects' names.
+    fn kind_and_names(&self) -> Result<(Vec<&str>, Vec<&str>), String> {
         let (first, rest) = self.object.split_first().ok_or("name an object as KIND/NAME")?;
         let (kind, name) =
             first.split_once('/').map_or((first.as_str(), None), |(kind, name)| (kind, Some(name)));
-        let rest = rest.iter().map(|word| match word.split_once('/') {
-            Some((other, name)) if other == kind => name,
-            _ => word,
-        });
-        let names: Vec<_> = name.into_iter().chain(rest).collect();
+        let (mut kinds, mut names) = (vec![kind], BTreeSet::from_iter(name));
+        for word in rest {
+            // After a bare kind, `a/b` is more likely a namespace and a name.
+            let typed = word.split_once('/').filter(|(other, _)| name.is_some() || *other == kind);
+            kinds.extend(typed.map(|(kind, _)| kind));
+            names.insert(typed.map_or(word.as_str(), |(_, name)| name));
+        }
         match names.iter().find(|name| matches!(**name, "" | "." | "..") || name.contains('/')) {
             Some(name) => Err(format!(
                 "{name:?} is not the name of a {kind}; write KIND/NAME, and the namespace with -n"
             )),
-            None => Ok((kind, names)),
+            None => Ok((kinds, Vec::from_iter(names))),
         }
     }
 
     /// The named pairs, or those that `many` selects, each under the policy that has the say.
     pub async fn find(&self, home: &Home, many: &Many) -> Result<Vec<Found>, Failure> {
         let selector = many.selector.as_ref();
-        let (kind, names) = self.kind_and_names()?;
+        let (kinds, names) = self.kind_and_names()?;
+        let kind = kinds[0];
         match (names.is_empty(), selector) {
             (true, None) => return Err(format!("name an object, as in {kind}/NAME").into()),
             (false, Some(_)) => return Err("give names or -l, not both".into()),
-            // An unset shell variable must not select everything.
-            (true, Some(selector)) if selector.selects_all() => {
-                return Err("the selector after -l is empty".into());
-            }
             _ => {}
         }
         let namespace =
             self.namespace.clone().unwrap_or_else(|| home.cluster().client().default_namespace().into());
         let query = Query {
             policy: self.policy.as_deref(),
-            kind: Some(kind),
+            kind: &kinds,
             namespace: Some(namespace.as_str()).filter(|_| !many.all_namespaces),
             names: &names,
         };

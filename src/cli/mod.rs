@@ -1,6 +1,7 @@
 //! The command line: a file a command, and a file for each piece that commands share.
 
 mod adopt;
+mod arguments;
 mod change;
 mod completion;
 mod confirm;
@@ -25,7 +26,7 @@ mod webhook;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::{FromArgMatches, Parser};
 
 /// What a command reports when it fails; `main` prints it.
 type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -88,7 +89,7 @@ impl Command {
 
 /// Runs the `syncer` command line on the process's arguments.
 pub fn main() -> ExitCode {
-    let matches = Cli::command().bin_name(names::program()).try_get_matches();
+    let matches = arguments::parse(std::env::args_os());
     let command = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli.command,
         Err(error) => {

@@ -14,7 +14,10 @@ pub fn is_called(kind: &KindRef, served: &[APIResource], typed: &str) -> bool {
     let mut names = resources.flat_map(|resource| {
         [&resource.name, &resource.singular_name].into_iter().chain(resource.short_names.iter().flatten())
     });
-    qualified && (kind.kind.eq_ignore_ascii_case(name) || names.any(|known| known == name))
+    // A subresource is served with an empty singular.
+    qualified
+        && !name.is_empty()
+        && (kind.kind.eq_ignore_ascii_case(name) || names.any(|known| known == name))
 }
 
 /// The one of `known` that `typed` is a slip for.
@@ -48,18 +51,23 @@ mod tests {
 
     #[test]
     fn a_kind_goes_by_the_names_that_kubectl_takes() {
-        let served = [APIResource {
+        let status = APIResource {
             kind: "Deployment".into(),
+            name: "deployments/status".into(),
+            ..APIResource::default()
+        };
+        let main = APIResource {
             name: "deployments".into(),
             singular_name: "deployment".into(),
             short_names: Some(vec!["deploy".into()]),
-            ..APIResource::default()
-        }];
+            ..status.clone()
+        };
+        let served = [main, status];
         let called = |typed| is_called(&KindRef::new("apps/v1", "Deployment"), &served, typed);
         for typed in ["Deployment", "DEPLOYMENTS", "deploy", "deploy.apps", "deployments.v1.apps"] {
             assert!(called(typed), "{typed}");
         }
-        for typed in ["dep", "deploy.batch", "deployments.v2.apps", ""] {
+        for typed in ["dep", "deploy.batch", "deployments.v2.apps", "", ".apps"] {
             assert!(!called(typed), "{typed}");
         }
     }

@@ -44,6 +44,7 @@ struct HandBack;
 impl Intent for HandBack {
     const VERB: &str = "hand back";
     const DONE: &str = "handed back";
+    const SENT: Option<&str> = Some("labelled for handing back, which the operator carries out");
 
     fn ways(&self, found: &Found) -> Result<Vec<Vec<Request>>, String> {
         Ok(vec![found.survey.ask(&found.pair, manual::hand_back)?])

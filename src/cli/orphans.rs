@@ -2,7 +2,6 @@
 
 use std::{process::ExitCode, time::Duration};
 
-use clap::builder::NonEmptyStringValueParser;
 use jiff::Timestamp;
 use kube::{ResourceExt, core::Selector};
 use serde::Serialize;
@@ -34,7 +33,7 @@ pub struct Args {
     /// The SyncPolicy [default: all]
     policy: Option<String>,
     /// Only those in this namespace, as either side calls it
-    #[arg(short, long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
     /// Those in every namespace, which is the default
     #[arg(short = 'A', long, conflicts_with = "namespace")]
@@ -46,7 +45,7 @@ pub struct Args {
     #[arg(long, value_name = "KIND")]
     kind: Option<String>,
     /// Only those with this name
-    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "NAME")]
     name: Option<String>,
     /// Only those known to have been orphans for this long, such as 24h or 7d
     #[arg(long, value_name = "DURATION", value_parser = change::duration)]
@@ -83,9 +82,10 @@ impl Args {
         let home = self.home.open().await?;
         let policies = home.policies().await?;
         let names: Vec<_> = self.name.iter().map(String::as_str).collect();
+        let kind: Vec<_> = self.kind.iter().map(String::as_str).collect();
         let query = Query {
             policy: self.policy.as_deref(),
-            kind: self.kind.as_deref(),
+            kind: &kind,
             namespace: self.namespace.as_deref(),
             names: &names,
         };
@@ -180,6 +180,7 @@ struct Delete;
 impl Intent for Delete {
     const VERB: &str = "delete";
     const DONE: &str = "deleted";
+    const SENT: Option<&str> = None;
 
     fn ways(&self, found: &Found) -> Result<Vec<Vec<Request>>, String> {
         Ok(vec![found.survey.ask(&found.pair, manual::delete_orphan)?])
@@ -191,6 +192,7 @@ struct Provision;
 impl Intent for Provision {
     const VERB: &str = "provision";
     const DONE: &str = "labelled for provisioning";
+    const SENT: Option<&str> = Some(Self::DONE);
 
     fn ways(&self, found: &Found) -> Result<Vec<Vec<Request>>, String> {
         Ok(vec![found.survey.ask(&found.pair, manual::provision_orphan)?])

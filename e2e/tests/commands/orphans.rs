@@ -32,6 +32,9 @@ async fn all_are_listed_and_resolved_without_a_delete_in_the_workspace() -> Resu
     assert_eq!(names("-l batch=no").await?, [""; 0]);
 
     mentions(orphans("--delete").await?.failure()?, &["--yes"])?;
+    for empty in ["--selector=", "--kind=", "--name="] {
+        mentions(orphans(&format!("--delete --yes {empty}")).await?.failure()?, &["is empty"])?;
+    }
     orphans("--delete --dry-run --yes").await?.success()?;
     assert_eq!(names("").await?.len(), 57);
     orphans("--delete -l batch=yes --yes").await?.success()?;
