@@ -17,9 +17,13 @@ pub struct Args {
 }
 
 impl Args {
+    pub fn is_dry_run(&self) -> bool {
+        self.dry_run.as_ref().is_some_and(|strategy| strategy != "none")
+    }
+
     /// Whether to go ahead. A no is an error, so that a script stops there.
     pub fn ask(&self, question: &str) -> Result<bool, Failure> {
-        if self.dry_run.as_ref().is_some_and(|strategy| strategy != "none") {
+        if self.is_dry_run() {
             output::note("this was a dry run, and nothing was changed");
             return Ok(false);
         }

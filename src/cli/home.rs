@@ -43,6 +43,15 @@ impl Args {
         self.operator_namespace.clone().unwrap_or_else(connection::default_operator_namespace)
     }
 
+    /// A connection by the person's own context for `side`, if they named one.
+    pub async fn own(&self, side: Side) -> Result<Option<Arc<Cluster>>, String> {
+        let Some(context) = self.context(side) else { return Ok(None) };
+        let cluster = self.connection.context(context).connect().await;
+        cluster
+            .map(Some)
+            .map_err(|error| format!("cannot use --{}-context {context}: {error}", side.as_str()))
+    }
+
     fn context(&self, side: Side) -> Option<&str> {
         match side {
             Side::ControlPlane => self.control_plane_context.as_deref(),
@@ -94,9 +103,10 @@ impl Home {
 
     /// A connection to one of the policy's clusters, which has not been asked anything yet.
     pub async fn dial(&self, policy: &SyncPolicy, side: Side) -> Result<Arc<Cluster>, Failure> {
-        let Some(context) = self.args.context(side) else { return Ok(self.stored(policy, side).await?) };
-        let cluster = self.args.connection.context(context).connect().await;
-        Ok(cluster.map_err(|error| format!("cannot use --{}-context {context}: {error}", side.as_str()))?)
+        match self.args.own(side).await? {
+            Some(cluster) => Ok(cluster),
+            None => Ok(self.stored(policy, side).await?),
+        }
     }
 
     /// One of the policy's clusters, known to answer and to be the right one.

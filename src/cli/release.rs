@@ -1,29 +1,45 @@
 //! `syncer release`: what the operator does when a policy is deleted, without the operator.
 
-use std::{collections::BTreeMap, process::ExitCode, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    process::ExitCode,
+    sync::Arc,
+};
 
+use futures::{StreamExt, stream};
 use kube::ResourceExt;
 
 use super::{
     Failure, confirm,
-    home::{self, HOME, Home},
+    home::{self, CONCURRENCY, HOME, Home},
+    input,
     output::{self, GOOD, PLAIN, Text, cell},
 };
 use crate::{
-    api::{Key, Side, SyncPolicy, marks},
-    cluster::{self, Effect, Outcome, Resource},
-    plan::Holder,
+    api::{ClusterIds, Key, Object, Side, SyncPolicy, marks},
+    cluster::{self, Cluster, Effect, Outcome, Resource, Selection},
+    plan::{Holder, Step},
     policy::{Footprint, finalizer_patch},
     sync::Release,
 };
 
+type Pending = Vec<(Resource, Object, Step)>;
+
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   syncer release databases --dry-run
-  kubectl delete syncpolicy databases --wait=false && syncer release databases --yes")]
+  kubectl delete syncpolicy databases --wait=false && syncer release databases --yes
+  syncer release -f policy.yaml --control-plane-context control-plane")]
+#[command(mut_arg("filename", |arg| arg.required(false)))]
 pub struct Args {
-    /// The SyncPolicy
-    policy: String,
+    /// The SyncPolicy; for one that no longer exists, pass its file with -f
+    #[arg(required_unless_present = "filename")]
+    policy: Option<String>,
+    #[command(flatten)]
+    input: input::Args,
+    /// With -f: the lost workspace's cluster id, where several have used the policy's name
+    #[arg(long, value_name = "ID", requires = "filename")]
+    workspace_id: Option<String>,
     #[command(flatten)]
     confirm: confirm::Args,
     #[command(flatten)]
@@ -32,54 +48,151 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<ExitCode, Failure> {
+        match self.input.is_given() {
+            true => self.release_lost().await?,
+            false => self.release_live().await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn release_live(self) -> Result<(), Failure> {
         let home = self.home.open().await?;
         let policies = home.policies().await?;
         let policy =
-            *home::select(&policies, Some(&self.policy))?.first().ok_or("there is no such SyncPolicy")?;
+            *home::select(&policies, self.policy.as_deref())?.first().ok_or("there is no such SyncPolicy")?;
         let (name, release) = (policy.name_any(), release_of(&home, policy).await?);
         let pending = match &release {
-            Some(release) => release.pending().await.map_err(|error| error.fault(Side::ControlPlane))?,
+            Some(release) => pending(release).await?,
             None => Vec::new(),
         };
-        let mut text = Text::default();
         if pending.is_empty() && finalizer_patch(policy, false).is_none() {
-            text.line(PLAIN, format_args!("SyncPolicy {name} holds nothing")).print()?;
-            return Ok(ExitCode::SUCCESS);
+            return holds_nothing(&name);
         }
-        let mut kinds = BTreeMap::<_, [usize; 3]>::new();
-        for (resource, object, _) in &pending {
-            let held = object.has_finalizer(marks::OBJECT_FINALIZER);
-            let [objects, finalizers, deleting] = kinds.entry(&resource.kind).or_default();
-            *objects += 1;
-            *finalizers += usize::from(held);
-            *deleting += usize::from(held && object.is_deleting());
-        }
-        let rows = kinds.iter().map(|(kind, counts)| [vec![cell(kind)], counts.map(cell).into()].concat());
-        text.table(&["KIND", "OBJECTS", "WITH FINALIZER", "BEING DELETED"], rows).print()?;
-        if kinds.values().any(|[.., deleting]| *deleting > 0) {
-            output::warn("objects that are being deleted will go, and their workspace copies will stay");
-        }
+        show(&pending)?;
         if policy.metadata.deletion_timestamp.is_none() {
             output::warn(format_args!(
                 "SyncPolicy {name} is not deleted, so an operator that runs it will mark its objects again"
             ));
         }
+        let refusal = match &release {
+            Some(release) => rehearse(release, &pending).await,
+            None => Ok(()),
+        };
+        let refusal = refusal.and(let_go(&home, policy, Effect::DryRun).await);
         let question = format!("Release {} and SyncPolicy {name}?", output::count(pending.len(), "object"));
-        if self.confirm.ask(&question)? {
+        if ask(&self.confirm, &question, refusal)? {
             let released = match &release {
-                Some(release) => release.run().await.map_err(explain)?,
+                Some(release) => carry_out(release, pending.len()).await?,
                 None => 0,
             };
-            let_go(&home, policy).await?;
-            Text::default()
-                .line(
-                    GOOD,
-                    format_args!("{} and SyncPolicy {name} released", output::count(released, "object")),
-                )
-                .print()?;
+            let released = output::count(released, "object");
+            let_go(&home, policy, Effect::Real)
+                .await
+                .map_err(|error| format!("{released} released, but not SyncPolicy {name}: {error}"))?;
+            Text::default().line(GOOD, format_args!("{released} and SyncPolicy {name} released")).print()?;
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
+
+    /// The home cluster may be gone with the policy, so only the control plane is asked.
+    async fn release_lost(self) -> Result<(), Failure> {
+        let policies: Vec<_> = self.input.read()?.into_iter().map(|source| source.policy).collect();
+        let control_plane = self.home.own(Side::ControlPlane).await?;
+        let control_plane =
+            control_plane.ok_or("with -f, name the control plane with --control-plane-context")?;
+        for policy in home::select(&policies, self.policy.as_deref())? {
+            let mut holder = Holder::new(policy, ClusterIds::default(), &self.home.namespace())?;
+            let (name, footprint) = (policy.name_any(), Footprint::of_spec(policy, Some(&holder)));
+            let id = match &self.workspace_id {
+                Some(id) => id.clone(),
+                None => only_workspace(&control_plane, &holder, &footprint).await?,
+            };
+            holder.clusters.workspace.clone_from(&id);
+            let release = footprint.release(&Footprint::default(), control_plane.clone(), holder.into());
+            let pending = pending(&release).await?;
+            if pending.is_empty() {
+                holds_nothing(&name)?;
+                continue;
+            }
+            show(&pending)?;
+            let place = if id.is_empty() { id } else { format!(" for workspace {id}") };
+            output::warn(format_args!(
+                "an operator that still runs SyncPolicy {name}{place} will mark its objects again"
+            ));
+            let question =
+                format!("Release {} of SyncPolicy {name}?", output::count(pending.len(), "object"));
+            if ask(&self.confirm, &question, rehearse(&release, &pending).await)? {
+                let released = output::count(carry_out(&release, pending.len()).await?, "object");
+                Text::default()
+                    .line(GOOD, format_args!("{released} of SyncPolicy {name} released"))
+                    .print()?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn holds_nothing(name: &str) -> Result<(), Failure> {
+    Text::default().line(PLAIN, format_args!("SyncPolicy {name} holds nothing")).print().map(drop)
+}
+
+async fn pending(release: &Release) -> Result<Pending, Failure> {
+    Ok(release.pending().await.map_err(explain)?)
+}
+
+fn show(pending: &Pending) -> Result<(), Failure> {
+    let mut kinds = BTreeMap::<_, [usize; 3]>::new();
+    for (resource, object, _) in pending {
+        let held = object.has_finalizer(marks::OBJECT_FINALIZER);
+        let [objects, finalizers, deleting] = kinds.entry(&resource.kind).or_default();
+        *objects += 1;
+        *finalizers += usize::from(held);
+        *deleting += usize::from(held && object.is_deleting());
+    }
+    let rows = kinds.iter().map(|(kind, counts)| [vec![cell(kind)], counts.map(cell).into()].concat());
+    Text::default().table(&["KIND", "OBJECTS", "WITH FINALIZER", "BEING DELETED"], rows).print()?;
+    if kinds.values().any(|[.., deleting]| *deleting > 0) {
+        output::warn("objects that are being deleted will go, and their workspace copies will stay");
+    }
+    Ok(())
+}
+
+/// Sends each write as a dry run. A conflict is no refusal, since the real run reads the object again.
+async fn rehearse(release: &Release, pending: &Pending) -> Result<(), Failure> {
+    let bar = output::progress("Checking", pending.len());
+    let answers = stream::iter(pending).map(async |(resource, object, step)| {
+        let answer = release.control_plane.write(resource, &object.key(), &step.write, Effect::DryRun).await;
+        bar.inc(1);
+        answer.err().filter(|error| error.outcome() != Outcome::Conflict)
+    });
+    let refusals: Vec<_> = answers.buffered(CONCURRENCY).filter_map(async |refusal| refusal).collect().await;
+    let (refused, total) = (refusals.len(), output::count(pending.len(), "object"));
+    match refusals.into_iter().next() {
+        Some(first) => Err(format!("{refused} of {total} cannot be released: {}", explain(first)).into()),
+        None => Ok(()),
+    }
+}
+
+/// A `refusal` fails a dry run. A real run warns of it, and releases the rest.
+fn ask(confirm: &confirm::Args, question: &str, refusal: Result<(), Failure>) -> Result<bool, Failure> {
+    match refusal {
+        Err(refusal) if confirm.is_dry_run() => return Err(refusal),
+        Err(refusal) => output::warn(refusal),
+        Ok(()) => {}
+    }
+    confirm.ask(question)
+}
+
+async fn carry_out(release: &Release, total: usize) -> Result<usize, Failure> {
+    let error = match release.run().await {
+        Ok(released) => return Ok(released),
+        Err(error) => explain(error),
+    };
+    let released = match release.pending().await {
+        Ok(left) => total.saturating_sub(left.len()).to_string(),
+        Err(_) => "an unknown number".into(),
+    };
+    Err(format!("{released} of {} released: {error}", output::count(total, "object")).into())
 }
 
 fn explain(error: cluster::Error) -> String {
@@ -103,7 +216,44 @@ async fn release_of(home: &Home, policy: &SyncPolicy) -> Result<Option<Release>,
     Ok(Some(recorded.release(&Footprint::default(), home.side(policy, Side::ControlPlane).await?, holder)))
 }
 
-async fn let_go(home: &Home, released: &SyncPolicy) -> Result<(), Failure> {
+/// The cluster id that the policy's objects are paired with, or none. A file does not record it, and
+/// agents in several workspaces may share a policy's name.
+async fn only_workspace(
+    control_plane: &Arc<Cluster>,
+    holder: &Holder,
+    footprint: &Footprint,
+) -> Result<String, Failure> {
+    let (scope, mut ids) = (&holder.scope, BTreeSet::new());
+    let id_of = |object: &Object| {
+        let pair = scope.pair_of(Side::ControlPlane, &object.key())?;
+        let id = object.annotation(marks::RESOURCE_ID)?;
+        let id = id.strip_suffix(&format!("/{}/{}", pair.namespace(), pair.name()))?.to_owned();
+        (scope.admits_name(pair.namespace()) && !holder.take_over_from.contains(&id)).then_some(id)
+    };
+    for kind in &footprint.kinds {
+        let Some(resource) = control_plane.discover_any_version(kind).await.map_err(explain)? else {
+            continue;
+        };
+        for namespace in scope.named().filter(|_| resource.namespaced).unwrap_or_else(|| vec![String::new()])
+        {
+            let labels = Some(format!("{}={}", marks::POLICY, holder.policy));
+            let held =
+                Selection { labels, ..resource.within(&scope.name_on(Side::ControlPlane, &namespace)) };
+            ids.extend(control_plane.list(&held).all().await.map_err(explain)?.iter().filter_map(id_of));
+        }
+    }
+    if ids.len() > 1 {
+        let (name, ids) = (&holder.policy, Vec::from_iter(ids).join(", "));
+        return Err(format!(
+            "the objects of SyncPolicy {name} are paired with several workspaces ({ids}); name the lost one \
+             with --workspace-id"
+        )
+        .into());
+    }
+    Ok(ids.pop_first().unwrap_or_default())
+}
+
+async fn let_go(home: &Home, released: &SyncPolicy, effect: Effect) -> Result<(), Failure> {
     let policies = home.policies().await?;
     let Some(policy) = policies.iter().find(|policy| policy.uid() == released.uid()) else { return Ok(()) };
     let Some(patch) = finalizer_patch(policy, false) else { return Ok(()) };
@@ -112,7 +262,7 @@ async fn let_go(home: &Home, released: &SyncPolicy) -> Result<(), Failure> {
         return Err(changed.into());
     }
     let key = Key::new("", &policy.name_any());
-    match home.cluster().write(&Resource::policies(), &key, &patch, Effect::Real).await {
+    match home.cluster().write(&Resource::policies(), &key, &patch, effect).await {
         Err(error) if error.code() == Some(404) => Ok(()),
         Err(error) if error.outcome() == Outcome::Conflict => Err(changed.into()),
         answer => Ok(answer.map(drop).map_err(|error| error.fault(HOME))?),

@@ -36,6 +36,28 @@ async fn an_object_is_adopted_and_handed_back() -> Result<()> {
 }
 
 #[tokio::test]
+async fn without_waiting_it_claims_only_the_label() -> Result<()> {
+    let t = Scenario::new("adopt-no-wait").await?;
+    let _operator = t.sync(&[CONFIG_MAP]).await?;
+    for name in ["a", "b"] {
+        t.mirror(CONFIG_MAP, name, json!({})).await?;
+    }
+    t.apply_policy(json!({"kinds": [CONFIG_MAP.entry()], "suspend": true})).await?;
+    t.wait_condition("Ready", json!({"reason": "Suspended"})).await?;
+    for (verb, said, label) in [("adopt", "adoption", "full"), ("observe", "handing back", "observed")] {
+        let line = format!("--context workspace {verb} cm/a configmap/b ConfigMaps/a --yes --wait=false");
+        let output = t.syncer_here(&line).await?;
+        mentions(&output.stderr, &["SyncPolicy adopt-no-wait is suspended"])?;
+        mentions(
+            output.success()?,
+            &[&format!("/a labelled for {said}"), &format!("/b labelled for {said}")],
+        )?;
+        t.sides(CONFIG_MAP).1.assert("b", labelled(label, json!({}))).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn keep_chooses_whose_content_stays() -> Result<()> {
     let t = Scenario::new("adopt-keep").await?;
     let (cp, ws) = t.sides(WIDGET);
@@ -100,6 +122,8 @@ async fn it_says_why_an_object_cannot_be_adopted() -> Result<()> {
         ("widget/absent", "neither cluster"),
         ("cm/settings", "add full to its modes"),
         ("wigdet/child", "did you mean Widget?"),
+        ("widget/parent cm/settings", "different kinds"),
+        ("widget team-a/parent", "the namespace with -n"),
         ("widget --selector=", "empty"),
         ("widget -l a=b -A", "cannot be used with"),
         ("widget/parent --timeout 1s", "the operator has not acted"),
@@ -161,8 +185,16 @@ async fn a_hubs_administrator_can_plan_adopt_and_release_under_admission() -> Re
 
     t.mirror(WIDGET, "b", size(1)).await?;
     operator.kill();
-    let refusal =
-        t.syncer("release adopt-admission --yes").await?.success().err().context("it was allowed")?;
-    mentions(refusal, &["only the syncer's users may release a mirror"])?;
-    cp.assert("a", json!({"metadata": {"finalizers": []}})).await.map(drop)
+    let why = "only the syncer's users may release a mirror";
+    let rehearsal = t.syncer("release adopt-admission --dry-run").await?.failure()?;
+    mentions(rehearsal, &["1 of 2 objects cannot be released", why])?;
+    cp.assert("a", json!({"metadata": {"finalizers": [FINALIZER]}})).await?;
+    mentions(t.syncer("release adopt-admission --yes").await?.failure()?, &["1 of 2 objects released", why])?;
+    cp.assert("a", json!({"metadata": {"finalizers": []}})).await?;
+
+    // The manual's way out for a mirror that no operator looks after.
+    let delete = ["delete", "widget/b", "-n", &t.name];
+    ensure!(t.control_plane.kubectl(&delete).await.is_err(), "a mirror was deleted");
+    let exempt = ["--as=system:serviceaccount:syncer-system:syncer", "--as-group=system:masters"];
+    t.control_plane.kubectl(&[&delete[..], &exempt].concat()).await.map(drop)
 }

@@ -7,7 +7,7 @@ use serde::{
     de::{MapAccess, SeqAccess, Visitor},
 };
 use serde_json::{Value, value::RawValue};
-use serde_saphyr::{NonFiniteFloatPolicy, Spanned};
+use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, Spanned};
 
 const MOST_LEVELS: usize = 100;
 /// Keys and values in one file, counting those that aliases repeat.
@@ -22,17 +22,27 @@ pub struct Document {
 }
 
 /// By path, such as `.spec.kinds[0]`.
-type Lines = HashMap<String, u64>;
+#[derive(Default)]
+struct Lines {
+    of: HashMap<String, u64>,
+    /// The keys that their map has twice. As in kubectl, the last value counts.
+    repeated: Vec<String>,
+}
 
 impl Document {
     /// `file:line` of a field, or of its nearest parent that is there.
     pub fn place(&self, field: &str) -> String {
         let path = format!("{}.{field}", self.root);
         let ends = std::iter::once(path.len()).chain(path.rmatch_indices(['.', '[']).map(|(end, _)| end));
-        match ends.filter_map(|end| self.lines.get(&path[..end])).find(|line| **line > 0) {
+        match ends.filter_map(|end| self.lines.of.get(&path[..end])).find(|line| **line > 0) {
             Some(line) => format!("{}:{line}", self.file),
             None => self.file.clone(),
         }
+    }
+
+    /// The fields that are given twice.
+    pub fn repeated(&self) -> impl Iterator<Item = &str> {
+        self.lines.repeated.iter().filter_map(|path| path.strip_prefix(&self.root)?.strip_prefix('.'))
     }
 
     /// Itself, or its items if it is a list.
@@ -69,7 +79,8 @@ pub fn parse(file: &str, text: &str) -> Result<Vec<Document>, String> {
     let mut documents = Vec::new();
     for (offset, part) in parts {
         for node in nodes(part).map_err(|error| explain(file, offset, &error))? {
-            let mut lines = Lines::from([(String::new(), offset + node.referenced.line())]);
+            let mut lines = Lines::default();
+            lines.of.insert(String::new(), offset + node.referenced.line());
             let value = node.value.into_value("", offset, &mut lines);
             Document { value, file: file.into(), root: String::new(), lines: lines.into() }
                 .unwrap_into(&mut documents);
@@ -83,6 +94,7 @@ fn nodes(text: &str) -> Result<Vec<Spanned<Node>>, Box<serde_saphyr::Error>> {
         // A snippet could show a Secret that is in the same file.
         with_snippet: false,
         strict_indentation: false,
+        duplicate_keys: DuplicateKeyPolicy::PassThrough,
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
         budget: serde_saphyr::budget! {
             max_depth: MOST_LEVELS,
@@ -116,22 +128,28 @@ enum Node {
 
 impl Node {
     fn into_value(self, path: &str, offset: u64, lines: &mut Lines) -> Value {
-        let mut child = |path: String, line: u64, node: Self| {
+        let mut child = |path: String, line: u64, node: Self, repeated: bool| {
             // No policy has a longer path, and long keys in other objects must not cost their square.
             let path = &path[..path.floor_char_boundary(256)];
-            lines.insert(path.into(), offset + line);
+            lines.of.insert(path.into(), offset + line);
+            lines.repeated.extend(repeated.then(|| path.into()));
             node.into_value(path, offset, lines)
         };
         match self {
             Self::Scalar(value) => value,
             Self::List(items) => (items.into_iter().enumerate())
-                .map(|(index, item)| child(format!("{path}[{index}]"), item.referenced.line(), item.value))
-                .collect(),
-            Self::Map(fields) => (fields.into_iter())
-                .map(|(key, node)| {
-                    (key.value.clone(), child(format!("{path}.{}", key.value), key.defined.line(), node))
+                .map(|(index, item)| {
+                    child(format!("{path}[{index}]"), item.referenced.line(), item.value, false)
                 })
                 .collect(),
+            Self::Map(fields) => {
+                let mut map = serde_json::Map::new();
+                for (Spanned { value: key, defined, .. }, node) in fields {
+                    let value = child(format!("{path}.{key}"), defined.line(), node, map.contains_key(&key));
+                    map.insert(key, value);
+                }
+                map.into()
+            }
         }
     }
 }

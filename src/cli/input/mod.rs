@@ -12,6 +12,7 @@ use std::{
 };
 
 use kube::ResourceExt;
+use serde_json::{Value, json};
 
 use self::document::Document;
 use super::Failure;
@@ -38,6 +39,11 @@ pub struct Source {
 }
 
 impl Source {
+    /// The fields of `live`'s spec that this lacks, and that are not at their defaults.
+    pub fn lacks(&self, live: &SyncPolicy) -> Vec<String> {
+        lacking("spec", &json!(live.spec), &json!(self.policy.spec), &self.document.value["spec"])
+    }
+
     /// `message`, after the file and line of a field such as `spec.kinds[0]`.
     pub fn at(&self, field: &str, message: impl std::fmt::Display) -> String {
         format!("{}: {message}", self.document.place(field))
@@ -53,6 +59,10 @@ impl Source {
 }
 
 impl Args {
+    pub fn is_given(&self) -> bool {
+        !self.filename.is_empty()
+    }
+
     pub fn read(&self) -> Result<Vec<Source>, Failure> {
         let mut files = Vec::new();
         for path in &self.filename {
@@ -100,6 +110,18 @@ impl Args {
         }
         Ok(())
     }
+}
+
+/// `read` is what was `written`, with its defaults. Lists are not entered, since an apply replaces them.
+fn lacking(path: &str, live: &Value, read: &Value, written: &Value) -> Vec<String> {
+    let fields = live.as_object().filter(|_| written.is_object()).into_iter().flatten();
+    let differing = fields.filter(|(key, value)| **value != read[key] && **value != json!({}));
+    differing
+        .flat_map(|(key, value)| match (format!("{path}.{key}"), written.get(key)) {
+            (path, Some(written)) => lacking(&path, value, &read[key], written),
+            (path, None) => vec![path],
+        })
+        .collect()
 }
 
 fn unreadable(path: &Path, error: &io::Error) -> String {

@@ -11,8 +11,16 @@ const MOST_SHOWN: usize = 20;
 
 /// The policy, or `None` for an object of another kind.
 pub fn policy(document: &Document) -> Result<Option<SyncPolicy>, String> {
+    let twice = |field| Err(format!("{}: {field} is given twice", document.place(field)));
+    // Two objects with no `---` between them, of which the first may be a policy.
+    if document.repeated().any(|field| field == "kind") {
+        return twice("kind");
+    }
     if !is_policy(document)? {
         return Ok(None);
+    }
+    if let Some(field) = document.repeated().next() {
+        return twice(field);
     }
     let mut value = document.value.clone();
     // An exported policy has one, and it describes another time.

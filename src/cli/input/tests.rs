@@ -127,3 +127,47 @@ fn input_over_a_limit_is_refused() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+#[test]
+fn the_live_fields_that_a_file_lacks_are_named_unless_at_their_defaults() {
+    let source = |text: &str| parse("f", text.as_bytes()).unwrap().remove(0);
+    let namespaces = |more: &str| POLICY.replace("[team-a]", &format!("[team-a], {more}"));
+    let with = |line: &str| format!("{POLICY}  {line}\n");
+    let cases: [(String, String, &[&str]); 8] = [
+        (with("suspend: true"), POLICY.into(), &["spec.suspend"]),
+        (with("suspend: true"), with("suspend: false"), &[]),
+        (with("suspend: false"), POLICY.into(), &[]),
+        (with("takeOverFrom: [a]"), POLICY.into(), &["spec.takeOverFrom"]),
+        (with("orphans: {deleteAfter: 1h}"), with("orphans: null"), &[]),
+        (with("orphans: {}"), POLICY.into(), &[]),
+        (namespaces("createMissing: true"), POLICY.replace("team-a", "team-b"), &[]),
+        (namespaces("createMissing: false"), POLICY.into(), &["spec.namespaces.createMissing"]),
+    ];
+    for (live, file, expected) in cases {
+        assert_eq!(source(&file).lacks(&source(&live).policy), expected, "{live}");
+    }
+}
+
+#[test]
+fn a_repeated_key_is_a_mistake_only_in_a_policy() {
+    let other = "{apiVersion: v1, kind: ConfigMap, data: {a: b, a: c}}";
+    let policy = json!(serde_saphyr::from_str::<SyncPolicy>(POLICY).unwrap()).to_string();
+    let list = |policy: &str| format!("apiVersion: v1\nkind: List\nitems:\n- {other}\n- {policy}\n");
+    let cases = [
+        (format!("{other}\n---\n{POLICY}"), Ok(1)),
+        (list(&policy), Ok(1)),
+        (format!("{POLICY}  kinds: []\n"), Err("f:11: spec.kinds is given twice")),
+        (list(&policy.replace("false}", "false,\"suspend\":true}")), Err("f:5: spec.")),
+        // Without `---`, the policy would pass for a Secret.
+        (format!("{POLICY}{SECRET}"), Err("f:12: kind is given twice")),
+    ];
+    for (text, expected) in cases {
+        match (policies(&text), expected) {
+            (Ok(read), Ok(count)) => assert_eq!(read.len(), count),
+            (Err(error), Err(start)) => {
+                assert!(error.starts_with(start) && error.contains("twice"), "{error}")
+            }
+            (read, _) => panic!("{text}: {read:?}"),
+        }
+    }
+}

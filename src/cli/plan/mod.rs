@@ -85,7 +85,16 @@ async fn apply(home: &Home, source: &Source, live: Option<SyncPolicy>) -> Result
                 format!("SyncPolicy {name} is being deleted; see `syncer release {name} --dry-run`").into()
             );
         }
-        Some(live) => (SyncPolicy { spec, ..live }, Write::Replace),
+        Some(live) => {
+            let lacking = source.lacks(&live).join(", ");
+            if !lacking.is_empty() {
+                output::note(format_args!(
+                    "this plan leaves out {lacking}, which SyncPolicy {name} has and the file lacks; \
+                     `kubectl apply` keeps a field that was patched in"
+                ));
+            }
+            (SyncPolicy { spec, ..live }, Write::Replace)
+        }
         None => (SyncPolicy::new(&name, spec), Write::Create),
     };
     let mut body = json!(policy);
