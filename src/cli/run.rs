@@ -16,6 +16,7 @@ use crate::{
     metrics,
     policy::{Directory, Operator, Settings},
     server::probes,
+    sync::Slots,
 };
 
 /// How long the writes in flight get after a signal. A pod's default grace period is 30 s.
@@ -40,8 +41,8 @@ pub struct Args {
     /// Run only the policies with these labels; each selector has a Lease of its own
     #[arg(long, env = "SYNCER_POLICY_SELECTOR", value_name = "SELECTOR", value_parser = parse_selector)]
     policy_selector: Option<Selector>,
-    /// How many objects of one kind are worked on at once
-    #[arg(long, env = "SYNCER_CONCURRENCY", value_name = "N", default_value = "16")]
+    /// How many objects are worked on at once; every kind may also have four
+    #[arg(long, env = "SYNCER_CONCURRENCY", value_name = "N", default_value = "64")]
     concurrency: NonZeroUsize,
     #[command(flatten)]
     logging: logging::Args,
@@ -58,7 +59,7 @@ impl Args {
         let settings = Settings {
             namespace: self.namespace.unwrap_or_else(connection::default_operator_namespace),
             selector: self.policy_selector.unwrap_or_default(),
-            concurrency: self.concurrency.get(),
+            slots: Slots::new(self.concurrency.get()),
         };
         let operator = Arc::new(Operator {
             settings,

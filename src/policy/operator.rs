@@ -10,14 +10,14 @@ use tokio::task::{Id, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::{Directory, runner::Runner};
-use crate::{api::SyncPolicy, cluster::Pool};
+use crate::{api::SyncPolicy, cluster::Pool, sync::Slots};
 
 pub struct Settings {
     /// Where kubeconfig Secrets are.
     pub namespace: String,
     /// Which policies this process runs.
     pub selector: Selector,
-    pub concurrency: usize,
+    pub slots: Slots,
 }
 
 pub struct Operator {

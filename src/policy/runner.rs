@@ -64,7 +64,7 @@ impl Runner {
                 guard_changed: Default::default(),
                 policies: operator.directory.names(),
                 news,
-                concurrency: operator.settings.concurrency,
+                slots: operator.settings.slots.clone(),
             }),
             series: Series::of_policy(&policy.name_any()),
             record: Record::new(home.clone(), policy),

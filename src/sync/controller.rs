@@ -61,6 +61,8 @@ pub struct Controller<'a> {
     passes: JoinSet<Finished>,
     /// Every cache is complete. Passes start only then.
     live: bool,
+    /// The pass that ended last is to be retried.
+    failed: bool,
     unswept: usize,
     report_at: Instant,
     series: Series,
@@ -87,6 +89,7 @@ impl<'a> Controller<'a> {
             recalled: ledger::recall(&reporter.last_tally()),
             passes: JoinSet::new(),
             live: false,
+            failed: false,
             unswept: 0,
             report_at: Instant::now(),
         }
@@ -191,7 +194,9 @@ impl<'a> Controller<'a> {
         while let Ok(notice) = self.notices.try_recv() {
             self.notice(notice);
         }
-        while self.live && self.passes.len() < self.views.link.shared.concurrency {
+        while self.live
+            && let Some(slot) = self.views.link.shared.slots.take(self.passes.len(), self.failed)
+        {
             let Some((key, since)) = self.queue.pop() else { return };
             let pair = self.pairs.entry(key.clone()).or_default();
             let versions =
@@ -206,8 +211,10 @@ impl<'a> Controller<'a> {
             let pass = Pass::new(self.views.clone(), key.clone(), memory, pair.departed.take());
             let recalled = (!self.recalled.is_empty()).then(|| self.recalled.remove(&pass.place())).flatten();
             let run = pass.run(recalled.unwrap_or_else(|| self.ledger.standing(&pair.entry)), stop.clone());
-            self.passes
-                .spawn(AssertUnwindSafe(run).catch_unwind().map(move |ending| (key, since, ending.ok())));
+            self.passes.spawn(AssertUnwindSafe(run).catch_unwind().map(move |ending| {
+                drop(slot);
+                (key, since, ending.ok())
+            }));
         }
     }
 
@@ -226,6 +233,7 @@ impl<'a> Controller<'a> {
         let out_of_sight =
             ending.memory.versions == [0; 2] || !self.views.rules.scope().admits_name(key.namespace());
         let forget = out_of_sight && ending.again.is_none() && ending.standing == Standing::default();
+        self.failed = ending.memory.failures > 0;
         pair.memory = ending.memory;
         pair.departed = pair.departed.take().or(ending.departed);
         self.ledger.post(&mut pair.entry, ending.standing, ending.at);

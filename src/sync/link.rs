@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
+use super::Slots;
 use super::tenants::Tenants;
 use crate::{
     api::Side,
@@ -25,8 +26,7 @@ pub struct Shared {
     pub policies: watch::Receiver<BTreeSet<String>>,
     /// Tells the policy's controller that there is something new to report.
     pub news: Arc<Notify>,
-    /// How many pairs of one kind are worked on at once.
-    pub concurrency: usize,
+    pub slots: Slots,
 }
 
 impl Shared {
@@ -73,7 +73,7 @@ impl Link {
             guard_changed: Default::default(),
             policies: watch::channel(policies).1,
             news: Arc::default(),
-            concurrency: 1,
+            slots: Slots::new(1),
         };
         Self::new(Arc::new(shared), control_plane, workspace)
     }

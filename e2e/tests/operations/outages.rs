@@ -21,8 +21,8 @@ async fn a_dead_workspace_holds_up_no_other_policy_and_fails_no_probe() -> Resul
     relay.set(Link::Silent);
     let silenced = Instant::now();
     let (cp, ws) = dead.sides(WIDGET);
-    // More than --concurrency, so that every worker of that policy hangs.
-    for number in 0..20 {
+    // More than --concurrency, so that that policy takes every place that it can.
+    for number in 0..70 {
         cp.create(&format!("stuck-{number}"), size(1)).await?;
     }
     live.push(WIDGET, "while-unnoticed", size(1)).await?;
@@ -35,9 +35,9 @@ async fn a_dead_workspace_holds_up_no_other_policy_and_fails_no_probe() -> Resul
     }
 
     relay.set(Link::Open);
-    dead.wait_status(json!({"summary": {"full": 21, "problems": 0}})).await?;
+    dead.wait_status(json!({"summary": {"full": 71, "problems": 0}})).await?;
     dead.wait_ready().await?;
-    ws.wait_for("stuck-19", size(1)).await.map(drop)
+    ws.wait_for("stuck-69", size(1)).await.map(drop)
 }
 
 #[tokio::test]

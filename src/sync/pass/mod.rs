@@ -42,7 +42,7 @@ pub struct Memory {
     granted: Granted,
     contest: Contest,
     /// Passes in a row that failed, with nothing changing between them.
-    failures: u32,
+    pub failures: u32,
     /// Passes in a row that met a server's error. Unlike a conflict, no change to the pair excuses it.
     errors: u32,
     /// A pass has found the pair in scope.
