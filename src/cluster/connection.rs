@@ -129,7 +129,8 @@ impl Cluster {
         let mut tries = 0;
         loop {
             let credential = self.transport.fingerprint();
-            let attempt = tokio::time::timeout(call.deadline, self.attempt(&call)).await;
+            // Boxed, or every idle task that may make a request would keep room for one.
+            let attempt = tokio::time::timeout(call.deadline, Box::pin(self.attempt(&call))).await;
             let (head, body) = attempt.map_err(|_| Cause::silent(call.deadline))??;
             tries += 1;
             match head.status {

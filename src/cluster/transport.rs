@@ -110,10 +110,11 @@ impl Transport {
             .headers_mut()
             .insert(USER_AGENT, HeaderValue::from_static(concat!("syncer/", env!("CARGO_PKG_VERSION"))));
         let response = client.send(request).await;
+        // A reload is rare and large, so it is boxed.
         match response.as_ref().map(Response::status) {
-            Ok(StatusCode::UNAUTHORIZED) => self.reload(Reload::Always).await,
+            Ok(StatusCode::UNAUTHORIZED) => Box::pin(self.reload(Reload::Always)).await,
             // A replaced credential may still be valid and have no rights, or fail in the handshake.
-            Ok(StatusCode::FORBIDDEN) | Err(_) => self.reload(Reload::IfRotated).await,
+            Ok(StatusCode::FORBIDDEN) | Err(_) => Box::pin(self.reload(Reload::IfRotated)).await,
             Ok(_) => {}
         }
         response
@@ -165,8 +166,10 @@ fn client(mut config: Config) -> Result<Client, BoxError> {
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(Duration::from_secs(8)));
     tcp.set_keepalive(Some(Duration::from_secs(15)));
-    let mut tls =
-        HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
+    let mut tls = config.rustls_client_config()?;
+    // Connections last, so a cache of sessions to resume would only cost memory.
+    tls.resumption = rustls::client::Resumption::disabled();
+    let mut tls = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
     if let Some(name) = &config.tls_server_name {
         tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into()?));
     }

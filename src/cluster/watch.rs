@@ -119,8 +119,9 @@ impl Watch {
         let request =
             http::Request::get(path).body(Body::empty()).map_err(|error| Cause::transport(&error))?;
         let transport = self.cluster.transport.clone();
-        let connection = transport.watch_connection().await.map_err(|error| Cause::transport(&error))?;
-        let response = timeout(READ_DEADLINE, transport.send_on(&connection, request)).await;
+        let connection =
+            Box::pin(transport.watch_connection()).await.map_err(|error| Cause::transport(&error))?;
+        let response = timeout(READ_DEADLINE, Box::pin(transport.send_on(&connection, request))).await;
         let response =
             response.map_err(|_| Cause::silent(READ_DEADLINE))?.map_err(|error| Cause::transport(&error))?;
         let (head, mut body) = response.into_parts();

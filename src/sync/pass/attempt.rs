@@ -45,7 +45,8 @@ impl Pass {
     /// The workspace, under the credential that makes this pair's writes.
     pub(super) async fn workspace(&self) -> Result<Arc<Cluster>, Setback> {
         match self.with_situation(|pair| pair.credential()).map_err(Setback::refused)? {
-            Some(secret) => self.views.link.tenant(&secret).await,
+            // Boxed, or every pass would keep room for making a connection.
+            Some(secret) => Box::pin(self.views.link.tenant(&secret)).await,
             None => Ok(self.views.link.workspace.clone()),
         }
     }
