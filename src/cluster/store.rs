@@ -2,10 +2,31 @@
 
 use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
+use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended_with_dict};
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::api::{Key, Object};
+
+/// Text that most objects have. Each is compressed alone, and would otherwise pay for it again.
+const DICTIONARY: &str = concat!(
+    r#"{"apiVersion":"v1","kind":"","metadata":{"annotations":{"sync.entigo.com/mirrored-uid":"","#,
+    r#""sync.entigo.com/resource-id":""},"creationTimestamp":"20","#,
+    r#""finalizers":["sync.entigo.com/workspace-object"],"generation":1,"#,
+    r#""labels":{"entigo.com/management-policy":"full"},"#,
+    r#""labels":{"sync.entigo.com/policy":"","sync.entigo.com/state":"full"},"#,
+    r#""managedFields":[{"apiVersion":"v1","fieldsType":"FieldsV1","fieldsV1":{"f:metadata":{"#,
+    r#""f:annotations":{"f:sync.entigo.com/resource-id":{}},"#,
+    r#""f:labels":{"f:entigo.com/management-policy":{}}},"f:spec":{".":{},"f:"#,
+    r#"":{}}},"manager":"syncer","operation":"Apply","time":"20"},{"apiVersion":"#,
+    r#""f:annotations":{".":{},"f:sync.entigo.com/resource-id":{}},"#,
+    r#""f:finalizers":{".":{},"v:\"sync.entigo.com/workspace-object\"":{}},"#,
+    r#""f:labels":{".":{},"f:sync.entigo.com/policy":{},"f:sync.entigo.com/state":{}}}},"#,
+    r#""manager":"syncer","operation":"Update","subresource":"status","time":"20Z"}],"#,
+    r#""name":"","namespace":"","resourceVersion":"","uid":""},"spec":{""},"#,
+    r#""status":{"conditions":[{"lastTransitionTime":"20","message":"","observedGeneration":1,"#,
+    r#""reason":"","status":"True","type":"Ready"}]}}"#,
+);
 
 /// One object, as the server sent it.
 #[derive(Clone)]
@@ -16,7 +37,7 @@ pub struct Stored {
 
 impl Stored {
     fn new(version: u64, json: &[u8]) -> Self {
-        Self { version, compressed: lz4_flex::compress_prepend_size(json).into() }
+        Self { version, compressed: compress_prepend_size_with_dict(json, DICTIONARY.as_bytes()).into() }
     }
 
     pub fn version(&self) -> u64 {
@@ -28,7 +49,8 @@ impl Stored {
     }
 
     pub fn parse(&self) -> serde_json::Result<Object> {
-        Object::parse(&lz4_flex::decompress_size_prepended(&self.compressed).unwrap_or_default())
+        let json = decompress_size_prepended_with_dict(&self.compressed, DICTIONARY.as_bytes());
+        Object::parse(&json.unwrap_or_default())
     }
 }
 
@@ -142,6 +164,17 @@ impl Store {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_object_of_any_size_comes_back_as_it_went_in() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for pieces in [0, 1, 10, 1000, 20_000] {
+            let mut piece = || &DICTIONARY[random.usize(..DICTIONARY.len() - 40)..][..random.usize(..40)];
+            let text: String = std::iter::repeat_with(&mut piece).take(pieces).collect();
+            let json = json!({"metadata": {}, "text": text}).to_string();
+            assert_eq!(Stored::new(1, json.as_bytes()).parse().unwrap().body["text"], text);
+        }
+    }
 
     #[test]
     fn only_the_named_types_lose_their_values() {
