@@ -39,7 +39,7 @@ pub fn decide(
         Some(copy) => {
             let update =
                 Update::new(pair, copy, content::of(&pair.rules.kind, source, Side::Workspace), Some(source));
-            let (in_step, dropped) = (update.in_step(), update.dropped());
+            let (in_step, dropped) = update.compare();
             let down =
                 writable.filter(|_| !copy.is_deleting()).and_then(|writable| update.step(in_step, writable));
             let step = down.or_else(|| status::copy(pair, source, copy, in_step && dropped.is_none()));
@@ -123,18 +123,19 @@ impl<'a> Update<'a> {
         Self { pair, copy, ours, live, wanted }
     }
 
-    fn in_step(&self) -> bool {
-        self.ours.holds(&self.wanted, &self.live) || self.pair.granted.covers(self.wish(), self.copy)
-    }
-
-    /// The problem, if the server took our apply but left a field out. Below a level of a schema that
-    /// preserves unknown fields, it prunes without a word.
-    fn dropped(&self) -> Option<Problem> {
-        let field = fields::first_missing(&self.wanted, &self.live, Some(&self.ours))
-            .filter(|_| self.pair.granted.covers(self.wish(), self.copy))?;
-        let message =
-            format!("the workspace dropped the field {field}; add it to the schema there, or remove it");
-        Some(Problem::new(ProblemReason::Rejected, message))
+    /// Whether an apply would change nothing. If so, the problem where the server took ours but left a
+    /// field out: below a level of a schema that preserves unknown fields, it prunes without a word.
+    fn compare(&self) -> (bool, Option<Problem>) {
+        if self.ours.holds(&self.wanted, &self.live) {
+            return (true, None);
+        }
+        if !self.pair.granted.covers(self.wish(), self.copy) {
+            return (false, None);
+        }
+        let dropped = fields::first_missing(&self.wanted, &self.live, Some(&self.ours)).map(|field| {
+            format!("the workspace dropped the field {field}; add it to the schema there, or remove it")
+        });
+        (true, dropped.map(|message| Problem::new(ProblemReason::Rejected, message)))
     }
 
     fn wish(&self) -> Wish {
@@ -197,7 +198,7 @@ fn adopt(
         (writable, current.as_ref().filter(|(copy, _)| !copy.is_deleting()))
     {
         let share = Update::new(pair, copy, current.clone(), None);
-        if !share.in_step() {
+        if let (false, _) = share.compare() {
             return pair
                 .offer(share.apply(Down::CoOwn, writable))
                 .map_or_else(|| stuck(None), |step| Decision::new(standing, Some(step)));
