@@ -11,7 +11,7 @@ use crate::watch::Watch;
 use crate::{bare, probe};
 
 const OBJECTS: usize = 2000;
-const CONCURRENCIES: [usize; 3] = [4, 16, 64];
+const CONCURRENCIES: [usize; 3] = [16, 48, 96];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Job {
@@ -32,6 +32,18 @@ impl Job {
     async fn by_bare_client(self, pair: &Pair, count: usize, concurrency: usize) -> Result<f64> {
         let t = self.prepare(pair, count).await?;
         Ok(count as f64 / self.write(&t, count, concurrency).await?)
+    }
+
+    /// By the median of three short rounds, since one is easily upset.
+    async fn best_concurrency(self, pair: &Pair) -> Result<usize> {
+        let mut trials = CONCURRENCIES.map(|concurrency| (concurrency, Vec::new()));
+        for _ in 0..3 {
+            for (concurrency, rates) in &mut trials {
+                rates.push(self.by_bare_client(pair, OBJECTS / 5, *concurrency).await?);
+            }
+        }
+        trials.sort_by(|a, b| median(&b.1).total_cmp(&median(&a.1)));
+        Ok(trials[0].0)
     }
 
     async fn write(self, t: &Scenario, count: usize, concurrency: usize) -> Result<f64> {
@@ -72,22 +84,18 @@ impl Job {
 
 pub async fn measure(pair: &Pair, runs: u8) -> Result<()> {
     for (job, what) in [(Job::Full, "full objects"), (Job::Mirror, "mirrors")] {
-        let mut best = (0.0, 0);
-        for concurrency in CONCURRENCIES {
-            let rate = job.by_bare_client(pair, OBJECTS / 4, concurrency).await?;
-            best = if rate > best.0 { (rate, concurrency) } else { best };
-        }
+        let best = job.best_concurrency(pair).await?;
         let [mut bare, mut watching, mut ours, mut cpu] = [const { Vec::new() }; 4];
         for _ in 0..runs {
-            bare.push(job.by_bare_client(pair, OBJECTS, best.1).await?);
-            watching.push(job.by_watching_client(pair, best.1).await?);
+            bare.push(job.by_bare_client(pair, OBJECTS, best).await?);
+            watching.push(job.by_watching_client(pair, best).await?);
             let (rate, milliseconds) = job.by_operator(pair).await?;
             ours.push(rate);
             cpu.push(milliseconds);
         }
         let (bare, ours, cpu) = (median(&bare), median(&ours), median(&cpu));
         let result =
-            format!("{ours:.0}/s; bare {bare:.0}/s at concurrency {}: {:.0}%", best.1, 100.0 * ours / bare);
+            format!("{ours:.0}/s; bare {bare:.0}/s at concurrency {}: {:.0}%", best, 100.0 * ours / bare);
         report::row(&format!("Cold start, {OBJECTS} {what}"), &result, "90% of bare", ours >= 0.9 * bare);
         let result = format!(
             "{:.0}/s: the operator makes {:.0}%",
