@@ -2,8 +2,6 @@
 
 use std::time::Instant;
 
-use anyhow::bail;
-
 use crate::harness::prelude::*;
 use crate::harness::{Layout, Pair, Scenario};
 use crate::report::{self, median};
@@ -31,7 +29,11 @@ impl Job {
     /// Objects a second.
     async fn by_bare_client(self, pair: &Pair, count: usize, concurrency: usize) -> Result<f64> {
         let t = self.prepare(pair, count).await?;
-        Ok(count as f64 / self.write(&t, count, concurrency).await?)
+        let seconds = match self {
+            Self::Full => bare::push(&t, count, concurrency).await?,
+            Self::Mirror => bare::mirror(&t, count, concurrency).await?,
+        };
+        Ok(count as f64 / seconds)
     }
 
     /// By the median of three short rounds, since one is easily upset.
@@ -44,26 +46,6 @@ impl Job {
         }
         trials.sort_by(|a, b| median(&b.1).total_cmp(&median(&a.1)));
         Ok(trials[0].0)
-    }
-
-    async fn write(self, t: &Scenario, count: usize, concurrency: usize) -> Result<f64> {
-        match self {
-            Self::Full => bare::push(t, count, concurrency).await,
-            Self::Mirror => bare::mirror(t, count, concurrency).await,
-        }
-    }
-
-    /// The bare client, but it lists both sides first and watches them meanwhile, as any controller must.
-    async fn by_watching_client(self, pair: &Pair, concurrency: usize) -> Result<f64> {
-        let t = self.prepare(pair, OBJECTS).await?;
-        let ((control_plane, workspace), started) = (t.sides(WIDGET), Instant::now());
-        tokio::try_join!(bare::list(&control_plane), bare::list(&workspace))?;
-        let (up, down) = tokio::try_join!(Watch::start(&control_plane, ""), Watch::start(&workspace, ""))?;
-        tokio::select! {
-            written = self.write(&t, OBJECTS, concurrency) => written?,
-            ended = async { tokio::try_join!(up.discard(), down.discard()) } => bail!("a watch ended: {ended:?}"),
-        };
-        Ok(OBJECTS as f64 / started.elapsed().as_secs_f64())
     }
 
     /// Objects a second, and the operator's CPU milliseconds for each.
@@ -85,10 +67,9 @@ impl Job {
 pub async fn measure(pair: &Pair, runs: u8) -> Result<()> {
     for (job, what) in [(Job::Full, "full objects"), (Job::Mirror, "mirrors")] {
         let best = job.best_concurrency(pair).await?;
-        let [mut bare, mut watching, mut ours, mut cpu] = [const { Vec::new() }; 4];
+        let [mut bare, mut ours, mut cpu] = [const { Vec::new() }; 3];
         for _ in 0..runs {
             bare.push(job.by_bare_client(pair, OBJECTS, best).await?);
-            watching.push(job.by_watching_client(pair, best).await?);
             let (rate, milliseconds) = job.by_operator(pair).await?;
             ours.push(rate);
             cpu.push(milliseconds);
@@ -97,12 +78,6 @@ pub async fn measure(pair: &Pair, runs: u8) -> Result<()> {
         let result =
             format!("{ours:.0}/s; bare {bare:.0}/s at concurrency {}: {:.0}%", best, 100.0 * ours / bare);
         report::row(&format!("Cold start, {OBJECTS} {what}"), &result, "90% of bare", ours >= 0.9 * bare);
-        let result = format!(
-            "{:.0}/s: the operator makes {:.0}%",
-            median(&watching),
-            100.0 * ours / median(&watching)
-        );
-        report::note("The bare client if it also lists and watches", &result);
         report::row(
             &format!("Own CPU for each of those {what}"),
             &format!("{cpu:.2} ms"),

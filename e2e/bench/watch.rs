@@ -36,12 +36,6 @@ impl Watch {
         tokio::time::timeout(Duration::from_secs(120), seen).await.context("the change did not arrive")?
     }
 
-    /// Reads to the end without parsing.
-    pub async fn discard(mut self) -> Result<()> {
-        while self.body.frame().await.transpose()?.is_some() {}
-        Ok(())
-    }
-
     async fn next(&mut self) -> Result<Value> {
         loop {
             if let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') {
