@@ -31,7 +31,7 @@ operator:
   concurrency: null
   # Lets a kubeconfig Secret run a program in the pod. The image must then hold that program.
   allowKubeconfigExec: false
-  # Enough for about 10,000 pairs, with headroom. Memory grows in line with their number.
+  # Enough for about 10,000 pairs, with headroom. docs/performance.md has sizes for more.
   resources:
     requests: {cpu: 50m, memory: 64Mi}
     limits: {memory: 256Mi}
