@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 use super::kinds::{CLUSTER_ROLE, CLUSTER_ROLE_BINDING, CRD, NAMESPACE, ROLE, ROLE_BINDING, SERVICE_ACCOUNT};
 use super::server::Server;
 use super::wait::PATIENCE;
-use super::{Identity, Kind, Objects, Output, SYNCER, Tool, eventually, run};
+use super::{Identity, Kind, Objects, Output, Tool, eventually, operator_binary, run};
 
 /// The API server's refusal of a request. Reach it with `error.downcast_ref::<ApiError>()`.
 #[derive(Debug)]
@@ -43,6 +43,7 @@ impl std::error::Error for ApiError {}
 enum Credential {
     Certificate(Identity),
     Token(String),
+    None,
 }
 
 #[derive(Clone)]
@@ -65,7 +66,7 @@ impl Cluster {
     fn connect(server: Arc<Server>, user: &str, credential: Credential) -> Result<Self> {
         let tls = server.authority.client_config(match &credential {
             Credential::Certificate(identity) => Some(identity),
-            Credential::Token(_) => None,
+            Credential::Token(_) | Credential::None => None,
         })?;
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
@@ -87,6 +88,11 @@ impl Cluster {
 
     pub fn as_admin(&self, user: &str) -> Result<Self> {
         self.as_member(user, "system:masters")
+    }
+
+    /// Adds no credential, so a request that is [sent](Self::send) has only its own.
+    pub(super) fn anonymous(&self) -> Result<Self> {
+        Ok(Self::connect(self.server.clone(), "system:anonymous", Credential::None)?.via(self.address))
     }
 
     /// A ServiceAccount, created if it is missing, with a fresh token.
@@ -136,13 +142,14 @@ impl Cluster {
     pub fn token(&self) -> Option<&str> {
         match &self.credential {
             Credential::Token(token) => Some(token),
-            Credential::Certificate(_) => None,
+            Credential::Certificate(_) | Credential::None => None,
         }
     }
 
     /// A self-contained kubeconfig for this user, as JSON.
     pub fn kubeconfig(&self) -> String {
         let user = match &self.credential {
+            Credential::None => json!({}),
             Credential::Token(token) => json!({"token": token}),
             Credential::Certificate(identity) => json!({
                 "client-certificate-data": BASE64_STANDARD.encode(&identity.certificate),
@@ -258,7 +265,12 @@ impl Cluster {
         if self.request(Method::GET, "/apis/sync.entigo.com/v1alpha1", &Value::Null).await.is_ok() {
             return Ok(());
         }
-        let mut command = Command::new(SYNCER);
+        self.install_policy_crd_from(&operator_binary()).await
+    }
+
+    /// Installs what that binary's `crd` command prints, over any that the cluster has.
+    pub async fn install_policy_crd_from(&self, binary: &Path) -> Result<()> {
+        let mut command = Command::new(binary);
         command.arg("crd");
         self.install_crds(&[serde_saphyr::from_str(&run(command, "").await?.success()?)?]).await
     }

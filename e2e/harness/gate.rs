@@ -2,21 +2,19 @@
 
 use std::sync::{Arc, Weak};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use axum::body::Body;
 use bytes::Bytes;
-use futures::StreamExt;
 use http::{Method, Request, Response, header};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use parking_lot::Mutex;
-use serde_json::json;
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::wait::PATIENCE;
-use super::{Cluster, Https};
+use super::{Answer, Cluster, Https, Kind};
 
 /// A request, as a rule sees it.
 pub struct Call {
@@ -34,12 +32,32 @@ impl Call {
     pub fn is_watch(&self) -> bool {
         self.query.split('&').any(|parameter| ["watch=true", "watch=1"].contains(&parameter))
     }
+
+    pub fn is_delete(&self) -> bool {
+        self.method == Method::DELETE
+    }
+
+    /// Whether it is about a kind, or one of its objects.
+    pub fn is_for(&self, kind: Kind) -> bool {
+        self.path.split('/').any(|segment| segment == kind.plural)
+    }
+
+    pub fn is_list_of(&self, kind: Kind) -> bool {
+        self.method == Method::GET && !self.is_watch() && self.path.ends_with(&format!("/{}", kind.plural))
+    }
+}
+
+enum Action {
+    Count,
+    Hold,
+    HoldAnswer,
+    Answer(Answer),
 }
 
 #[derive(Clone, Copy)]
-enum Action {
-    Hold,
-    Refuse(u16),
+enum WatchEnd {
+    Clean,
+    Reset,
 }
 
 struct Matcher {
@@ -47,6 +65,12 @@ struct Matcher {
     action: Action,
     caught: watch::Sender<usize>,
     lifted: CancellationToken,
+}
+
+impl Matcher {
+    fn count_one(&self) {
+        self.caught.send_modify(|count| *count += 1);
+    }
 }
 
 /// In force until it is dropped, which also lets the requests that it holds go on.
@@ -58,9 +82,15 @@ pub struct Rule {
 impl Rule {
     /// Waits until the rule has caught a request.
     pub async fn caught(&self) -> Result<()> {
+        self.caught_at_least(1).await
+    }
+
+    pub async fn caught_at_least(&self, requests: usize) -> Result<()> {
         let mut count = self.matcher.caught.subscribe();
-        let first = tokio::time::timeout(PATIENCE, count.wait_for(|count| *count > 0));
-        first.await.context("the request that the gate waits for never came")??;
+        let enough = tokio::time::timeout(PATIENCE, count.wait_for(|count| *count >= requests));
+        enough.await.with_context(|| {
+            format!("the gate waits for {requests} requests, and {} came", self.count())
+        })??;
         Ok(())
     }
 
@@ -69,13 +99,28 @@ impl Rule {
     }
 }
 
-struct Shared {
-    upstream: Cluster,
-    rules: Mutex<Vec<Weak<Matcher>>>,
-    watches_paused: watch::Sender<bool>,
+#[derive(Clone)]
+struct Upstream {
+    user: Cluster,
+    /// For requests that bring their own token, over which a client certificate would win.
+    anonymous: Cluster,
 }
 
-/// It ends TLS, so the server sees every request as coming from the user given to [`Gate::start`].
+impl Upstream {
+    fn new(cluster: &Cluster) -> Result<Self> {
+        Ok(Self { user: cluster.clone(), anonymous: cluster.anonymous()? })
+    }
+}
+
+struct Shared {
+    upstream: Mutex<Upstream>,
+    rules: Mutex<Vec<Weak<Matcher>>>,
+    watches_paused: watch::Sender<bool>,
+    watch_end: watch::Sender<WatchEnd>,
+}
+
+/// It ends TLS, so the server sees a request as coming from the user given to [`Gate::start`], unless it
+/// has a bearer token.
 pub struct Gate {
     /// The cluster, reached through the gate.
     pub cluster: Cluster,
@@ -86,9 +131,10 @@ pub struct Gate {
 impl Gate {
     pub async fn start(cluster: &Cluster) -> Result<Self> {
         let shared = Shared {
-            upstream: cluster.clone(),
+            upstream: Mutex::new(Upstream::new(cluster)?),
             rules: Mutex::default(),
             watches_paused: watch::Sender::new(false),
+            watch_end: watch::Sender::new(WatchEnd::Clean),
         };
         let shared = Arc::new(shared);
         let served = shared.clone();
@@ -102,9 +148,42 @@ impl Gate {
         self.add(Box::new(matches), Action::Hold)
     }
 
+    /// Lets the server carry matching requests out, and keeps its answers back until the rule is dropped.
+    pub fn hold_answer(&self, matches: impl Fn(&Call) -> bool + Send + Sync + 'static) -> Rule {
+        self.add(Box::new(matches), Action::HoldAnswer)
+    }
+
+    /// Counts matching requests and lets them pass.
+    pub fn count(&self, matches: impl Fn(&Call) -> bool + Send + Sync + 'static) -> Rule {
+        self.add(Box::new(matches), Action::Count)
+    }
+
     /// Answers matching requests with an error until the rule is dropped. A 429 has `Retry-After: 1`.
     pub fn refuse(&self, code: u16, matches: impl Fn(&Call) -> bool + Send + Sync + 'static) -> Rule {
-        self.add(Box::new(matches), Action::Refuse(code))
+        let answer = if code == 429 { Answer::Throttled { retry_after: 1 } } else { Answer::Status(code) };
+        self.answer(answer, matches)
+    }
+
+    /// Answers matching requests in the server's place until the rule is dropped.
+    pub fn answer(&self, answer: Answer, matches: impl Fn(&Call) -> bool + Send + Sync + 'static) -> Rule {
+        self.add(Box::new(matches), Action::Answer(answer))
+    }
+
+    /// Ends the open watches between two events, as a server does at their timeout. Paused events are lost.
+    pub fn end_watches(&self) {
+        self.shared.watch_end.send_replace(WatchEnd::Clean);
+    }
+
+    /// Resets the open watches' streams and keeps the connections, as a proxy does when they are idle.
+    pub fn reset_watches(&self) {
+        self.shared.watch_end.send_replace(WatchEnd::Reset);
+    }
+
+    /// Sends all further requests to another server, as its user, and ends the open watches cleanly.
+    pub fn move_to(&self, upstream: &Cluster) -> Result<()> {
+        *self.shared.upstream.lock() = Upstream::new(upstream)?;
+        self.end_watches();
+        Ok(())
     }
 
     /// While paused, watch events wait in the gate, so the client's caches go stale.
@@ -129,36 +208,76 @@ async fn forward(request: Request<Incoming>, shared: Arc<Shared>) -> Result<Resp
         query: head.uri.query().unwrap_or_default().into(),
         body: body.collect().await?.to_bytes(),
     };
-    let rules: Vec<_> = shared.rules.lock().iter().filter_map(Weak::upgrade).collect();
-    if let Some(rule) = rules.iter().find(|rule| !rule.lifted.is_cancelled() && (rule.matches)(&call)) {
-        rule.caught.send_modify(|count| *count += 1);
-        match rule.action {
-            Action::Hold => rule.lifted.cancelled().await,
-            Action::Refuse(code) => return refusal(code),
+    let mut answer_held_until = None;
+    let mut rules: Vec<_> = shared.rules.lock().iter().filter_map(Weak::upgrade).collect();
+    // Rules that only count come first, so that they also see what another rule stops.
+    rules.sort_by_key(|rule| !matches!(rule.action, Action::Count));
+    for rule in rules {
+        if rule.lifted.is_cancelled() || !(rule.matches)(&call) {
+            continue;
+        }
+        match &rule.action {
+            Action::Count => rule.count_one(),
+            Action::Hold => {
+                rule.count_one();
+                rule.lifted.cancelled().await;
+                break;
+            }
+            Action::HoldAnswer => answer_held_until = Some(rule),
+            Action::Answer(answer) => {
+                rule.count_one();
+                return answer.response();
+            }
         }
     }
 
     head.headers.remove(header::HOST);
-    let response = shared.upstream.send(Request::from_parts(head, Full::new(call.body.clone()))).await?;
+    // Subscribing first means that a watch cannot stay on a server from which the gate has moved.
+    let watch_end = shared.watch_end.subscribe();
+    let Upstream { user, anonymous } = shared.upstream.lock().clone();
+    let upstream = if head.headers.contains_key(header::AUTHORIZATION) { anonymous } else { user };
+    let response = upstream.send(Request::from_parts(head, Full::new(call.body.clone()))).await?;
+    if let Some(rule) = answer_held_until {
+        rule.count_one();
+        rule.lifted.cancelled().await;
+    }
     if !call.is_watch() {
         return Ok(response.map(Body::new));
     }
     Ok(response.map(|events| {
-        Body::from_stream(events.into_data_stream().then(move |event| {
-            let mut paused = shared.watches_paused.subscribe();
-            async move {
-                paused.wait_for(|paused| !paused).await.ok();
-                event
-            }
+        let watch = Watch { events, paused: shared.watches_paused.subscribe(), end: watch_end };
+        Body::from_stream(futures::stream::try_unfold(watch, async |mut watch| {
+            anyhow::Ok(watch.next_chunk().await?.map(|chunk| (chunk, watch)))
         }))
     }))
 }
 
-fn refusal(code: u16) -> Result<Response<Body>> {
-    let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "message": "refused by the gate"});
-    let mut response = Response::builder().status(code).header(header::CONTENT_TYPE, "application/json");
-    if code == 429 {
-        response = response.header(header::RETRY_AFTER, "1");
+/// An open watch on its way through the gate.
+struct Watch {
+    events: Incoming,
+    paused: watch::Receiver<bool>,
+    end: watch::Receiver<WatchEnd>,
+}
+
+impl Watch {
+    /// The next whole events, or `None` when the watch ends cleanly.
+    async fn next_chunk(&mut self) -> Result<Option<Bytes>> {
+        let next = async {
+            let mut chunk = Vec::new();
+            while !chunk.ends_with(b"\n") {
+                let Some(frame) = self.events.frame().await else { break };
+                chunk.extend(frame?.into_data().unwrap_or_default());
+            }
+            self.paused.wait_for(|paused| !paused).await?;
+            Ok(if chunk.is_empty() { None } else { Some(chunk.into()) })
+        };
+        tokio::select! {
+            biased;
+            _ = self.end.changed() => match *self.end.borrow() {
+                WatchEnd::Clean => Ok(None),
+                WatchEnd::Reset => bail!("the gate resets the watch"),
+            },
+            chunk = next => chunk,
+        }
     }
-    Ok(response.body(Body::from(status.to_string()))?)
 }

@@ -14,11 +14,17 @@ use super::{Cluster, Port, Process, eventually, scratch_dir};
 /// The binary that cargo built for this run.
 pub const SYNCER: &str = env!("CARGO_BIN_EXE_syncer");
 
+/// The operator that tests run: [`SYNCER`], unless `SYNCER_E2E_BINARY` names another, such as a release.
+pub fn operator_binary() -> PathBuf {
+    std::env::var_os("SYNCER_E2E_BINARY").map_or(SYNCER.into(), PathBuf::from)
+}
+
 /// How to start the operator.
 #[derive(Clone)]
 pub struct Launch {
     /// The home cluster, as the operator's user.
     pub home: Cluster,
+    binary: PathBuf,
     args: Vec<String>,
     env: Vec<(String, OsString)>,
     echo_log: bool,
@@ -26,7 +32,11 @@ pub struct Launch {
 
 impl Launch {
     pub fn new(home: Cluster) -> Self {
-        Self { home, args: Vec::new(), env: Vec::new(), echo_log: false }
+        Self { home, binary: operator_binary(), args: Vec::new(), env: Vec::new(), echo_log: false }
+    }
+
+    pub fn binary(self, binary: impl Into<PathBuf>) -> Self {
+        Self { binary: binary.into(), ..self }
     }
 
     /// Adds arguments after `syncer run`.
@@ -56,7 +66,7 @@ impl Launch {
     }
 
     fn spawn(&self, port: &Port, log: &std::path::Path) -> Result<Process> {
-        let mut command = self.home.command(SYNCER)?;
+        let mut command = self.home.command(&self.binary)?;
         command.args(["run", "--listen", &port.address.to_string()]).args(&self.args);
         command.envs(std::env::var_os("RUST_LOG").map(|level| ("RUST_LOG", level))).envs(self.env.clone());
         Process::spawn(&mut command, log)

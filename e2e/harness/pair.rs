@@ -1,4 +1,4 @@
-//! A control plane and a workspace on one etcd, and their life cycle.
+//! A control plane and a workspace, and their life cycle.
 
 use std::sync::Arc;
 
@@ -6,8 +6,9 @@ use anyhow::{Result, anyhow};
 use http::Method;
 use tokio::sync::OnceCell;
 
+use super::etcd::{Etcd, Snapshot};
 use super::kinds::{self, SERVICE_ACCOUNT};
-use super::server::{Etcd, Role, Server};
+use super::server::{Role, Server};
 use super::{Cluster, Tool};
 
 #[derive(Clone)]
@@ -29,7 +30,7 @@ impl Default for Options {
 pub struct Pair {
     pub control_plane: Cluster,
     pub workspace: Cluster,
-    etcd: Arc<Etcd>,
+    options: Options,
 }
 
 impl Pair {
@@ -42,7 +43,7 @@ impl Pair {
         Ok(Self {
             control_plane: pair.control_plane.as_admin("admin")?,
             workspace: pair.workspace.as_admin("admin")?,
-            etcd: pair.etcd.clone(),
+            options: pair.options.clone(),
         })
     }
 
@@ -56,36 +57,38 @@ impl Pair {
         for tool in [Tool::Etcd, Tool::ApiServer, Tool::ControllerManager, Tool::Kubectl] {
             tool.path()?;
         }
-        let etcd = Arc::new(Etcd::start().await?);
         let (control_plane, workspace) = tokio::try_join!(
-            Cluster::start(Role::CONTROL_PLANE, &etcd, &options),
-            Cluster::start(Role::WORKSPACE, &etcd, &options),
+            Cluster::start(Role::CONTROL_PLANE, &options),
+            Cluster::start(Role::WORKSPACE, &options),
         )?;
-        Ok(Self { control_plane, workspace, etcd })
+        Ok(Self { control_plane, workspace, options })
     }
 
     /// One more workspace, for a hub with several.
     pub async fn another_workspace(&self) -> Result<Cluster> {
-        Cluster::start(Role::WORKSPACE, &self.etcd, &Options::default()).await
+        Cluster::start(Role::WORKSPACE, &self.options).await
     }
 }
 
 impl Cluster {
-    async fn start(role: Role, etcd: &Arc<Etcd>, options: &Options) -> Result<Self> {
-        let cluster = Self::admin_of(Arc::new(Server::new(role, etcd.clone(), options)?))?;
+    async fn start(role: Role, options: &Options) -> Result<Self> {
+        let cluster = Self::admin_of(Arc::new(Server::new(role, Etcd::start_empty().await?, options)?))?;
         cluster.boot().await?;
         Ok(cluster)
     }
 
     async fn boot(&self) -> Result<()> {
         self.start_api_server().await?;
-        let manager = self.as_user("system:kube-controller-manager")?;
         // The garbage collector looks for new kinds only every 30 s, so these come before it.
         self.install_crds(&[kinds::WIDGET.crd(), kinds::GADGET.without_status(), kinds::REGION.crd()])
             .await?;
-        self.server.start_controller_manager(&manager.kubeconfig())?;
+        self.start_controller_manager()?;
         let accounts = self.objects(SERVICE_ACCOUNT, "kube-system");
         self.came_up("the controller manager runs", async || accounts.get("namespace-controller").await).await
+    }
+
+    fn start_controller_manager(&self) -> Result<()> {
+        self.server.start_controller_manager(&self.as_user("system:kube-controller-manager")?.kubeconfig())
     }
 
     /// Kills the API server, as a crash would.
@@ -107,8 +110,30 @@ impl Cluster {
 
     /// Replaces the cluster with an empty one that has the same address and credentials, and a new id.
     pub async fn rebuild(&self) -> Result<()> {
-        self.server.wipe();
+        self.server.replace_storage(Etcd::start_empty().await?);
         self.boot().await
+    }
+
+    /// Backs the cluster's storage up. Requests wait for a moment meanwhile.
+    pub async fn snapshot(&self) -> Result<Snapshot> {
+        self.server.etcd().snapshot().await
+    }
+
+    /// Restarts the cluster from a snapshot. Its address, id and audit log stay, and its objects and
+    /// resourceVersions go back.
+    pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
+        self.server.replace_storage(Etcd::start_from(snapshot).await?);
+        self.start_api_server().await?;
+        self.start_controller_manager()
+    }
+
+    /// Starts a second cluster from a snapshot of this one, with the same id and credentials at another
+    /// address, and returns its administrator. A [`Gate`](super::Gate) can move clients to it.
+    pub async fn restore_elsewhere(&self, snapshot: &Snapshot) -> Result<Self> {
+        let restored = Self::admin_of(Arc::new(self.server.twin(Etcd::start_from(snapshot).await?)?))?;
+        restored.start_api_server().await?;
+        restored.start_controller_manager()?;
+        Ok(restored)
     }
 
     /// Waits for `probe`, but no longer than the processes live.

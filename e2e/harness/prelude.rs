@@ -6,5 +6,6 @@ pub use serde_json::{Value, json};
 pub use super::kinds::*;
 pub use super::marks::*;
 pub use super::{
-    Gate, Layout, Link, Objects, Pair, Relay, Scenario, TEST_LABEL, Tool, check, eventually, mentions, merged,
+    Answer, Gate, Layout, Link, Objects, Pair, Relay, Scenario, TEST_LABEL, Tool, check, eventually,
+    mentions, merged,
 };

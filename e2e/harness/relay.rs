@@ -1,15 +1,21 @@
 //! A TCP relay in front of an API server, whose link can fail in the ways that networks do.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Cluster;
+
+const CHUNKS_IN_FLIGHT: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Link {
@@ -29,14 +35,30 @@ pub enum Link {
 #[derive(Clone, Copy)]
 struct State {
     link: Link,
+    delay: Duration,
     cuts: u32,
     silences: u32,
+}
+
+/// What a relay has carried since it started. The bytes include those of TLS.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traffic {
+    pub connections: usize,
+    pub to_server: usize,
+    pub to_client: usize,
+}
+
+impl Traffic {
+    pub fn bytes(self) -> usize {
+        self.to_server + self.to_client
+    }
 }
 
 pub struct Relay {
     /// The cluster and user given to [`Relay::start`], reached through the relay.
     pub cluster: Cluster,
     state: watch::Sender<State>,
+    traffic: Arc<Mutex<Traffic>>,
     _task: AbortOnDropHandle<Result<()>>,
 }
 
@@ -44,9 +66,11 @@ impl Relay {
     pub async fn start(cluster: &Cluster) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let relayed = cluster.via(listener.local_addr()?);
-        let (state, watched) = watch::channel(State { link: Link::Open, cuts: 0, silences: 0 });
-        let task = tokio::spawn(accept(listener, cluster.address, watched));
-        Ok(Self { cluster: relayed, state, _task: AbortOnDropHandle::new(task) })
+        let (state, watched) =
+            watch::channel(State { link: Link::Open, delay: Duration::ZERO, cuts: 0, silences: 0 });
+        let traffic = Arc::<Mutex<Traffic>>::default();
+        let task = tokio::spawn(accept(listener, cluster.address, watched, traffic.clone()));
+        Ok(Self { cluster: relayed, state, traffic, _task: AbortOnDropHandle::new(task) })
     }
 
     pub fn set(&self, link: Link) {
@@ -56,46 +80,105 @@ impl Relay {
             state.silences += u32::from(link == Link::Silent);
         });
     }
+
+    /// Makes every byte take this long each way, on open connections too. It does not limit bandwidth.
+    pub fn set_delay(&self, delay: Duration) {
+        self.state.send_modify(|state| state.delay = delay);
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        *self.traffic.lock()
+    }
 }
 
-async fn accept(listener: TcpListener, server: SocketAddr, state: watch::Receiver<State>) -> Result<()> {
+async fn accept(
+    listener: TcpListener,
+    server: SocketAddr,
+    state: watch::Receiver<State>,
+    traffic: Arc<Mutex<Traffic>>,
+) -> Result<()> {
     let mut connections = JoinSet::new();
     loop {
-        connections.spawn(connect(listener.accept().await?.0, server, state.clone()));
+        let (client, _) = listener.accept().await?;
+        traffic.lock().connections += 1;
+        connections.spawn(connect(client, server, state.clone(), traffic.clone()));
         while connections.try_join_next().is_some() {}
     }
 }
 
-async fn connect(mut client: TcpStream, server: SocketAddr, state: watch::Receiver<State>) -> Result<()> {
+async fn connect(
+    mut client: TcpStream,
+    server: SocketAddr,
+    state: watch::Receiver<State>,
+    traffic: Arc<Mutex<Traffic>>,
+) -> Result<()> {
     let born = *state.borrow();
     let silenced = move |now: &State| born.link == Link::Silent || now.silences != born.silences;
     let mut server = TcpStream::connect(server).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
-    let mut cut = state.clone();
+    let requests = pump(
+        from_client,
+        to_server,
+        state.clone(),
+        |now| !silenced(now) && now.link != Link::HoldRequests,
+        |bytes| traffic.lock().to_server += bytes,
+    );
+    let responses = pump(
+        from_server,
+        to_client,
+        state.clone(),
+        |now| !silenced(now) && now.link != Link::HoldResponses,
+        |bytes| traffic.lock().to_client += bytes,
+    );
+    let mut cut = state;
     tokio::select! {
         biased;
         _ = cut.wait_for(|now| born.link == Link::Cut || now.cuts != born.cuts) => Ok(()),
-        end = pump(from_client, to_server, state.clone(), |now| !silenced(now) && now.link != Link::HoldRequests) => end,
-        end = pump(from_server, to_client, state, |now| !silenced(now) && now.link != Link::HoldResponses) => end,
+        end = requests => end,
+        end = responses => end,
     }
 }
 
-/// Copies bytes, and the end of the stream, only while `passes` holds.
+/// Copies bytes, and the end of the stream, after the link's delay and only while `passes` holds.
 async fn pump(
-    mut from: impl AsyncRead + Unpin,
+    from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     mut state: watch::Receiver<State>,
     passes: impl Fn(&State) -> bool,
+    count: impl Fn(usize),
+) -> Result<()> {
+    // Reading goes on while earlier bytes wait, or the delays would add up.
+    let (sender, mut in_flight) = mpsc::channel(CHUNKS_IN_FLIGHT);
+    let reading = read_chunks(from, sender, state.clone());
+    let writing = async {
+        while let Some((due, bytes)) = in_flight.recv().await {
+            if due > Instant::now() {
+                tokio::time::sleep_until(due).await;
+            }
+            state.wait_for(&passes).await?;
+            to.write_all(&bytes).await?;
+            count(bytes.len());
+        }
+        Ok(())
+    };
+    tokio::try_join!(reading, writing).map(drop)
+}
+
+/// Sends each chunk with the time at which it is due. The last is empty, however the stream ended.
+async fn read_chunks(
+    mut from: impl AsyncRead + Unpin,
+    chunks: mpsc::Sender<(Instant, Vec<u8>)>,
+    state: watch::Receiver<State>,
 ) -> Result<()> {
     let mut buffer = vec![0; 64 * 1024];
     loop {
-        let read = from.read(&mut buffer).await;
-        state.wait_for(&passes).await?;
-        match read? {
-            0 => return Ok(()),
-            length => to.write_all(&buffer[..length]).await?,
+        let length = from.read(&mut buffer).await.unwrap_or(0);
+        let due = Instant::now() + state.borrow().delay;
+        chunks.send((due, buffer[..length].to_vec())).await?;
+        if length == 0 {
+            return Ok(());
         }
     }
 }

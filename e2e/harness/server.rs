@@ -1,7 +1,7 @@
-//! The processes: etcd, and for each cluster a kube-apiserver and a controller manager.
+//! The processes of one cluster: etcd, a kube-apiserver and a controller manager.
 
 use std::fs;
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
@@ -9,39 +9,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use parking_lot::Mutex;
 
+use super::etcd::Etcd;
 use super::pki::Authority;
-use super::{Options, Port, Process, Tool, audit, eventually, scratch_dir};
-
-pub struct Etcd {
-    _process: Process,
-    client: Port,
-    _peer: Port,
-}
-
-impl Etcd {
-    pub async fn start() -> Result<Self> {
-        let dir = scratch_dir("etcd")?;
-        let (client, peer) = (Port::reserve()?, Port::reserve()?);
-        let mut command = Command::new(Tool::Etcd.path()?);
-        command.current_dir(&dir).args([
-            "--data-dir=data",
-            "--unsafe-no-fsync",
-            &format!("--listen-client-urls=http://{}", client.address),
-            &format!("--advertise-client-urls=http://{}", client.address),
-            &format!("--listen-peer-urls=http://{}", peer.address),
-        ]);
-        if cfg!(target_arch = "aarch64") {
-            command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
-        }
-        let mut process = Process::spawn(&mut command, &dir.join("etcd.log"))?;
-        eventually("etcd listens", async || match process.ensure_running() {
-            Ok(()) => Ok(TcpStream::connect(client.address).map(|_| Ok(()))?),
-            ended => Ok(ended),
-        })
-        .await??;
-        Ok(Self { _process: process, client, _peer: peer })
-    }
-}
+use super::{Options, Port, Process, Tool, audit, scratch_dir};
 
 /// What sets one cluster apart from another.
 #[derive(Clone, Copy)]
@@ -63,19 +33,17 @@ impl Role {
 pub struct Server {
     pub role: Role,
     pub dir: PathBuf,
-    pub authority: Authority,
+    pub authority: Arc<Authority>,
     pub audit: Mutex<audit::Log>,
     port: Port,
     flags: Vec<String>,
     controller_manager: Mutex<Option<Process>>,
     api_server: Mutex<Option<Process>>,
-    /// The key prefix in etcd; a new one is an empty cluster.
-    storage: Mutex<String>,
-    etcd: Arc<Etcd>,
+    etcd: Mutex<Arc<Etcd>>,
 }
 
 impl Server {
-    pub fn new(role: Role, etcd: Arc<Etcd>, options: &Options) -> Result<Self> {
+    pub fn new(role: Role, etcd: Etcd, options: &Options) -> Result<Self> {
         let dir = scratch_dir(role.name)?;
         let authority = Authority::new(role.name)?;
         let serving = authority.server()?;
@@ -85,9 +53,9 @@ impl Server {
         let tokens = rcgen::KeyPair::generate()?;
         fs::write(dir.join("tokens.key"), tokens.serialize_pem())?;
         fs::write(dir.join("tokens.pub"), tokens.public_key_pem())?;
+        fs::write(dir.join("audit-policy.json"), audit::policy().to_string())?;
         let mut flags = Vec::new();
         if options.audit {
-            fs::write(dir.join("audit-policy.json"), audit::policy().to_string())?;
             flags.extend(audit::FLAGS.map(String::from));
         }
         flags.extend(options.api_server_flags.iter().cloned());
@@ -95,14 +63,36 @@ impl Server {
             audit: Mutex::new(audit::Log::new(dir.join("audit.log"))),
             role,
             dir,
-            authority,
+            authority: Arc::new(authority),
             port: Port::reserve()?,
             flags,
             controller_manager: Mutex::default(),
             api_server: Mutex::default(),
-            storage: Mutex::new(fresh_storage()),
-            etcd,
+            etcd: Mutex::new(Arc::new(etcd)),
         })
+    }
+
+    /// A server on another port and other storage, which accepts the same credentials.
+    pub fn twin(&self, etcd: Etcd) -> Result<Self> {
+        let dir = scratch_dir(self.role.name)?;
+        for file in ["ca.crt", "tls.crt", "tls.key", "tokens.key", "tokens.pub", "audit-policy.json"] {
+            fs::copy(self.dir.join(file), dir.join(file))?;
+        }
+        Ok(Self {
+            audit: Mutex::new(audit::Log::new(dir.join("audit.log"))),
+            role: self.role,
+            dir,
+            authority: self.authority.clone(),
+            port: Port::reserve()?,
+            flags: self.flags.clone(),
+            controller_manager: Mutex::default(),
+            api_server: Mutex::default(),
+            etcd: Mutex::new(Arc::new(etcd)),
+        })
+    }
+
+    pub fn etcd(&self) -> Arc<Etcd> {
+        self.etcd.lock().clone()
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -112,8 +102,7 @@ impl Server {
     pub fn start_api_server(&self) -> Result<()> {
         let mut command = Command::new(Tool::ApiServer.path()?);
         command.current_dir(&self.dir).args([
-            &format!("--etcd-servers=http://{}", self.etcd.client.address),
-            &format!("--etcd-prefix={}", self.storage.lock()),
+            &format!("--etcd-servers=http://{}", self.etcd().address()),
             &format!("--secure-port={}", self.address().port()),
             &format!("--service-cluster-ip-range={}", self.role.service_range),
             &format!("--service-account-issuer=https://{}.test", self.role.name),
@@ -158,11 +147,11 @@ impl Server {
         self.api_server.lock().take();
     }
 
-    /// Stops both processes and forgets everything that they stored.
-    pub fn wipe(&self) {
+    /// Stops both processes and gives them other storage for their next start.
+    pub fn replace_storage(&self, etcd: Etcd) {
         self.controller_manager.lock().take();
         self.stop_api_server();
-        *self.storage.lock() = fresh_storage();
+        *self.etcd.lock() = Arc::new(etcd);
     }
 
     /// Fails if a process that was started has ended by itself.
@@ -171,8 +160,4 @@ impl Server {
             .into_iter()
             .try_for_each(|process| process.lock().as_mut().map_or(Ok(()), Process::ensure_running))
     }
-}
-
-fn fresh_storage() -> String {
-    format!("/{:016x}", fastrand::u64(..))
 }

@@ -1,12 +1,14 @@
 //! The instruments work, so that a test which sees nothing has proved something.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use http::Request;
+use http_body_util::{BodyExt, Full};
 use serde_json::json;
 
 use crate::harness::kinds::{CONFIG_MAP, WIDGET};
-use crate::harness::{ApiError, Gate, Link, Pair, Relay, check, eventually};
+use crate::harness::{Answer, ApiError, Gate, Link, Pair, Relay, check, eventually, mentions};
 
 #[test]
 fn patterns_match_subsets_and_name_the_difference() {
@@ -64,6 +66,13 @@ async fn the_relay_cuts_silences_and_holds() -> Result<()> {
         list.await?;
     }
 
+    let (before, start) = (relay.traffic(), Instant::now());
+    relay.set_delay(brief);
+    maps.list().await?;
+    assert!(start.elapsed() >= 2 * brief);
+    assert!(relay.traffic().to_server > before.to_server && relay.traffic().to_client > before.to_client);
+    relay.set_delay(Duration::ZERO);
+
     relay.set(Link::Silent);
     relay.set(Link::Open);
     tokio::time::timeout(brief, maps.list()).await.unwrap_err();
@@ -89,5 +98,23 @@ async fn the_gate_holds_and_refuses_single_requests() -> Result<()> {
     let refuse = gate.refuse(503, |call| call.path.ends_with("/a"));
     assert_eq!(maps.get("a").await.unwrap_err().downcast::<ApiError>()?.code, 503);
     drop(refuse);
+    let no_route = gate.answer(Answer::ProxyNotFound, |_| true);
+    assert_eq!(maps.get("a").await.unwrap_err().downcast::<ApiError>()?.message, "404 page not found\n");
+    drop(no_route);
+
+    let tenant = cluster.as_service_account("rig-gate", "tenant").await?.via(gate.cluster.address);
+    let refusal = tenant.objects(CONFIG_MAP, "rig-gate").get("a").await.unwrap_err();
+    mentions(format!("{refusal:#}"), &["403", "User \"system:serviceaccount:rig-gate:tenant\""])?;
+
+    let watch = async || {
+        let request = Request::get(format!("{}?watch=true", maps.path(""))).body(Full::default())?;
+        anyhow::Ok(gate.cluster.send(request).await?.into_body())
+    };
+    let events = watch().await?;
+    gate.end_watches();
+    events.collect().await?;
+    let events = watch().await?;
+    gate.reset_watches();
+    events.collect().await.unwrap_err();
     maps.get("a").await.map(drop)
 }
