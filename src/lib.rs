@@ -15,9 +15,11 @@ mod backoff;
 mod cli;
 mod cluster;
 mod metrics;
+mod object;
 mod ownership;
 mod plan;
 mod policy;
+mod preview;
 mod server;
 mod sync;
 

@@ -13,7 +13,10 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::api::{Counts, KindRef, ProblemReason, Side, State};
+use crate::{
+    api::{Counts, KindRef, ProblemReason, State},
+    object::Side,
+};
 
 type Labels = Vec<(&'static str, String)>;
 type Gauges = Family<Labels, Gauge>;

@@ -1,7 +1,7 @@
 //! The labels, annotations and finalizers that the syncer reads and writes.
 
-/// The field manager of every write.
-pub const FIELD_MANAGER: &str = "syncer";
+pub use crate::object::fields::FIELD_MANAGER;
+
 /// Keys with this prefix belong to the syncer and never cross between the clusters.
 pub const PREFIX: &str = "sync.entigo.com/";
 

@@ -7,7 +7,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{LabelSelector, Span, SyncPolicyStatus, selector::label_map};
+use super::{
+    duration::Span,
+    selector::{LabelSelector, label_map},
+    status::SyncPolicyStatus,
+};
+use crate::object::Side;
 
 /// What to keep in step, and between which two clusters.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
@@ -279,10 +284,10 @@ impl SyncPolicySpec {
     }
 
     /// The Secret with one side's kubeconfig, unless that side is the home cluster.
-    pub fn kubeconfig(&self, side: super::Side) -> Option<&SecretRef> {
+    pub fn kubeconfig(&self, side: Side) -> Option<&SecretRef> {
         let cluster = match side {
-            super::Side::ControlPlane => &self.control_plane,
-            super::Side::Workspace => &self.workspace,
+            Side::ControlPlane => &self.control_plane,
+            Side::Workspace => &self.workspace,
         };
         cluster.as_ref().map(|cluster| &cluster.kubeconfig_secret_ref)
     }

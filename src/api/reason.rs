@@ -85,12 +85,12 @@ impl State {
 /// What keeps a whole policy or kind from being ready.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
-pub struct Fault {
+pub struct NotReady {
     pub reason: ReadyReason,
     pub message: String,
 }
 
-impl Fault {
+impl NotReady {
     pub fn new(reason: ReadyReason, message: impl Into<String>) -> Self {
         Self { reason, message: clip(message.into()) }
     }

@@ -6,7 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Key, KindRef};
+use super::policy::KindRef;
+use crate::object::Key;
 
 /// How many orphans, and how many problems, the status lists.
 pub const LIST_LIMIT: usize = 50;

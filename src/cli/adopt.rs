@@ -9,10 +9,11 @@ use super::{
     lookup::{self, Found},
 };
 use crate::{
-    api::{Mode, Side, State, marks},
+    api::{Mode, State, marks},
+    object::Side,
     ownership::Manager,
-    plan::manual::{self, Request},
-    sync::{Pair, Preview},
+    plan::manual::{self, ManualWrite},
+    sync::{PairObjects, Preview},
 };
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -77,22 +78,22 @@ impl Intent for Adoption {
     const DONE: &str = "adopted";
     const SENT: Option<&str> = Some("labelled for adoption, which the operator carries out");
 
-    fn ways(&self, found: &Found) -> Result<Vec<Vec<Request>>, String> {
-        if !found.survey.rules().modes.contains(&Mode::Full) {
+    fn ways(&self, found: &Found) -> Result<Vec<Vec<ManualWrite>>, String> {
+        if !found.snapshot.rules().modes.contains(&Mode::Full) {
             return Err(format!(
                 "SyncPolicy {} only observes this kind; add full to its modes",
                 found.policy()
             ));
         }
         let keep_workspace = self.keep == Keep::Workspace;
-        found.survey.ask(&found.pair, |pair| {
+        found.snapshot.ask(&found.pair, |pair| {
             let afresh = manual::adopt_afresh(pair).filter(|_| keep_workspace);
             Ok(std::iter::once(manual::adopt(pair, keep_workspace)?).chain(afresh).collect())
         })
     }
 
     fn judge(&self, preview: &Preview) -> Result<(), String> {
-        match (&preview.standing.problem, preview.standing.state) {
+        match (&preview.pair_status.problem, preview.pair_status.state) {
             (Some(problem), _) => Err(format!("it would have the problem {problem}")),
             (None, Some(State::Full)) => Ok(()),
             (None, _) => Err("it would not become full; see `syncer explain`".into()),
@@ -100,7 +101,7 @@ impl Intent for Adoption {
     }
 
     /// Not sooner, because the handover copies the workspace's labels one last time.
-    fn afterwards(&self, pair: &Pair) -> Option<Request> {
+    fn afterwards(&self, pair: &PairObjects) -> Option<ManualWrite> {
         let side = Side::ControlPlane;
         manual::label(side, pair.object(side)?, marks::MANAGED_BY, self.managed_by.as_ref()?)
     }
@@ -115,7 +116,7 @@ impl Intent for Adoption {
                  plane; take it out there without deleting it"
             )
         });
-        let intent = self.keep == Keep::ControlPlane && found.survey.ask(&found.pair, manual::has_intent);
+        let intent = self.keep == Keep::ControlPlane && found.snapshot.ask(&found.pair, manual::has_intent);
         let intent = intent.then(|| {
             format!("the control plane's own content for {found} will replace the workspace's; --keep workspace drops it instead")
         });

@@ -14,9 +14,10 @@ use super::{
     output::{self, BOLD, GOOD, PLAIN, Text, cell},
 };
 use crate::{
-    api::{ProblemReason, Side, marks},
-    plan::{self, Action, Up, manual::Request},
-    sync::{Pair, Preview},
+    api::{ProblemReason, marks},
+    object::Side,
+    plan::{self, Action, Up, manual::ManualWrite},
+    sync::{PairObjects, Preview},
 };
 
 /// How often a pair that changes under a request is read again.
@@ -33,7 +34,7 @@ pub trait Intent {
     const SENT: Option<&str>;
 
     /// The ways to get there, best first. One that the control plane refuses gives way to the next.
-    fn ways(&self, found: &Found) -> Result<Vec<Vec<Request>>, String>;
+    fn ways(&self, found: &Found) -> Result<Vec<Vec<ManualWrite>>, String>;
 
     /// Refuses an outcome that is not what the person asked for.
     fn judge(&self, _: &Preview) -> Result<(), String> {
@@ -41,7 +42,7 @@ pub trait Intent {
     }
 
     /// What to send when the operator has done its part.
-    fn afterwards(&self, _: &Pair) -> Option<Request> {
+    fn afterwards(&self, _: &PairObjects) -> Option<ManualWrite> {
         None
     }
 
@@ -79,7 +80,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 /// A pair with the requests that were rehearsed on it.
 struct Change {
     found: Found,
-    requests: Vec<Request>,
+    requests: Vec<ManualWrite>,
     preview: Preview,
 }
 
@@ -105,7 +106,7 @@ impl<I: Intent> Command<'_, I> {
         text.append(&self.describe(&changes)).print()?;
         changes.iter().flat_map(|change| self.intent.warnings(&change.found)).for_each(output::warn);
         let waiting = changes.iter().chain(&idle).map(|change| &change.found).filter(|_| I::SENT.is_some());
-        let suspended = waiting.filter(|found| found.survey.rules().suspend).map(Found::policy);
+        let suspended = waiting.filter(|found| found.snapshot.rules().suspend).map(Found::policy);
         for policy in BTreeSet::from_iter(suspended) {
             output::warn(format_args!(
                 "SyncPolicy {policy} is suspended, so the operator will act only when it is resumed"
@@ -139,10 +140,10 @@ impl<I: Intent> Command<'_, I> {
     async fn prepare(&self, mut found: Found) -> Result<Change, String> {
         let outcome = async {
             for _ in 0..TRIES {
-                if let Some((requests, preview)) = self.rehearse(&found).await? {
+                if let Some((requests, preview)) = self.dry_run_on(&found).await? {
                     return Ok((requests, preview));
                 }
-                found.pair = found.survey.pair(&found.pair.key).await?;
+                found.pair = found.snapshot.pair(&found.pair.key).await?;
             }
             Err::<_, Failure>("it keeps changing; try again".into())
         };
@@ -153,19 +154,19 @@ impl<I: Intent> Command<'_, I> {
     }
 
     /// `None` if the pair has changed since it was read.
-    async fn rehearse(&self, found: &Found) -> Result<Option<(Vec<Request>, Preview)>, Failure> {
+    async fn dry_run_on(&self, found: &Found) -> Result<Option<(Vec<ManualWrite>, Preview)>, Failure> {
         if let Some(why) = found.exclusion() {
             return Err(format!("SyncPolicy {} does not cover it: {why}", found.policy()).into());
         }
-        let standing = found.survey.ask(&found.pair, plan::decide).standing;
+        let pair_status = found.snapshot.ask(&found.pair, plan::decide).pair_status;
         if let Some(claim) =
-            standing.problem.filter(|problem| problem.reason == ProblemReason::ClaimedElsewhere)
+            pair_status.problem.filter(|problem| problem.reason == ProblemReason::ClaimedElsewhere)
         {
             return Err(claim.to_string().into());
         }
         let mut refusal = String::new();
         for requests in self.intent.ways(found)? {
-            let Some(preview) = found.survey.try_preview(&found.pair, &requests).await? else {
+            let Some(preview) = found.snapshot.try_preview(&found.pair, &requests).await? else {
                 return Ok(None);
             };
             let Some((side, why)) = &preview.refused else {
@@ -184,12 +185,12 @@ impl<I: Intent> Command<'_, I> {
         let mut text = Text::default();
         for Change { found, requests, preview } in changes {
             let own =
-                |request: &Request| vec![cell(format_args!("  {}:", request.side)), cell(&request.what)];
+                |request: &ManualWrite| vec![cell(format_args!("  {}:", request.side)), cell(&request.what)];
             let steps: Vec<_> = preview.steps.iter().map(|step| step.action.describe()).collect();
             let operator = (!steps.is_empty()).then(|| vec![cell("  the operator:"), cell(steps.join(", "))]);
             let last = self.intent.afterwards(&preview.after);
             let problem =
-                preview.standing.problem.as_ref().map(|problem| vec![cell("  problem:"), cell(problem)]);
+                preview.pair_status.problem.as_ref().map(|problem| vec![cell("  problem:"), cell(problem)]);
             let rows = requests.iter().map(own).chain(operator).chain(last.as_ref().map(own)).chain(problem);
             text.line(BOLD, format_args!("{found} (SyncPolicy {})", found.policy())).table(&[], rows);
             if self.diff {
@@ -201,7 +202,7 @@ impl<I: Intent> Command<'_, I> {
 
     /// A pair that has changed meanwhile is prepared again, and must need nothing that was not shown.
     async fn send(&self, change: Change) -> Result<Found, String> {
-        let identity = |pair: &Pair| {
+        let identity = |pair: &PairObjects| {
             let displaced =
                 pair.object(Side::ControlPlane).and_then(|object| object.annotation(marks::DISPLACED));
             (pair.object(Side::Workspace).map(|object| object.meta.uid.clone()), displaced.map(String::from))
@@ -209,21 +210,22 @@ impl<I: Intent> Command<'_, I> {
         let shown: Vec<_> = change.requests.iter().map(|request| request.what.clone()).collect();
         let (uid, displaced) = identity(&change.found.pair);
         let Change { mut found, mut requests, .. } = change;
-        let version =
-            |pair: &Pair| pair.object(Side::ControlPlane).map(|object| object.meta.resource_version.clone());
+        let version = |pair: &PairObjects| {
+            pair.object(Side::ControlPlane).map(|object| object.meta.resource_version.clone())
+        };
         for _ in 0..TRIES {
             let failed = |why: &dyn std::fmt::Display| format!("cannot {} {found}: {why}", I::VERB);
             // A relabelling is conditional on the workspace object alone, and the question may have stood for long.
-            let live = found.survey.pair(&found.pair.key).await.map_err(|fault| failed(&fault))?;
+            let live = found.snapshot.pair(&found.pair.key).await.map_err(|not_ready| failed(&not_ready))?;
             let mut current = version(&live) == version(&found.pair);
             for request in &requests {
-                current = current
-                    && found.survey.carry_out(&found.pair, request).await.map_err(|why| failed(&why))?;
+                current =
+                    current && found.snapshot.send(&found.pair, request).await.map_err(|why| failed(&why))?;
             }
             if current {
                 return Ok(found);
             }
-            let pair = found.survey.pair(&found.pair.key).await.map_err(|fault| failed(&fault))?;
+            let pair = found.snapshot.pair(&found.pair.key).await.map_err(|not_ready| failed(&not_ready))?;
             let (new_uid, newly_displaced) = identity(&pair);
             let same = new_uid == uid && (newly_displaced.is_none() || newly_displaced == displaced);
             requests = self.prepare(Found { pair: pair.clone(), ..found.clone() }).await?.requests;
@@ -240,16 +242,16 @@ impl<I: Intent> Command<'_, I> {
             return Ok(format!("{found} {}", I::SENT.unwrap_or(I::DONE)));
         };
         let outcome = async {
-            if found.survey.rules().suspend {
+            if found.snapshot.rules().suspend {
                 return Err("the policy is suspended".into());
             }
             loop {
-                found.pair = found.survey.pair(&found.pair.key).await?;
-                let preview = found.survey.preview(&mut found.pair).await?;
+                found.pair = found.snapshot.pair(&found.pair.key).await?;
+                let preview = found.snapshot.preview(&mut found.pair).await?;
                 if is_settled(&preview) {
                     self.intent.judge(&preview)?;
                     match self.intent.afterwards(&found.pair) {
-                        Some(request) if !found.survey.carry_out(&found.pair, &request).await? => {}
+                        Some(request) if !found.snapshot.send(&found.pair, &request).await? => {}
                         _ => return Ok::<_, Failure>(()),
                     }
                 }

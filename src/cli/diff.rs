@@ -5,16 +5,17 @@ use similar::TextDiff;
 
 use super::output::{BAD, BOLD, GOOD, PLAIN, Text};
 use crate::{
-    api::{KindRef, Object, Side, marks},
-    plan::{argocd, content},
-    sync::Pair,
+    api::{KindRef, marks},
+    object::{Object, Side},
+    plan::content::{self, argocd},
+    sync::PairObjects,
 };
 
 /// These repeat the whole object on one line.
 const COPIES: [&str; 2] = ["kubectl.kubernetes.io/last-applied-configuration", marks::DISPLACED];
 
 /// What would change on each side, marks included and status left out.
-pub fn of_change(kind: &KindRef, before: &Pair, after: &Pair) -> String {
+pub fn of_change(kind: &KindRef, before: &PairObjects, after: &PairObjects) -> String {
     let side = |side| of_objects(kind, side, [before.object(side), after.object(side)]);
     side(Side::ControlPlane) + &side(Side::Workspace)
 }
@@ -33,7 +34,7 @@ pub fn of_objects(kind: &KindRef, side: Side, objects: [Option<&Object>; 2]) -> 
 }
 
 /// How the two sides' content differs, apart from the Argo CD options that the syncer sets on a copy.
-pub fn of_sides(kind: &KindRef, pair: &Pair) -> Option<String> {
+pub fn of_sides(kind: &KindRef, pair: &PairObjects) -> Option<String> {
     let content = |side| {
         let mut content = content::of(kind, pair.object(side)?, Side::ControlPlane);
         // On both sides, since the source may have its own value for one of those options.

@@ -11,10 +11,8 @@ use super::{
     webhook::RuleArgs,
 };
 use crate::{
-    api::{
-        Mode, Object, ObjectRef, OrphanReason, Problem, ProblemReason, ReconcilePolicy, Side, State,
-        SyncPolicy, marks,
-    },
+    api::{Mode, ObjectRef, OrphanReason, Problem, ProblemReason, ReconcilePolicy, State, SyncPolicy, marks},
+    object::{Object, Side},
     ownership::{Action, Client, Manager, Metadata, Rules, Verdict},
     plan::{self, Behaviour, Down, Label},
     sync::Preview,
@@ -115,7 +113,7 @@ impl Args {
         let home = self.home.open().await?;
         let found = self.target.find(&home, &lookup::Many::default()).await?;
         let Ok([mut found]) = <[Found; 1]>::try_from(found) else { return Err("name one object".into()) };
-        let preview = found.survey.preview(&mut found.pair).await?;
+        let preview = found.snapshot.preview(&mut found.pair).await?;
         let policies = home.policies().await?;
         let policy = home::select(&policies, Some(found.policy()))?[0];
         let explanation = Explanation::new(&found, policy, preview, &self.rules.into());
@@ -133,15 +131,16 @@ impl Explanation {
             deleting: object.is_deleting(),
             displaced: object.annotation(marks::DISPLACED).is_some(),
         };
-        let (place, state) = (found.place(), preview.standing.state);
+        let (place, state) = (found.place(), preview.pair_status.state);
         let source = if state == Some(State::Observed) { workspace } else { control_plane.or(workspace) };
         let source = source.map(metadata).unwrap_or_default();
         // Only a running operator can see a contest.
         let marked = control_plane.and_then(|object| Problem::parse(object.annotation(marks::PROBLEM)?));
         let contested = marked.filter(|problem| problem.reason == ProblemReason::Contested);
-        let reconcile_policy = found.survey.ask(&found.pair, |pair| pair.reconcile_policy());
+        let reconcile_policy = found.snapshot.ask(&found.pair, |pair| pair.reconcile_policy());
         let mode = Behaviour::of(control_plane, workspace).mode();
-        let mode_left_out = mode.filter(|mode| !found.survey.rules().modes.contains(mode)).map(Mode::as_str);
+        let mode_left_out =
+            mode.filter(|mode| !found.snapshot.rules().modes.contains(mode)).map(Mode::as_str);
         let mut matrix = Row::new(control_plane, workspace);
         if mode_left_out.is_some() || found.exclusion().is_some() {
             matrix.meaning = "this row does not apply, and nothing crosses";
@@ -168,9 +167,9 @@ impl Explanation {
                 .map(|object| editors(&metadata(object), rules))
                 .unwrap_or_default(),
             deletion_waits_for: deletion_waits_for(found, policy, &preview),
-            problem: preview.standing.problem.or(contested).map(Trouble::from),
+            problem: preview.pair_status.problem.or(contested).map(Trouble::from),
             pending: preview.steps.iter().map(|step| step.action.describe()).collect(),
-            suspended: found.survey.rules().suspend,
+            suspended: found.snapshot.rules().suspend,
             diff: diff::of_sides(found.kind(), &found.pair),
         }
     }
@@ -278,12 +277,12 @@ impl Row {
 fn deletion_waits_for(found: &Found, policy: &SyncPolicy, preview: &Preview) -> Vec<String> {
     let source = found.pair.object(Side::ControlPlane).filter(|source| source.is_deleting());
     let held = source.is_some_and(|source| source.has_finalizer(marks::OBJECT_FINALIZER));
-    let next = found.survey.ask(&found.pair, plan::decide).step.map(|step| step.action);
+    let next = found.snapshot.ask(&found.pair, plan::decide).step.map(|step| step.action);
     let deletes = next == Some(plan::Action::Down(Down::Delete));
     let copy = found.pair.object(Side::Workspace).filter(|copy| deletes || copy.is_deleting());
 
     let resumption = (held && policy.spec.suspend).then(|| "the policy to be resumed".into());
-    let problem = preview.standing.problem.as_ref().filter(|_| held);
+    let problem = preview.pair_status.problem.as_ref().filter(|_| held);
     let problem = problem.map(|problem| format!("the problem {} to be solved", problem.reason.as_str()));
     let guard = policy.spec.deletion_guard.as_ref().filter(|_| deletes).map(|guard| {
         match policy.status.as_ref().and_then(|status| status.held_deletions.as_ref()) {

@@ -6,11 +6,12 @@ use kube::ResourceExt;
 
 use super::{Failure, connection, names};
 use crate::{
-    api::{ClusterIds, Fault, Key, Side, SyncPolicy},
+    api::{ClusterIds, NotReady, SyncPolicy},
     cluster::{Cluster, Pool, Resource},
-    plan::{self, Limits, Rules},
+    object::{Key, Side},
+    plan::{self, KindRules, Limits},
     policy::connect,
-    sync::Link,
+    sync::ClusterPair,
 };
 
 pub const HOME: &str = "home cluster";
@@ -69,8 +70,8 @@ pub struct Home {
 
 /// A policy that can run.
 pub struct Connected {
-    pub link: Arc<Link>,
-    pub rules: Vec<Rules>,
+    pub cluster_pair: Arc<ClusterPair>,
+    pub rules: Vec<KindRules>,
 }
 
 impl Home {
@@ -90,7 +91,7 @@ impl Home {
                 Ok(true) => {}
                 Ok(false) => return Ok(Some(policies)),
                 Err(error) if error.code() == Some(404) => return Ok(None),
-                Err(error) => return Err(error.fault(HOME).into()),
+                Err(error) => return Err(error.not_ready(HOME).into()),
             }
         }
     }
@@ -120,7 +121,7 @@ impl Home {
             _ => error,
         };
         let cluster = self.dial(policy, side).await.map_err(advise)?;
-        let id = cluster.id().await.map_err(|error| advise(error.fault(side).into()))?;
+        let id = cluster.id().await.map_err(|error| advise(error.not_ready(side).into()))?;
         let Some(context) = context else { return Ok(cluster) };
         // In the wrong cluster every object would look like an orphan.
         let recorded =
@@ -138,12 +139,12 @@ impl Home {
         }
     }
 
-    async fn stored(&self, policy: &SyncPolicy, side: Side) -> Result<Arc<Cluster>, Fault> {
+    async fn stored(&self, policy: &SyncPolicy, side: Side) -> Result<Arc<Cluster>, NotReady> {
         let (secret, mut kubeconfig) = (policy.spec.kubeconfig(side), None);
         if let Some(secret) = secret {
             let object =
                 self.cluster().get(&Resource::secrets(), &Key::new(&self.namespace, &secret.name)).await;
-            let object = object.map_err(|error| error.fault(HOME))?;
+            let object = object.map_err(|error| error.not_ready(HOME))?;
             kubeconfig = Some(connect::read(side, &self.namespace, secret, object.as_ref())?);
         }
         let cluster = self.pool.cluster(kubeconfig).await;
@@ -161,7 +162,10 @@ impl Home {
         let rules = plan::compile(policy, ids, &self.namespace, all.iter())?;
         Limits::of(&policy.spec)?;
         let names = all.iter().map(ResourceExt::name_any).collect();
-        Ok(Connected { link: Arc::new(Link::without_operator(control_plane, workspace, names)), rules })
+        Ok(Connected {
+            cluster_pair: Arc::new(ClusterPair::without_operator(control_plane, workspace, names)),
+            rules,
+        })
     }
 
     /// A command line that reaches the same clusters as this one.

@@ -18,42 +18,43 @@ use super::{
     names, output,
 };
 use crate::{
-    api::{Key, KindRef, ProblemReason, Side, SyncPolicy, parse_selector},
+    api::{KindRef, ProblemReason, SyncPolicy, parse_selector},
+    object::{Key, Side},
     plan::{self, Behaviour, Scope},
-    sync::{Pair, Survey},
+    sync::{KindSnapshot, PairObjects},
 };
 
 /// A pair, as one policy sees it.
 #[derive(Clone)]
 pub struct Found {
-    pub survey: Rc<Survey>,
-    pub pair: Pair,
+    pub snapshot: Rc<KindSnapshot>,
+    pub pair: PairObjects,
 }
 
 impl Found {
     pub fn policy(&self) -> &str {
-        &self.survey.rules().holder.policy
+        &self.snapshot.rules().identity.policy
     }
 
     pub fn kind(&self) -> &KindRef {
-        &self.survey.rules().kind
+        &self.snapshot.rules().kind
     }
 
     pub fn place(&self) -> Key {
-        self.survey.place(&self.pair)
+        self.snapshot.place(&self.pair)
     }
 
     /// Why the policy does not cover the pair.
     pub fn exclusion(&self) -> Option<&'static str> {
         let verdict = self
-            .survey
+            .snapshot
             .ask(&self.pair, |pair| plan::in_scope(pair, Behaviour::of(pair.control_plane, pair.workspace)));
         verdict.unwrap_or(Err("its namespace could not be read")).err()
     }
 
     /// Lowest for the policy that has the say.
     fn rank(&self) -> (bool, bool) {
-        let problem = self.survey.ask(&self.pair, plan::decide).standing.problem;
+        let problem = self.snapshot.ask(&self.pair, plan::decide).pair_status.problem;
         (
             self.exclusion().is_some(),
             problem.is_some_and(|problem| problem.reason == ProblemReason::ClaimedElsewhere),
@@ -100,17 +101,18 @@ impl Query<'_> {
             }
             covered = true;
             let connected = home.connect(policy, all).await;
-            let Ok(Connected { link, rules }) = connected.map_err(|error| failures.push(failed(&error)))
+            let Ok(Connected { cluster_pair, rules }) =
+                connected.map_err(|error| failures.push(failed(&error)))
             else {
                 continue;
             };
             for rules in rules.into_iter().filter(|rules| kinds.iter().any(|(kind, _)| **kind == rules.kind))
             {
                 let search = async {
-                    let survey = Rc::new(Survey::open(rules, link.clone()).await?);
-                    survey.fault().map_or(Ok(()), Err)?;
-                    let pairs = self.pairs(&survey, &namespaces).await?;
-                    found.extend(pairs.into_iter().map(|pair| Found { survey: survey.clone(), pair }));
+                    let snapshot = Rc::new(KindSnapshot::open(rules, cluster_pair.clone()).await?);
+                    snapshot.not_ready().map_or(Ok(()), Err)?;
+                    let pairs = self.pairs(&snapshot, &namespaces).await?;
+                    found.extend(pairs.into_iter().map(|pair| Found { snapshot: snapshot.clone(), pair }));
                     Ok::<_, Failure>(())
                 };
                 failures.extend(search.await.err().map(|error| failed(&error)));
@@ -137,23 +139,27 @@ impl Query<'_> {
         meant.find(|name| scope.admits_name(name)).map(|name| Some(name.into())).into_iter().collect()
     }
 
-    async fn pairs(&self, survey: &Survey, namespaces: &[Option<String>]) -> Result<Vec<Pair>, Failure> {
+    async fn pairs(
+        &self,
+        snapshot: &KindSnapshot,
+        namespaces: &[Option<String>],
+    ) -> Result<Vec<PairObjects>, Failure> {
         // As in kubectl, a namespace means nothing to a cluster-scoped kind that was asked for by name.
-        let namespaces = match (survey.resource().namespaced, self.kind.first()) {
+        let namespaces = match (snapshot.resource().namespaced, self.kind.first()) {
             (false, Some(_)) => &[None],
             _ => namespaces,
         };
         let mut pairs = Vec::new();
         for namespace in namespaces.iter().map(Option::as_deref) {
-            if self.names.is_empty() || namespace.is_some() != survey.resource().namespaced {
-                pairs.extend(survey.pairs(namespace).await?);
+            if self.names.is_empty() || namespace.is_some() != snapshot.resource().namespaced {
+                pairs.extend(snapshot.pairs(namespace).await?);
                 continue;
             }
             for name in self.names {
-                pairs.push(survey.pair(&Key::new(namespace.unwrap_or_default(), name)).await?);
+                pairs.push(snapshot.pair(&Key::new(namespace.unwrap_or_default(), name)).await?);
             }
         }
-        let named = |pair: &Pair| self.names.is_empty() || self.names.contains(&pair.key.name());
+        let named = |pair: &PairObjects| self.names.is_empty() || self.names.contains(&pair.key.name());
         pairs.retain(|pair| named(pair) && pair.objects.iter().any(Option::is_some));
         Ok(pairs)
     }
@@ -172,8 +178,8 @@ impl Query<'_> {
             if !served.contains_key(kind.api_version.as_str()) {
                 let resources = home.cluster().served_beside(kind).await;
                 // One API group that is down must not hide the others.
-                let resources =
-                    resources.or_else(|error| error.code().map(|_| Vec::new()).ok_or(error.fault(HOME)))?;
+                let resources = resources
+                    .or_else(|error| error.code().map(|_| Vec::new()).ok_or(error.not_ready(HOME)))?;
                 served.insert(&kind.api_version, resources);
             }
         }
@@ -319,7 +325,7 @@ impl Args {
         }
         // Within one namespace, policies with different prefixes are rivals for the name that was typed.
         let identity = |found: &Found| match many.all_namespaces {
-            true => found.survey.rules().scope().key_on(Side::ControlPlane, &found.pair.key),
+            true => found.snapshot.rules().scope().key_on(Side::ControlPlane, &found.pair.key),
             false => Key::new("", found.pair.key.name()),
         };
         found.sort_by_cached_key(|found| (identity(found), found.rank()));

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::Mode,
-    plan::manual::{self, Request},
+    plan::manual::{self, ManualWrite},
 };
 
 #[derive(clap::Args)]
@@ -46,12 +46,12 @@ impl Intent for HandBack {
     const DONE: &str = "handed back";
     const SENT: Option<&str> = Some("labelled for handing back, which the operator carries out");
 
-    fn ways(&self, found: &Found) -> Result<Vec<Vec<Request>>, String> {
-        Ok(vec![found.survey.ask(&found.pair, manual::hand_back)?])
+    fn ways(&self, found: &Found) -> Result<Vec<Vec<ManualWrite>>, String> {
+        Ok(vec![found.snapshot.ask(&found.pair, manual::hand_back)?])
     }
 
     fn warnings(&self, found: &Found) -> Vec<String> {
-        let unobserved = !found.survey.rules().modes.contains(&Mode::Observed);
+        let unobserved = !found.snapshot.rules().modes.contains(&Mode::Observed);
         let warning = || {
             format!("SyncPolicy {} does not observe this kind, so {found} will be left alone", found.policy())
         };

@@ -15,10 +15,11 @@ use super::{
     output::{self, Text, cell},
 };
 use crate::{
-    api::{ObjectRef, OrphanReason, Side, SyncPolicy, marks, parse_selector},
+    api::{ObjectRef, OrphanReason, SyncPolicy, marks, parse_selector},
+    object::Side,
     plan::{
         self,
-        manual::{self, Request},
+        manual::{self, ManualWrite},
     },
     sync::Preview,
 };
@@ -125,7 +126,8 @@ impl Args {
 
 impl Orphan {
     fn new(home: &Home, policies: &[SyncPolicy], found: Found) -> Option<Self> {
-        let plan::Orphan { reason, since } = found.survey.ask(&found.pair, plan::decide).standing.orphan?;
+        let plan::Orphan { reason, since } =
+            found.snapshot.ask(&found.pair, plan::decide).pair_status.orphan?;
         let (policy, place) = (found.policy().to_owned(), found.place());
         let object = ObjectRef {
             kind: found.kind().clone(),
@@ -149,7 +151,8 @@ impl Orphan {
             OrphanReason::MissingInControlPlane => vec!["adopt", &path, "--policy", &policy],
         };
         // The control plane's name is the one that cannot be mistaken under a prefix.
-        let namespace = found.survey.rules().scope().name_on(Side::ControlPlane, found.pair.key.namespace());
+        let namespace =
+            found.snapshot.rules().scope().name_on(Side::ControlPlane, found.pair.key.namespace());
         if !namespace.is_empty() {
             words.extend(["-n", &namespace]);
         }
@@ -182,8 +185,8 @@ impl Intent for Delete {
     const DONE: &str = "deleted";
     const SENT: Option<&str> = None;
 
-    fn ways(&self, found: &Found) -> Result<Vec<Vec<Request>>, String> {
-        Ok(vec![found.survey.ask(&found.pair, manual::delete_orphan)?])
+    fn ways(&self, found: &Found) -> Result<Vec<Vec<ManualWrite>>, String> {
+        Ok(vec![found.snapshot.ask(&found.pair, manual::delete_orphan)?])
     }
 }
 
@@ -194,13 +197,13 @@ impl Intent for Provision {
     const DONE: &str = "labelled for provisioning";
     const SENT: Option<&str> = Some(Self::DONE);
 
-    fn ways(&self, found: &Found) -> Result<Vec<Vec<Request>>, String> {
-        Ok(vec![found.survey.ask(&found.pair, manual::provision_orphan)?])
+    fn ways(&self, found: &Found) -> Result<Vec<Vec<ManualWrite>>, String> {
+        Ok(vec![found.snapshot.ask(&found.pair, manual::provision_orphan)?])
     }
 
     fn judge(&self, preview: &Preview) -> Result<(), String> {
         preview
-            .standing
+            .pair_status
             .problem
             .as_ref()
             .map_or(Ok(()), |problem| Err(format!("it would have the problem {problem}")))

@@ -16,10 +16,11 @@ use super::{
     output::{self, GOOD, PLAIN, Text, cell},
 };
 use crate::{
-    api::{ClusterIds, Key, Object, Side, SyncPolicy, marks},
-    cluster::{self, Cluster, Effect, Outcome, Resource, Selection},
-    plan::{Holder, Step},
-    policy::{Footprint, finalizer_patch},
+    api::{ClusterIds, SyncPolicy, marks},
+    cluster::{self, Cluster, Resource, Selection, WriteFailure, WriteMode},
+    object::{Key, Object, Side},
+    plan::{PolicyIdentity, Step},
+    policy::{ManagedScope, finalizer_patch},
     sync::Release,
 };
 
@@ -75,18 +76,18 @@ impl Args {
             ));
         }
         let refusal = match &release {
-            Some(release) => rehearse(release, &pending).await,
+            Some(release) => dry_run_on(release, &pending).await,
             None => Ok(()),
         };
-        let refusal = refusal.and(let_go(&home, policy, Effect::DryRun).await);
+        let refusal = refusal.and(remove_finalizer(&home, policy, WriteMode::DryRun).await);
         let question = format!("Release {} and SyncPolicy {name}?", output::count(pending.len(), "object"));
         if ask(&self.confirm, &question, refusal)? {
             let released = match &release {
-                Some(release) => carry_out(release, pending.len()).await?,
+                Some(release) => send(release, pending.len()).await?,
                 None => 0,
             };
             let released = output::count(released, "object");
-            let_go(&home, policy, Effect::Real)
+            remove_finalizer(&home, policy, WriteMode::Real)
                 .await
                 .map_err(|error| format!("{released} released, but not SyncPolicy {name}: {error}"))?;
             Text::default().line(GOOD, format_args!("{released} and SyncPolicy {name} released")).print()?;
@@ -101,14 +102,15 @@ impl Args {
         let control_plane =
             control_plane.ok_or("with -f, name the control plane with --control-plane-context")?;
         for policy in home::select(&policies, self.policy.as_deref())? {
-            let mut holder = Holder::new(policy, ClusterIds::default(), &self.home.namespace())?;
-            let (name, footprint) = (policy.name_any(), Footprint::of_spec(policy, Some(&holder)));
+            let mut identity = PolicyIdentity::new(policy, ClusterIds::default(), &self.home.namespace())?;
+            let (name, managed_scope) = (policy.name_any(), ManagedScope::of_spec(policy, Some(&identity)));
             let id = match &self.workspace_id {
                 Some(id) => id.clone(),
-                None => only_workspace(&control_plane, &holder, &footprint).await?,
+                None => only_workspace(&control_plane, &identity, &managed_scope).await?,
             };
-            holder.clusters.workspace.clone_from(&id);
-            let release = footprint.release(&Footprint::default(), control_plane.clone(), holder.into());
+            identity.clusters.workspace.clone_from(&id);
+            let release =
+                managed_scope.release(&ManagedScope::default(), control_plane.clone(), identity.into());
             let pending = pending(&release).await?;
             if pending.is_empty() {
                 holds_nothing(&name)?;
@@ -121,8 +123,8 @@ impl Args {
             ));
             let question =
                 format!("Release {} of SyncPolicy {name}?", output::count(pending.len(), "object"));
-            if ask(&self.confirm, &question, rehearse(&release, &pending).await)? {
-                let released = output::count(carry_out(&release, pending.len()).await?, "object");
+            if ask(&self.confirm, &question, dry_run_on(&release, &pending).await)? {
+                let released = output::count(send(&release, pending.len()).await?, "object");
                 Text::default()
                     .line(GOOD, format_args!("{released} of SyncPolicy {name} released"))
                     .print()?;
@@ -158,12 +160,13 @@ fn show(pending: &Pending) -> Result<(), Failure> {
 }
 
 /// Sends each write as a dry run. A conflict is no refusal, since the real run reads the object again.
-async fn rehearse(release: &Release, pending: &Pending) -> Result<(), Failure> {
+async fn dry_run_on(release: &Release, pending: &Pending) -> Result<(), Failure> {
     let bar = output::progress("Checking", pending.len());
     let answers = stream::iter(pending).map(async |(resource, object, step)| {
-        let answer = release.control_plane.write(resource, &object.key(), &step.write, Effect::DryRun).await;
+        let answer =
+            release.control_plane.write(resource, &object.key(), &step.write, WriteMode::DryRun).await;
         bar.inc(1);
-        answer.err().filter(|error| error.outcome() != Outcome::Conflict)
+        answer.err().filter(|error| error.outcome() != WriteFailure::Conflict)
     });
     let refusals: Vec<_> = answers.buffered(CONCURRENCY).filter_map(async |refusal| refusal).collect().await;
     let (refused, total) = (refusals.len(), output::count(pending.len(), "object"));
@@ -183,7 +186,7 @@ fn ask(confirm: &confirm::Args, question: &str, refusal: Result<(), Failure>) ->
     confirm.ask(question)
 }
 
-async fn carry_out(release: &Release, total: usize) -> Result<usize, Failure> {
+async fn send(release: &Release, total: usize) -> Result<usize, Failure> {
     let error = match release.run().await {
         Ok(released) => return Ok(released),
         Err(error) => explain(error),
@@ -197,7 +200,7 @@ async fn carry_out(release: &Release, total: usize) -> Result<usize, Failure> {
 
 fn explain(error: cluster::Error) -> String {
     if !error.is_ownership_denial() {
-        return error.fault(Side::ControlPlane).message;
+        return error.not_ready(Side::ControlPlane).message;
     }
     format!(
         "{}; only the syncer's users may release a mirror, so pass a --control-plane-context that is one of them, \
@@ -208,42 +211,46 @@ fn explain(error: cluster::Error) -> String {
 
 /// `None` if the policy never got as far as marking anything; then no cluster need be reachable.
 async fn release_of(home: &Home, policy: &SyncPolicy) -> Result<Option<Release>, Failure> {
-    let recorded = Footprint::recorded(policy);
+    let recorded = ManagedScope::recorded(policy);
     if recorded.kinds.is_empty() {
         return Ok(None);
     }
-    let holder = Arc::new(Holder::of_everything(policy, &home.namespace)?);
-    Ok(Some(recorded.release(&Footprint::default(), home.side(policy, Side::ControlPlane).await?, holder)))
+    let identity = Arc::new(PolicyIdentity::of_everything(policy, &home.namespace)?);
+    Ok(Some(recorded.release(
+        &ManagedScope::default(),
+        home.side(policy, Side::ControlPlane).await?,
+        identity,
+    )))
 }
 
 /// The cluster id that the policy's objects are paired with, or none. A file does not record it, and
 /// agents in several workspaces may share a policy's name.
 async fn only_workspace(
     control_plane: &Arc<Cluster>,
-    holder: &Holder,
-    footprint: &Footprint,
+    identity: &PolicyIdentity,
+    managed_scope: &ManagedScope,
 ) -> Result<String, Failure> {
-    let (scope, mut ids) = (&holder.scope, BTreeSet::new());
+    let (scope, mut ids) = (&identity.scope, BTreeSet::new());
     let id_of = |object: &Object| {
         let pair = scope.pair_of(Side::ControlPlane, &object.key())?;
         let id = object.annotation(marks::RESOURCE_ID)?;
         let id = id.strip_suffix(&format!("/{}/{}", pair.namespace(), pair.name()))?.to_owned();
-        (scope.admits_name(pair.namespace()) && !holder.take_over_from.contains(&id)).then_some(id)
+        (scope.admits_name(pair.namespace()) && !identity.take_over_from.contains(&id)).then_some(id)
     };
-    for kind in &footprint.kinds {
+    for kind in &managed_scope.kinds {
         let Some(resource) = control_plane.discover_any_version(kind).await.map_err(explain)? else {
             continue;
         };
         for namespace in scope.named().filter(|_| resource.namespaced).unwrap_or_else(|| vec![String::new()])
         {
-            let labels = Some(format!("{}={}", marks::POLICY, holder.policy));
+            let labels = Some(format!("{}={}", marks::POLICY, identity.policy));
             let held =
                 Selection { labels, ..resource.within(&scope.name_on(Side::ControlPlane, &namespace)) };
             ids.extend(control_plane.list(&held).all().await.map_err(explain)?.iter().filter_map(id_of));
         }
     }
     if ids.len() > 1 {
-        let (name, ids) = (&holder.policy, Vec::from_iter(ids).join(", "));
+        let (name, ids) = (&identity.policy, Vec::from_iter(ids).join(", "));
         return Err(format!(
             "the objects of SyncPolicy {name} are paired with several workspaces ({ids}); name the lost one \
              with --workspace-id"
@@ -253,18 +260,18 @@ async fn only_workspace(
     Ok(ids.pop_first().unwrap_or_default())
 }
 
-async fn let_go(home: &Home, released: &SyncPolicy, effect: Effect) -> Result<(), Failure> {
+async fn remove_finalizer(home: &Home, released: &SyncPolicy, mode: WriteMode) -> Result<(), Failure> {
     let policies = home.policies().await?;
     let Some(policy) = policies.iter().find(|policy| policy.uid() == released.uid()) else { return Ok(()) };
     let Some(patch) = finalizer_patch(policy, false) else { return Ok(()) };
     let changed = "the policy has changed meanwhile; stop its operator, and run the command again";
-    if !Footprint::recorded(released).covers(&Footprint::recorded(policy)) {
+    if !ManagedScope::recorded(released).covers(&ManagedScope::recorded(policy)) {
         return Err(changed.into());
     }
     let key = Key::new("", &policy.name_any());
-    match home.cluster().write(&Resource::policies(), &key, &patch, effect).await {
+    match home.cluster().write(&Resource::policies(), &key, &patch, mode).await {
         Err(error) if error.code() == Some(404) => Ok(()),
-        Err(error) if error.outcome() == Outcome::Conflict => Err(changed.into()),
-        answer => Ok(answer.map(drop).map_err(|error| error.fault(HOME))?),
+        Err(error) if error.outcome() == WriteFailure::Conflict => Err(changed.into()),
+        answer => Ok(answer.map(drop).map_err(|error| error.not_ready(HOME))?),
     }
 }

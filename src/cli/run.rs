@@ -11,10 +11,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Failure, connection, logging};
 use crate::{
-    api::{Key, parse_selector},
+    api::parse_selector,
     cluster::Lease,
     metrics,
-    policy::{Directory, Operator, Settings},
+    object::Key,
+    policy::{Operator, PolicyStore, Settings},
     server::probes,
     sync::Slots,
 };
@@ -64,7 +65,7 @@ impl Args {
         let operator = Arc::new(Operator {
             settings,
             pool: self.connection.connect().await?,
-            directory: Directory::default(),
+            directory: PolicyStore::default(),
         });
         tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = %operator.settings.namespace, listen = %listener.local_addr()?, "starting");
 

@@ -9,9 +9,13 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Failure, logging};
-use crate::ownership::{Identities, KubectlAction, Links, Rules};
-use crate::server::certificate::{Certificate, Files};
-use crate::server::{https, webhook};
+use crate::{
+    ownership::{Identities, KubectlAction, Links, Rules},
+    server::{
+        certificate::{Certificate, Files},
+        https, webhook,
+    },
+};
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -20,14 +20,15 @@ use tokio::time::sleep;
 use super::{
     Error, Resource, Selection,
     error::{Cause, retry_after},
-    feed::Feed,
+    informer::SharedInformer,
     kubeconfig,
     resource::encode,
     transport::Transport,
 };
 use crate::{
-    api::{Key, Object, Write, marks, parse_json},
+    api::marks,
     backoff,
+    object::{Key, Object, Write, parse_json},
 };
 
 pub(super) const READ_DEADLINE: Duration = Duration::from_secs(10);
@@ -43,11 +44,11 @@ pub struct Cluster {
     replaced: AtomicBool,
     /// Whether the server speaks HTTP/2, whose pings notice a silent connection.
     pub(super) pings: AtomicBool,
-    pub(super) feeds: Mutex<HashMap<Selection, Weak<Feed>>>,
+    pub(super) feeds: Mutex<HashMap<Selection, Weak<SharedInformer>>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Effect {
+pub enum WriteMode {
     Real,
     DryRun,
 }
@@ -200,12 +201,12 @@ impl Cluster {
         resource: &Resource,
         key: &Key,
         write: &Write,
-        effect: Effect,
+        mode: WriteMode,
     ) -> Result<Bytes, Error> {
         const JSON: &str = "application/json";
         const APPLY: &str = "application/apply-patch+yaml";
         let rewritten;
-        let (method, verb, suffix, content_type, body) = match (write, effect) {
+        let (method, verb, suffix, content_type, body) = match (write, mode) {
             (Write::Create(body), _) => (Method::POST, "create", "?", JSON, body),
             (Write::ApplyNew(body) | Write::Apply(body), _) => {
                 (Method::PATCH, "patch", "?force=true&", APPLY, body)
@@ -217,9 +218,9 @@ impl Cluster {
                 (Method::PATCH, "patch", "?", JSON_PATCH, &rewritten)
             }
             (Write::Patch(body), _) => (Method::PATCH, "patch", "?", "application/merge-patch+json", body),
-            (Write::Delete(options), Effect::Real) => (Method::DELETE, "delete", "?", JSON, options),
+            (Write::Delete(options), WriteMode::Real) => (Method::DELETE, "delete", "?", JSON, options),
             // The server ignores the query of a delete that has a body, `dryRun` included.
-            (Write::Delete(options), Effect::DryRun) => {
+            (Write::Delete(options), WriteMode::DryRun) => {
                 let mut options = options.clone();
                 options["dryRun"] = json!(["All"]);
                 rewritten = options;
@@ -231,7 +232,7 @@ impl Cluster {
         } else {
             resource.path(key)
         };
-        let dry_run = if effect == Effect::DryRun { "&dryRun=All" } else { "" };
+        let dry_run = if mode == WriteMode::DryRun { "&dryRun=All" } else { "" };
         // An apply refuses unknown fields anyway. Validation would only have the server parse it twice.
         let validation = if content_type == APPLY { "Ignore" } else { "Strict" };
         let manager = marks::FIELD_MANAGER;

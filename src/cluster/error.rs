@@ -5,7 +5,7 @@ use std::{io, time::Duration};
 use http::{HeaderMap, StatusCode, header::RETRY_AFTER};
 use kube::core::Status;
 
-use crate::api::{Fault, ReadyReason};
+use crate::api::{NotReady, ReadyReason};
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("cannot {operation} at {server}: {cause}")]
@@ -31,7 +31,7 @@ pub(super) enum Cause {
 
 /// What a failed write means for the next attempt.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Outcome {
+pub enum WriteFailure {
     /// The object is no longer as it was when the write was decided.
     Conflict,
     /// The server will not have this write.
@@ -105,14 +105,14 @@ impl Error {
         self.says("\"ownership.sync.entigo.com\" denied") || self.says("-ownership' with binding")
     }
 
-    pub fn outcome(&self) -> Outcome {
+    pub fn outcome(&self) -> WriteFailure {
         match self.code() {
-            Some(404 | 409) => Outcome::Conflict,
-            Some(408 | 429) | None => Outcome::Failed,
-            Some(400..500) => Outcome::Rejected,
+            Some(404 | 409) => WriteFailure::Conflict,
+            Some(408 | 429) | None => WriteFailure::Failed,
+            Some(400..500) => WriteFailure::Rejected,
             // An apply answers a field that the schema lacks with a 500.
-            Some(_) if self.says("failed to create typed patch object") => Outcome::Rejected,
-            Some(_) => Outcome::Failed,
+            Some(_) if self.says("failed to create typed patch object") => WriteFailure::Rejected,
+            Some(_) => WriteFailure::Failed,
         }
     }
 
@@ -141,13 +141,13 @@ impl Error {
     }
 
     /// What a failed read means for a policy.
-    pub fn fault(&self, cluster: impl std::fmt::Display) -> Fault {
+    pub fn not_ready(&self, cluster: impl std::fmt::Display) -> NotReady {
         let (reason, remedy) = match self.code() {
             Some(401) => (ReadyReason::Forbidden, "renew the credential"),
             Some(403) => (ReadyReason::Forbidden, "grant that right"),
             Some(404 | 405) => (ReadyReason::KindNotServed, "install its CRD there"),
             _ => (ReadyReason::ClusterUnreachable, "check the cluster and its address"),
         };
-        Fault::new(reason, format!("{}; {remedy}", self.on(cluster)))
+        NotReady::new(reason, format!("{}; {remedy}", self.on(cluster)))
     }
 }

@@ -7,8 +7,8 @@ use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta:
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::{Cluster, Effect, Resource};
-use crate::api::{Key, Write};
+use super::{Cluster, Resource, WriteMode};
+use crate::object::{Key, Write};
 
 const BURST: f64 = 50.0;
 const PER_SECOND: f64 = 1.0;
@@ -69,7 +69,7 @@ impl Recorder {
         }));
         let cluster = self.cluster.clone();
         tokio::spawn(async move {
-            match cluster.write(&Resource::events(), &key, &write, Effect::Real).await {
+            match cluster.write(&Resource::events(), &key, &write, WriteMode::Real).await {
                 Err(error) if !error.is_namespace_terminating() => {
                     tracing::warn!(%error, "an event was lost")
                 }

@@ -8,7 +8,7 @@ use kube::{
     config::{AuthInfo, KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
-use crate::api::Object;
+use crate::object::Object;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -6,8 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Cluster, Effect, Error, Outcome, Resource};
-use crate::api::{Key, Object, Write};
+use super::{Cluster, Error, Resource, WriteFailure, WriteMode};
+use crate::object::{Key, Object, Write};
 
 const DURATION: Duration = Duration::from_secs(15);
 /// A leader that has not renewed for this long stops, well before another may start.
@@ -40,7 +40,7 @@ impl Lease {
             let news = match self.claim().await {
                 Ok(true) => return,
                 Ok(false) => Some("another replica leads; standing by".into()),
-                Err(error) if error.outcome() == Outcome::Conflict && error.code() != Some(404) => {
+                Err(error) if error.outcome() == WriteFailure::Conflict && error.code() != Some(404) => {
                     reported.clone()
                 }
                 Err(error) => Some(error.to_string()),
@@ -118,7 +118,7 @@ impl Lease {
         let metadata = lease.map_or_else(|| json!({"name": self.key.name()}), |lease| json!(lease.meta));
         let body = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec});
         let write = if lease.is_some() { Write::Replace(body) } else { Write::Create(body) };
-        let json = self.cluster.write(&Resource::leases(), &self.key, &write, Effect::Real).await?;
+        let json = self.cluster.write(&Resource::leases(), &self.key, &write, WriteMode::Real).await?;
         self.held = Object::parse(&json).ok();
         Ok(())
     }

@@ -4,7 +4,7 @@
 mod connection;
 mod error;
 mod events;
-mod feed;
+mod informer;
 pub mod kubeconfig;
 mod lease;
 mod pool;
@@ -13,10 +13,10 @@ mod store;
 mod transport;
 mod watch;
 
-pub use connection::{Cluster, Effect};
-pub use error::{Error, Outcome, root_cause};
+pub use connection::{Cluster, WriteMode};
+pub use error::{Error, WriteFailure, root_cause};
 pub use events::{Event, Recorder, Severity};
-pub use feed::{Change, Health, Subscription};
+pub use informer::{Health, Subscription, WatchEvent};
 pub use lease::Lease;
 pub use pool::Pool;
 pub use resource::{Resource, Selection};

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource, APIR
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 
 use super::{Cluster, Error};
-use crate::api::{Key, KindRef};
+use crate::{api::KindRef, object::Key};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Resource {
@@ -25,7 +25,7 @@ pub struct Selection {
     pub name: Option<String>,
     pub labels: Option<String>,
     /// Of an object whose `type` is one of these, a cache keeps only the type, identity and labels.
-    pub hollow_types: &'static [&'static str],
+    pub metadata_only_types: &'static [&'static str],
 }
 
 /// RBAC names may hold `?`, `:` or a space.
@@ -91,7 +91,7 @@ impl Resource {
             namespace: namespace.into(),
             name: None,
             labels: None,
-            hollow_types: &[],
+            metadata_only_types: &[],
         }
     }
 

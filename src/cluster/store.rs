@@ -6,7 +6,7 @@ use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::api::{Key, Object};
+use crate::object::{Key, Object};
 
 /// Text that most objects have. Each is compressed alone, and would otherwise pay for it again.
 const DICTIONARY: &str = concat!(
@@ -78,15 +78,16 @@ impl Identity<'_> {
     }
 }
 
-/// What to cache of `json`: all of it, unless its `type` is one of `hollow_types`.
-pub fn worth_keeping<'a>(json: &'a [u8], hollow_types: &[&str]) -> Cow<'a, [u8]> {
+/// What to cache of `json`: all of it, unless its `type` is one of `metadata_only_types`.
+pub fn worth_keeping<'a>(json: &'a [u8], metadata_only_types: &[&str]) -> Cow<'a, [u8]> {
     let hollow = || {
         let Object { mut meta, mut body, .. } = Object::parse(json).ok()?;
-        let type_ = body.remove("type").filter(|type_| hollow_types.iter().any(|hollow| type_ == hollow))?;
+        let type_ =
+            body.remove("type").filter(|type_| metadata_only_types.iter().any(|hollow| type_ == hollow))?;
         meta.annotations.clear();
         Some(json!({"metadata": meta, "type": type_}).to_string().into_bytes())
     };
-    if hollow_types.is_empty() { json.into() } else { hollow().map_or(json.into(), Cow::Owned) }
+    if metadata_only_types.is_empty() { json.into() } else { hollow().map_or(json.into(), Cow::Owned) }
 }
 
 /// Versions of one resource are ordered integers. Any other counts as 0, which never beats a watch.

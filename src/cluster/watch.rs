@@ -18,10 +18,10 @@ use serde_json::value::RawValue;
 use tokio::time::{sleep, timeout};
 
 use super::{
-    Change, Cluster, Error, Health, Selection,
+    Cluster, Error, Health, Selection, WatchEvent,
     connection::READ_DEADLINE,
     error::{Cause, retry_after},
-    feed::Cache,
+    informer::Cache,
     resource::encode,
     store::{Head, worth_keeping},
 };
@@ -53,7 +53,7 @@ impl Watch {
     fn set_health(&self, health: Health) {
         let mut cache = self.cache.lock();
         cache.health = health;
-        cache.announce(&Change::Health);
+        cache.announce(&WatchEvent::Health);
     }
 
     async fn list_and_follow(&mut self, first: bool) -> Result<Infallible, Error> {
@@ -74,7 +74,7 @@ impl Watch {
             {
                 Ok(()) if started.elapsed() + Duration::from_secs(1) >= lifetime => throttled = 0,
                 Ok(()) => {
-                    self.cache.lock().announce(&Change::Interrupted);
+                    self.cache.lock().announce(&WatchEvent::Interrupted);
                     sleep(backoff::delay(2, backoff::RECONNECT)).await;
                     self.cluster.verify_id().await?;
                     // For some seconds after a CRD changes, a watch still prunes by the old schema, and
@@ -98,7 +98,10 @@ impl Watch {
         self.cache.lock().store.begin_list();
         let take = |json: &[u8]| {
             let Head { metadata } = serde_json::from_slice(json)?;
-            self.cache.lock().store.listed(&metadata, &worth_keeping(json, self.selection.hollow_types));
+            self.cache
+                .lock()
+                .store
+                .listed(&metadata, &worth_keeping(json, self.selection.metadata_only_types));
             Ok(())
         };
         let mut listing = self.cluster.list(&self.selection);
@@ -165,14 +168,14 @@ impl Watch {
         }
         let Head { metadata } = serde_json::from_slice(json).map_err(|_| Cause::Garbled)?;
         self.version.replace_range(.., &metadata.resource_version);
-        let json = &worth_keeping(json, self.selection.hollow_types);
+        let json = &worth_keeping(json, self.selection.metadata_only_types);
         let mut cache = self.cache.lock();
         cache.last_seen = Timestamp::now();
         let change = match event.r#type {
-            "ADDED" | "MODIFIED" => Change::Object(cache.store.changed(&metadata, json)),
+            "ADDED" | "MODIFIED" => WatchEvent::Object(cache.store.changed(&metadata, json)),
             "DELETED" => {
                 let (key, last) = cache.store.deleted(&metadata, json);
-                Change::Deleted(key, last)
+                WatchEvent::Deleted(key, last)
             }
             _ => return Ok(()),
         };

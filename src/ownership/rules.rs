@@ -8,8 +8,10 @@
 //! | orphaned                       | delete or relabel | delete or relabel      | delete or relabel |
 
 use super::{Links, Manager, Metadata};
-use crate::api::State;
-use crate::api::marks::{DISPLACED, MANAGEMENT_POLICY};
+use crate::api::{
+    State,
+    marks::{DISPLACED, MANAGEMENT_POLICY},
+};
 
 /// What a request would do to an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

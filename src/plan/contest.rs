@@ -2,8 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Wish, content, fields};
-use crate::api::{Object, Problem, ProblemReason, Side, Write, marks};
+use super::{content, step::DesiredHash};
+use crate::{
+    api::{Problem, ProblemReason, marks},
+    object::{Object, Side, Write, fields},
+};
 
 const UNDOS: usize = 8;
 const WINDOW: Duration = Duration::from_secs(10);
@@ -12,7 +15,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// One pair's recent writes. A write with the same wish as the last repairs an undo.
 #[derive(Clone, Debug, Default)]
 pub struct Contest {
-    last: [Option<Wish>; 3],
+    last: [Option<DesiredHash>; 3],
     fight: Option<Box<Fight>>,
 }
 
@@ -30,13 +33,13 @@ impl Fight {
 }
 
 impl Contest {
-    fn is_repair(&self, wish: Wish) -> bool {
-        self.last[wish.part as usize] == Some(wish)
+    fn is_repair(&self, desired_hash: DesiredHash) -> bool {
+        self.last[desired_hash.part as usize] == Some(desired_hash)
     }
 
     /// Notes a write that changed its target.
-    pub fn wrote(&mut self, wish: Wish, now: Instant) {
-        if self.is_repair(wish) {
+    pub fn wrote(&mut self, desired_hash: DesiredHash, now: Instant) {
+        if self.is_repair(desired_hash) {
             let fight = self.fight.get_or_insert_default();
             fight.repairs.retain(|repair| now.saturating_duration_since(*repair) < WINDOW);
             fight.repairs.push(now);
@@ -44,12 +47,17 @@ impl Contest {
                 *pause = (*pause * 2).min(LONGEST_PAUSE);
             }
         }
-        self.last[wish.part as usize] = Some(wish);
+        self.last[desired_hash.part as usize] = Some(desired_hash);
     }
 
     /// How long a write must wait, if at all. A change at the source never waits.
-    pub fn delay(&mut self, wish: Wish, now: Instant, problem: impl FnOnce() -> Problem) -> Option<Duration> {
-        let is_repair = self.is_repair(wish);
+    pub fn delay(
+        &mut self,
+        desired_hash: DesiredHash,
+        now: Instant,
+        problem: impl FnOnce() -> Problem,
+    ) -> Option<Duration> {
+        let is_repair = self.is_repair(desired_hash);
         let fight = self.fight.as_mut().filter(|_| is_repair)?;
         let recent = fight.repairs.iter().filter(|repair| now.saturating_duration_since(**repair) < WINDOW);
         // The undo that this write would repair counts too.
@@ -104,7 +112,7 @@ fn contested_marks(target: Option<&Object>) -> Problem {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::Part, *};
+    use super::{super::step::Part, *};
 
     fn problem() -> Problem {
         Problem::new(ProblemReason::Contested, "")
@@ -113,24 +121,24 @@ mod tests {
     /// How many undos, one every `gap`, it takes before a repair is held back.
     fn undos_until_held(
         contest: &mut Contest,
-        wish: Wish,
+        desired_hash: DesiredHash,
         now: &mut Instant,
         gap: Duration,
     ) -> Option<usize> {
         (1..50).find(|_| {
-            contest.wrote(wish, *now);
+            contest.wrote(desired_hash, *now);
             *now += gap;
-            contest.delay(wish, *now, problem).is_some()
+            contest.delay(desired_hash, *now, problem).is_some()
         })
     }
 
     #[test]
     fn eight_undos_in_ten_seconds_are_a_contest_and_slower_ones_are_not() {
-        let wish = Wish::new(Part::Content, &1);
+        let desired_hash = DesiredHash::new(Part::Content, &1);
         for (gap, expected) in [(1, Some(8)), (2, None)] {
             let held = undos_until_held(
                 &mut Contest::default(),
-                wish,
+                desired_hash,
                 &mut Instant::now(),
                 Duration::from_secs(gap),
             );
@@ -140,12 +148,13 @@ mod tests {
 
     #[test]
     fn a_new_wish_never_waits_and_a_repair_that_stands_ends_the_contest() {
-        let (mut contest, mut now, wish) = (Contest::default(), Instant::now(), Wish::new(Part::Content, &1));
-        undos_until_held(&mut contest, wish, &mut now, Duration::ZERO);
-        assert_eq!(contest.delay(Wish::new(Part::Content, &2), now, problem), None);
-        now += contest.delay(wish, now, problem).unwrap();
-        assert_eq!(contest.delay(wish, now, problem), None);
-        contest.wrote(wish, now);
+        let (mut contest, mut now, desired_hash) =
+            (Contest::default(), Instant::now(), DesiredHash::new(Part::Content, &1));
+        undos_until_held(&mut contest, desired_hash, &mut now, Duration::ZERO);
+        assert_eq!(contest.delay(DesiredHash::new(Part::Content, &2), now, problem), None);
+        now += contest.delay(desired_hash, now, problem).unwrap();
+        assert_eq!(contest.delay(desired_hash, now, problem), None);
+        contest.wrote(desired_hash, now);
         assert_eq!((contest.review(now), contest.problem().is_some()), (Some(WINDOW), true));
         assert_eq!((contest.review(now + WINDOW), contest.problem()), (None, None));
     }

@@ -1,7 +1,9 @@
 //! The matrix: which side of a pair is the truth.
 
-use super::fields;
-use crate::api::{Mode, Object, OrphanReason, Problem, ProblemReason, Side, marks};
+use crate::{
+    api::{Mode, OrphanReason, Problem, ProblemReason, marks},
+    object::{Object, Side, fields},
+};
 
 /// What one side of a pair says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

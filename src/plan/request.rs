@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::builtin;
-use crate::api::{Key, KindRef, Meta, Object, Write};
+use super::content::builtin;
+use crate::{
+    api::KindRef,
+    object::{Key, Meta, Object, Write},
+};
 
 fn typed(kind: &KindRef, mut body: Value) -> Value {
     body["apiVersion"] = kind.api_version.as_str().into();

@@ -3,8 +3,11 @@
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{fields, matrix::Writable};
-use crate::api::{Object, Problem, Side, Write, marks};
+use super::matrix::Writable;
+use crate::{
+    api::{Problem, marks},
+    object::{Object, Side, Write, fields},
+};
 
 /// What a control-plane write is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +27,7 @@ pub enum Up {
     Expire,
     Status,
     /// Let a deleted object go.
-    LetGo,
+    RemoveFinalizer,
     /// Take the syncer's marks off an object that left scope.
     Release,
 }
@@ -74,7 +77,7 @@ impl Action {
             Self::Up(Up::ReplaceMirror) => "replace mirror",
             Self::Up(Up::Expire) => "delete orphan",
             Self::Up(Up::Status) => "copy status",
-            Self::Up(Up::LetGo) => "finish deletion",
+            Self::Up(Up::RemoveFinalizer) => "finish deletion",
             Self::Up(Up::Release) => "release",
             Self::Down(Down::Create) => "create copy",
             Self::Down(Down::Update) => "update copy",
@@ -88,7 +91,7 @@ impl Action {
 
 /// A live read that must agree with the caches before a write that cannot be taken back.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Check {
+pub enum LiveCheck {
     /// The source and its namespace are as cached, and its CRD is not being deleted.
     DeletionMeant,
     /// The workspace object does not exist.
@@ -103,31 +106,31 @@ pub enum Check {
 pub struct Step {
     pub action: Action,
     pub write: Write,
-    pub check: Option<Check>,
-    pub wish: Option<Wish>,
+    pub check: Option<LiveCheck>,
+    pub desired_hash: Option<DesiredHash>,
 }
 
 impl Step {
     pub(super) fn up(action: Up, write: Write) -> Self {
-        Self { action: Action::Up(action), write, check: None, wish: None }
+        Self { action: Action::Up(action), write, check: None, desired_hash: None }
     }
 
     pub(super) fn down(_: Writable, action: Down, write: Write) -> Self {
-        Self { action: Action::Down(action), write, check: None, wish: None }
+        Self { action: Action::Down(action), write, check: None, desired_hash: None }
     }
 
-    pub(super) fn after(self, check: Check) -> Self {
+    pub(super) fn after(self, check: LiveCheck) -> Self {
         Self { check: Some(check), ..self }
     }
 
-    pub(super) fn wishing(self, wish: Wish) -> Self {
-        Self { wish: Some(wish), ..self }
+    pub(super) fn with_desired_hash(self, desired_hash: DesiredHash) -> Self {
+        Self { desired_hash: Some(desired_hash), ..self }
     }
 }
 
 /// A step that was tried in this pass, or held back, and must not be proposed again in it.
 #[derive(Clone, Debug)]
-pub struct Refusal {
+pub struct RefusedStep {
     pub action: Action,
     pub problem: Option<Problem>,
     /// The server found the result invalid, as it does when an immutable field changes.
@@ -143,18 +146,18 @@ pub enum Part {
 
 /// A digest of the content, status or marks that a step asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Wish {
+pub struct DesiredHash {
     pub part: Part,
     digest: u64,
 }
 
-impl Wish {
+impl DesiredHash {
     pub(super) fn new(part: Part, wanted: &impl Serialize) -> Self {
         Self { part, digest: digest(wanted) }
     }
 
     /// Whether we settle for what the server makes of it. Marks must be exactly as asked.
-    pub fn allows_last_word(self) -> bool {
+    pub fn accepts_server_changes(self) -> bool {
         self.part != Part::Marks
     }
 
@@ -183,17 +186,17 @@ impl Wish {
 /// What the server made of our last wishes. Defaults and admission may leave an object different
 /// from what was asked for; asking again would change nothing, for ever.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Granted([u64; 2]);
+pub struct LastApplied([u64; 2]);
 
-impl Granted {
-    pub fn record(&mut self, wish: Wish, result: &Object) {
-        if wish.allows_last_word() {
-            self.0[wish.part as usize] = wish.outcome(result);
+impl LastApplied {
+    pub fn record(&mut self, desired_hash: DesiredHash, result: &Object) {
+        if desired_hash.accepts_server_changes() {
+            self.0[desired_hash.part as usize] = desired_hash.outcome(result);
         }
     }
 
-    pub(super) fn covers(&self, wish: Wish, object: &Object) -> bool {
-        self.0[wish.part as usize] == wish.outcome(object)
+    pub(super) fn covers(&self, desired_hash: DesiredHash, object: &Object) -> bool {
+        self.0[desired_hash.part as usize] == desired_hash.outcome(object)
     }
 }
 

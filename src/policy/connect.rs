@@ -6,8 +6,9 @@ use tokio::sync::Notify;
 
 use super::Operator;
 use crate::{
-    api::{Fault, Key, ReadyReason, SecretRef, Side, SyncPolicySpec},
+    api::{NotReady, ReadyReason, SecretRef, SyncPolicySpec},
     cluster::{Cluster, Health, Resource, Subscription, kubeconfig},
+    object::{Key, Side},
 };
 
 pub struct Connector {
@@ -38,7 +39,7 @@ impl Connector {
     }
 
     /// The cluster, or None while the Secret has yet to be listed.
-    pub async fn connect(&mut self, operator: &Operator) -> Result<Option<Connected>, Fault> {
+    pub async fn connect(&mut self, operator: &Operator) -> Result<Option<Connected>, NotReady> {
         let (side, namespace) = (self.side, &operator.settings.namespace);
         let kubeconfig = match &self.secret {
             Some((secret, feed)) => {
@@ -47,7 +48,7 @@ impl Connector {
                 let object = match (feed.get(&key), feed.health()) {
                     (Some(stored), _) => stored.parse().ok(),
                     (None, Health::Listing) => return Ok(None),
-                    (None, Health::Failed(error)) => return Err(error.fault("home cluster")),
+                    (None, Health::Failed(error)) => return Err(error.not_ready("home cluster")),
                     (None, Health::Live) => None,
                 };
                 Some(read(side, namespace, secret, object.as_ref())?)
@@ -59,7 +60,7 @@ impl Connector {
             unusable(side, namespace, self.secret.as_ref().map(|(secret, _)| secret), &error)
         })?;
         self.current = Some(cluster.clone());
-        let id = cluster.id().await.map_err(|error| error.fault(side))?.into();
+        let id = cluster.id().await.map_err(|error| error.not_ready(side))?.into();
         Ok(Some(Connected { cluster, id }))
     }
 }
@@ -69,8 +70,8 @@ pub fn read(
     side: Side,
     namespace: &str,
     secret: &SecretRef,
-    object: Option<&crate::api::Object>,
-) -> Result<Vec<u8>, Fault> {
+    object: Option<&crate::object::Object>,
+) -> Result<Vec<u8>, NotReady> {
     let SecretRef { name, key } = secret;
     let why = match object.map(|object| kubeconfig::secret_value(object, key)) {
         Some(Some(kubeconfig)) => return Ok(kubeconfig),
@@ -79,13 +80,21 @@ pub fn read(
             "does not exist; run: kubectl -n {namespace} create secret generic {name} --from-file={key}=FILE"
         ),
     };
-    Err(Fault::new(
+    Err(NotReady::new(
         ReadyReason::KubeconfigMissing,
         format!("Secret {namespace}/{name}, for the {side}, {why}"),
     ))
 }
 
-pub fn unusable(side: Side, namespace: &str, secret: Option<&SecretRef>, error: &kubeconfig::Error) -> Fault {
+pub fn unusable(
+    side: Side,
+    namespace: &str,
+    secret: Option<&SecretRef>,
+    error: &kubeconfig::Error,
+) -> NotReady {
     let place = secret.map(|secret| format!(" in Secret {namespace}/{}", secret.name)).unwrap_or_default();
-    Fault::new(ReadyReason::InvalidKubeconfig, format!("the {side}'s kubeconfig{place} is refused: {error}"))
+    NotReady::new(
+        ReadyReason::InvalidKubeconfig,
+        format!("the {side}'s kubeconfig{place} is refused: {error}"),
+    )
 }

@@ -22,13 +22,13 @@ use crate::{
 pub type Policies = BTreeMap<String, Arc<SyncPolicy>>;
 
 #[derive(Default)]
-pub struct Directory {
+pub struct PolicyStore {
     /// None until the first list.
     policies: watch::Sender<Option<Policies>>,
     names: watch::Sender<BTreeSet<String>>,
 }
 
-impl Directory {
+impl PolicyStore {
     pub fn is_listed(&self) -> bool {
         self.policies.borrow().is_some()
     }

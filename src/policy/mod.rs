@@ -4,6 +4,7 @@
 //! runner connects (`connect`), starts and stops the kinds' controllers, releases what has left the
 //! spec (`releases`) and is the one writer of its policy (`record`).
 
+pub mod conditions;
 pub mod connect;
 mod directory;
 mod operator;
@@ -11,7 +12,7 @@ mod record;
 mod releases;
 mod runner;
 
-pub use directory::Directory;
+pub use directory::PolicyStore;
 pub use operator::{Operator, Settings};
 pub use record::finalizer_patch;
-pub use releases::Footprint;
+pub use releases::ManagedScope;

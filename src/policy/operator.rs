@@ -9,7 +9,7 @@ use kube::{
 use tokio::task::{Id, JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use super::{Directory, runner::Runner};
+use super::{PolicyStore, runner::PolicyReconciler};
 use crate::{api::SyncPolicy, cluster::Pool, sync::Slots};
 
 pub struct Settings {
@@ -23,7 +23,7 @@ pub struct Settings {
 pub struct Operator {
     pub settings: Settings,
     pub pool: Pool,
-    pub directory: Directory,
+    pub directory: PolicyStore,
 }
 
 impl Operator {
@@ -40,7 +40,7 @@ impl Operator {
             // By name, so that a policy made anew waits for its predecessor's runner to end.
             for (name, policy) in policies.borrow_and_update().iter().flatten() {
                 if self.runs(policy) && !names.values().any(|running| running == name) {
-                    let runner = Runner::new(self.clone(), policy.clone());
+                    let runner = PolicyReconciler::new(self.clone(), policy.clone());
                     names.insert(runners.spawn(runner.run(stop.clone())).id(), name.clone());
                 }
             }

@@ -9,9 +9,10 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::{
-    api::{Key, SyncPolicy, SyncPolicyStatus, Write, marks},
+    api::{SyncPolicy, SyncPolicyStatus, marks},
     backoff,
-    cluster::{Cluster, Effect, Error, Outcome, Resource},
+    cluster::{Cluster, Error, Resource, WriteFailure, WriteMode},
+    object::{Key, Write},
 };
 
 const STATUS_INTERVAL: Duration = Duration::from_secs(1);
@@ -59,7 +60,7 @@ impl Record {
 
     pub async fn set_finalizer(&mut self, wanted: bool) -> Result<(), Later> {
         let Some(patch) = finalizer_patch(&self.policy, wanted) else { return Ok(()) };
-        let answer = self.home.write(&Resource::policies(), &self.key(), &patch, Effect::Real).await;
+        let answer = self.home.write(&Resource::policies(), &self.key(), &patch, WriteMode::Real).await;
         self.accept(answer)
     }
 
@@ -100,7 +101,7 @@ impl Record {
             }
             Err(error) => {
                 self.failures += 1;
-                if error.outcome() != Outcome::Conflict {
+                if error.outcome() != WriteFailure::Conflict {
                     tracing::warn!(policy = %self.key(), "{}", error.on("home cluster"));
                 }
                 Err(Later(backoff::delay(self.failures, backoff::RECONNECT)))

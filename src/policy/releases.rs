@@ -7,22 +7,23 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    api::{ALL_NAMESPACES, Fault, KindRef, ReadyReason, Side, SyncPolicy},
+    api::{ALL_NAMESPACES, KindRef, NotReady, ReadyReason, SyncPolicy},
     backoff,
     cluster::Cluster,
-    plan::Holder,
+    object::Side,
+    plan::PolicyIdentity,
     sync::Release,
 };
 
 /// Kinds in namespaces. The status holds one of these before any object in it is marked, so that a
 /// change of spec while the operator is down leaves nothing behind.
 #[derive(Clone, Debug, Default)]
-pub struct Footprint {
+pub struct ManagedScope {
     pub kinds: Vec<KindRef>,
     pub namespaces: Vec<String>,
 }
 
-impl Footprint {
+impl ManagedScope {
     pub fn recorded(policy: &SyncPolicy) -> Self {
         // A policy that never reached both clusters has marked nothing.
         let Some(status) = policy.status.as_ref().filter(|status| status.clusters.is_some()) else {
@@ -34,18 +35,18 @@ impl Footprint {
         }
     }
 
-    /// What the spec covers. It has no `holder` if its namespaces are invalid.
-    pub fn of_spec(policy: &SyncPolicy, holder: Option<&Holder>) -> Self {
+    /// What the spec covers. It has no `identity` if its namespaces are invalid.
+    pub fn of_spec(policy: &SyncPolicy, identity: Option<&PolicyIdentity>) -> Self {
         Self {
             kinds: policy.spec.kinds.iter().map(|kind| kind.id.clone()).collect(),
-            namespaces: holder.map(|holder| holder.scope.record()).unwrap_or_default(),
+            namespaces: identity.map(|identity| identity.scope.record()).unwrap_or_default(),
         }
     }
 
     /// The release of what is in this and not in `spec`.
-    pub fn release(self, spec: &Self, control_plane: Arc<Cluster>, holder: Arc<Holder>) -> Release {
+    pub fn release(self, spec: &Self, control_plane: Arc<Cluster>, identity: Arc<PolicyIdentity>) -> Release {
         let (kept, dropped) = self.kinds.into_iter().partition(|kind| spec.has_kind(kind));
-        Release { control_plane, holder, dropped, kept, namespaces: self.namespaces }
+        Release { control_plane, identity, dropped, kept, namespaces: self.namespaces }
     }
 
     pub fn has_kind(&self, kind: &KindRef) -> bool {
@@ -75,7 +76,7 @@ impl Footprint {
 #[derive(Clone)]
 pub enum Progress {
     Working,
-    Blocked(Fault),
+    Blocked(NotReady),
     Done,
 }
 
@@ -87,8 +88,8 @@ pub struct Releasing {
     _task: AbortOnDropHandle<()>,
 }
 
-pub fn blocked(why: impl std::fmt::Display) -> Fault {
-    Fault::new(ReadyReason::ReleaseBlocked, format!("objects cannot be released: {why}"))
+pub fn blocked(why: impl std::fmt::Display) -> NotReady {
+    NotReady::new(ReadyReason::ReleaseBlocked, format!("objects cannot be released: {why}"))
 }
 
 impl Releasing {

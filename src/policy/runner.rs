@@ -11,30 +11,32 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Operator,
+    conditions::{KindReport, KindSummary, StatusInput},
     connect::{Connected, Connector},
     directory::Policies,
     record::{Later, Record},
-    releases::{self, Footprint, Progress, Releasing},
+    releases::{self, ManagedScope, Progress, Releasing},
 };
 use crate::{
-    api::{ClusterIds, Fault, KindRef, ReadyReason, Side, SyncPolicy, marks},
+    api::{ClusterIds, KindRef, NotReady, ReadyReason, SyncPolicy, marks},
     backoff,
     cluster::{Cluster, Recorder},
     metrics::Series,
-    plan::{self, Census, Findings, Guard, Holder, Limits, Report, Rules, Tally},
-    sync::{Link, Running, Shared},
+    object::Side,
+    plan::{self, Guard, InitialSync, KindRules, Limits, PolicyIdentity},
+    sync::{ClusterPair, PolicyContext, Running},
 };
 
 /// News comes in bursts, and one look covers a burst.
 const SETTLE: Duration = Duration::from_millis(20);
 
-pub struct Runner {
+pub struct PolicyReconciler {
     operator: Arc<Operator>,
     record: Record,
-    shared: Arc<Shared>,
+    shared: Arc<PolicyContext>,
     control_plane: Connector,
     workspace: Connector,
-    link: Option<Arc<Link>>,
+    cluster_pair: Option<Arc<ClusterPair>>,
     kinds: Vec<Running>,
     releasing: Option<Releasing>,
     /// Attempts in a row on which a cluster did not answer.
@@ -44,20 +46,20 @@ pub struct Runner {
 
 /// What a valid spec and two reachable clusters call for.
 struct Wanted {
-    link: Arc<Link>,
+    cluster_pair: Arc<ClusterPair>,
     clusters: ClusterIds,
-    rules: Vec<Rules>,
+    rules: Vec<KindRules>,
     limits: Option<Limits>,
 }
 
-impl Runner {
+impl PolicyReconciler {
     pub fn new(operator: Arc<Operator>, policy: Arc<SyncPolicy>) -> Self {
         let (home, news) = (operator.pool.home(), Arc::new(Notify::new()));
         let held = policy.status.as_ref().is_some_and(|status| status.held_deletions.is_some());
         Self {
             control_plane: Connector::new(&operator, &policy.spec, Side::ControlPlane, &news),
             workspace: Connector::new(&operator, &policy.spec, Side::Workspace, &news),
-            shared: Arc::new(Shared {
+            shared: Arc::new(PolicyContext {
                 policy: policy.object_ref(&()),
                 events: Recorder::new(home.clone()),
                 guard: Mutex::new(Guard::new(held)),
@@ -69,7 +71,7 @@ impl Runner {
             series: Series::of_policy(&policy.name_any()),
             record: Record::new(home.clone(), policy),
             operator,
-            link: None,
+            cluster_pair: None,
             kinds: Vec::new(),
             releasing: None,
             failures: 0,
@@ -122,47 +124,55 @@ impl Runner {
             (Ok(Some(control_plane)), Ok(Some(workspace))) => {
                 self.wanted(&policy, policies, control_plane, workspace)
             }
-            (Err(fault), _) | (_, Err(fault)) => Err(fault),
+            (Err(not_ready), _) | (_, Err(not_ready)) => Err(not_ready),
             (Ok(None), _) | (_, Ok(None)) => return Ok(()),
         };
         self.stop_kinds(|kind| {
             !wanted.as_ref().is_ok_and(|wanted| {
-                Arc::ptr_eq(&wanted.link, &kind.link) && wanted.rules.contains(&kind.rules)
+                Arc::ptr_eq(&wanted.cluster_pair, &kind.cluster_pair) && wanted.rules.contains(&kind.rules)
             })
         })
         .await;
 
         let recorded_ids = policy.status.as_ref().and_then(|status| status.clusters.clone());
         let clusters = wanted.as_ref().ok().map(|wanted| wanted.clusters.clone()).or(recorded_ids);
-        let holder =
-            Holder::new(&policy, clusters.clone().unwrap_or_default(), &self.operator.settings.namespace)
-                .ok();
-        let spec = Footprint::of_spec(&policy, holder.as_ref());
+        let identity = PolicyIdentity::new(
+            &policy,
+            clusters.clone().unwrap_or_default(),
+            &self.operator.settings.namespace,
+        )
+        .ok();
+        let spec = ManagedScope::of_spec(&policy, identity.as_ref());
         // A spec that cannot be run is no ground for a release.
-        let holder = holder.filter(|_| !wanted.as_ref().is_err_and(|fault| fault.reason.is_stalled()));
-        let release = self.release_leavers(&policy, &spec, control_plane, holder, wanted.is_err());
-        let footprint = match release {
+        let identity =
+            identity.filter(|_| !wanted.as_ref().is_err_and(|not_ready| not_ready.reason.is_stalled()));
+        let release = self.release_leavers(&policy, &spec, control_plane, identity, wanted.is_err());
+        let managed_scope = match release {
             Some(Progress::Done) => spec.clone(),
-            _ => spec.plus(&Footprint::recorded(&policy)),
+            _ => spec.plus(&ManagedScope::recorded(&policy)),
         };
         let release_fault = match release {
-            Some(Progress::Blocked(fault)) => Some(fault),
+            Some(Progress::Blocked(not_ready)) => Some(not_ready),
             _ => None,
         };
 
-        let (wanted, fault) = (wanted.as_ref().ok(), wanted.as_ref().err().cloned());
+        let (wanted, not_ready) = (wanted.as_ref().ok(), wanted.as_ref().err().cloned());
         wanted.inspect(|wanted| self.start_kinds(wanted, &spec));
-        let findings = self.findings(&policy, wanted, fault, release_fault, clusters, footprint);
+        let findings = self.findings(&policy, wanted, not_ready, release_fault, clusters, managed_scope);
         self.report(findings).await?;
         // The status may only now record what the kinds will mark.
         wanted.inspect(|wanted| self.start_kinds(wanted, &spec));
         Ok(())
     }
 
-    fn count_failure<'a>(&mut self, sides: impl IntoIterator<Item = &'a Result<Option<Connected>, Fault>>) {
+    fn count_failure<'a>(
+        &mut self,
+        sides: impl IntoIterator<Item = &'a Result<Option<Connected>, NotReady>>,
+    ) {
         // A change to a Secret is news; a cluster's recovery is not, so it is polled for.
-        let passing =
-            |fault: &Fault| !fault.reason.is_stalled() && fault.reason != ReadyReason::KubeconfigMissing;
+        let passing = |not_ready: &NotReady| {
+            !not_ready.reason.is_stalled() && not_ready.reason != ReadyReason::KubeconfigMissing
+        };
         let failed = sides.into_iter().any(|side| side.as_ref().is_err_and(passing));
         self.failures = if failed { self.failures + 1 } else { 0 };
     }
@@ -173,32 +183,33 @@ impl Runner {
         policies: &Policies,
         control_plane: Connected,
         workspace: Connected,
-    ) -> Result<Wanted, Fault> {
+    ) -> Result<Wanted, NotReady> {
         let clusters = ClusterIds { control_plane: control_plane.id, workspace: workspace.id };
         let others = policies.values().map(|other| &**other);
         let rules = plan::compile(policy, clusters.clone(), &self.operator.settings.namespace, others)?;
         let (control_plane, workspace) = (control_plane.cluster, workspace.cluster);
-        self.link.take_if(|link| {
-            !Arc::ptr_eq(&link.control_plane, &control_plane) || !Arc::ptr_eq(&link.workspace, &workspace)
+        self.cluster_pair.take_if(|cluster_pair| {
+            !Arc::ptr_eq(&cluster_pair.control_plane, &control_plane)
+                || !Arc::ptr_eq(&cluster_pair.workspace, &workspace)
         });
-        let link = self
-            .link
-            .get_or_insert_with(|| Arc::new(Link::new(self.shared.clone(), control_plane, workspace)));
-        Ok(Wanted { link: link.clone(), clusters, rules, limits: Limits::of(&policy.spec)? })
+        let cluster_pair = self
+            .cluster_pair
+            .get_or_insert_with(|| Arc::new(ClusterPair::new(self.shared.clone(), control_plane, workspace)));
+        Ok(Wanted { cluster_pair: cluster_pair.clone(), clusters, rules, limits: Limits::of(&policy.spec)? })
     }
 
     /// Starts the kinds that do not run, once the status records all that they may mark.
-    fn start_kinds(&mut self, wanted: &Wanted, spec: &Footprint) {
+    fn start_kinds(&mut self, wanted: &Wanted, spec: &ManagedScope) {
         let policy = self.record.policy();
         let status =
             policy.status.as_ref().filter(|status| status.clusters.as_ref() == Some(&wanted.clusters));
-        let Some(status) = status.filter(|_| Footprint::recorded(policy).covers(spec)) else { return };
+        let Some(status) = status.filter(|_| ManagedScope::recorded(policy).covers(spec)) else { return };
         for rules in &wanted.rules {
             if !self.kinds.iter().any(|kind| kind.rules.kind == rules.kind) {
                 self.kinds.push(Running::start(
                     Arc::new(rules.clone()),
-                    wanted.link.clone(),
-                    Tally::recorded(status, &rules.kind),
+                    wanted.cluster_pair.clone(),
+                    KindSummary::recorded(status, &rules.kind),
                 ));
             }
         }
@@ -208,18 +219,18 @@ impl Runner {
     fn release_leavers(
         &mut self,
         policy: &SyncPolicy,
-        spec: &Footprint,
+        spec: &ManagedScope,
         control_plane: Option<Arc<Cluster>>,
-        holder: Option<Holder>,
+        identity: Option<PolicyIdentity>,
         disconnected: bool,
     ) -> Option<Progress> {
         self.releasing.take_if(|releasing| !releasing.is_for(policy, control_plane.as_ref()));
-        let recorded = Footprint::recorded(policy);
+        let recorded = ManagedScope::recorded(policy);
         // Under a glob, controllers release what they watch, but only while they can run.
-        let halted = || disconnected || self.kinds.iter().any(|kind| kind.report().fault.is_some());
+        let halted = || disconnected || self.kinds.iter().any(|kind| kind.report().not_ready.is_some());
         let edited = policy.metadata.generation > Some(1);
         if self.releasing.is_none() && (!spec.covers(&recorded) || edited && halted()) {
-            let release = recorded.release(spec, control_plane?, Arc::new(holder?));
+            let release = recorded.release(spec, control_plane?, Arc::new(identity?));
             self.releasing = Some(Releasing::start(policy, release, self.shared.news.clone()));
         }
         self.releasing.as_ref().map(Releasing::progress)
@@ -229,30 +240,30 @@ impl Runner {
         &self,
         policy: &SyncPolicy,
         wanted: Option<&Wanted>,
-        fault: Option<Fault>,
-        release_fault: Option<Fault>,
+        not_ready: Option<NotReady>,
+        release_fault: Option<NotReady>,
         clusters: Option<ClusterIds>,
-        footprint: Footprint,
-    ) -> Findings {
+        managed_scope: ManagedScope,
+    ) -> StatusInput {
         let report = |id: &KindRef| match self.kinds.iter().find(|kind| kind.rules.kind == *id) {
             Some(kind) => kind.report(),
-            None if policy.spec.kinds.iter().any(|kind| kind.id == *id) => Report::default(),
+            None if policy.spec.kinds.iter().any(|kind| kind.id == *id) => KindReport::default(),
             None => {
-                let releasing = Fault::new(
+                let releasing = NotReady::new(
                     ReadyReason::Starting,
                     format!("{id} has left the spec and is being released"),
                 );
-                Report { fault: Some(release_fault.clone().unwrap_or(releasing)), tally: None }
+                KindReport { not_ready: Some(release_fault.clone().unwrap_or(releasing)), tally: None }
             }
         };
-        let kinds: Vec<_> = footprint.kinds.into_iter().map(|id| (id.clone(), report(&id))).collect();
+        let kinds: Vec<_> = managed_scope.kinds.into_iter().map(|id| (id.clone(), report(&id))).collect();
         let census = match wanted {
-            Some(_) if kinds.iter().any(|(_, report)| report.is_starting()) => Census::Pending,
-            Some(_) if policy.spec.suspend || kinds.iter().any(|(_, report)| report.fault.is_some()) => {
-                Census::Partial
+            Some(_) if kinds.iter().any(|(_, report)| report.is_starting()) => InitialSync::Pending,
+            Some(_) if policy.spec.suspend || kinds.iter().any(|(_, report)| report.not_ready.is_some()) => {
+                InitialSync::Partial
             }
-            Some(_) => Census::Complete,
-            None => Census::Pending,
+            Some(_) => InitialSync::Complete,
+            None => InitialSync::Pending,
         };
         let mut guard = self.shared.guard.lock();
         if let Some(wanted) = wanted {
@@ -262,23 +273,23 @@ impl Runner {
             }
         }
         let recorded = policy.status.as_ref().and_then(|status| status.held_deletions.clone());
-        let held_deletions = if census != Census::Pending {
+        let held_deletions = if census != InitialSync::Pending {
             guard.held().or(recorded.filter(|_| guard.is_tripped()))
         } else {
             recorded
         };
-        Findings {
-            fault: fault.or(release_fault),
+        StatusInput {
+            not_ready: not_ready.or(release_fault),
             clusters,
             kinds,
-            namespaces: footprint.namespaces,
+            namespaces: managed_scope.namespaces,
             held_deletions,
         }
     }
 
-    async fn report(&mut self, findings: Findings) -> Result<(), Later> {
+    async fn report(&mut self, findings: StatusInput) -> Result<(), Later> {
         let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
-        let status = plan::summarise(self.record.policy(), findings, now);
+        let status = super::conditions::summarise(self.record.policy(), findings, now);
         let ready = status
             .conditions
             .iter()
@@ -291,7 +302,7 @@ impl Runner {
     async fn finalise(&mut self) -> Result<(), Later> {
         self.stop_kinds(|_| true).await;
         let policy = self.record.policy().clone();
-        let recorded = Footprint::recorded(&policy);
+        let recorded = ManagedScope::recorded(&policy);
         let progress = match recorded.kinds.is_empty()
             || !policy.finalizers().iter().any(|name| name == marks::POLICY_FINALIZER)
         {
@@ -299,30 +310,34 @@ impl Runner {
             false => self
                 .release_all(&policy, &recorded)
                 .await
-                .unwrap_or_else(|fault| Progress::Blocked(releases::blocked(fault))),
+                .unwrap_or_else(|not_ready| Progress::Blocked(releases::blocked(not_ready))),
         };
-        let fault = match progress {
+        let not_ready = match progress {
             Progress::Working => return Ok(()),
             Progress::Done => return self.record.set_finalizer(false).await,
-            Progress::Blocked(fault) => fault,
+            Progress::Blocked(not_ready) => not_ready,
         };
-        self.report(Findings {
-            fault: Some(fault),
+        self.report(StatusInput {
+            not_ready: Some(not_ready),
             clusters: policy.status.as_ref().and_then(|status| status.clusters.clone()),
-            kinds: recorded.kinds.into_iter().map(|kind| (kind, Report::default())).collect(),
+            kinds: recorded.kinds.into_iter().map(|kind| (kind, KindReport::default())).collect(),
             namespaces: recorded.namespaces,
             held_deletions: None,
         })
         .await
     }
 
-    async fn release_all(&mut self, policy: &SyncPolicy, recorded: &Footprint) -> Result<Progress, Fault> {
+    async fn release_all(
+        &mut self,
+        policy: &SyncPolicy,
+        recorded: &ManagedScope,
+    ) -> Result<Progress, NotReady> {
         let connected = self.control_plane.connect(&self.operator).await;
         self.count_failure([&connected]);
         let Some(Connected { cluster, .. }) = connected? else { return Ok(Progress::Working) };
         self.releasing.take_if(|releasing| !releasing.is_for(policy, Some(&cluster)));
-        let holder = Arc::new(Holder::of_everything(policy, &self.operator.settings.namespace)?);
-        let release = recorded.clone().release(&Footprint::default(), cluster, holder);
+        let identity = Arc::new(PolicyIdentity::of_everything(policy, &self.operator.settings.namespace)?);
+        let release = recorded.clone().release(&ManagedScope::default(), cluster, identity);
         Ok(self
             .releasing
             .get_or_insert_with(|| Releasing::start(policy, release, self.shared.news.clone()))

@@ -9,8 +9,10 @@ use kube::core::admission::{META_API_VERSION_V1, META_KIND, Operation};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::body::{Body, Refusal};
-use super::webhook::Settings;
+use super::{
+    body::{Body, Refusal},
+    webhook::Settings,
+};
 use crate::ownership::{Action, Object, Verdict};
 
 /// kube's own review type parses both objects into trees, which fails beyond 128 levels of nesting.

@@ -8,10 +8,14 @@ use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::body::{Body, Refusal};
-use super::webhook::Settings;
-use crate::api::State;
-use crate::ownership::{Action, Client, Links, Manager, Metadata, Rules, Verdict};
+use super::{
+    body::{Body, Refusal},
+    webhook::Settings,
+};
+use crate::{
+    api::State,
+    ownership::{Action, Client, Links, Manager, Metadata, Rules, Verdict},
+};
 
 /// An answer is far longer than the shortest object, so the size limit alone would not bound the response.
 const MOST_ITEMS: usize = 10_000;

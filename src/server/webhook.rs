@@ -6,8 +6,7 @@ use axum::Router;
 use axum::body::Body;
 use axum::routing::{get, post};
 
-use super::body::Refusal;
-use super::{admission, editability};
+use super::{admission, body::Refusal, editability};
 use crate::ownership::{Identities, Rules};
 
 pub struct Settings {

@@ -2,11 +2,12 @@
 
 use k8s_openapi::api::core::v1::ObjectReference;
 
-use super::views::Views;
+use super::views::KindCaches;
 use crate::{
-    api::{Key, Object, OrphanReason, ProblemReason, marks},
+    api::{OrphanReason, ProblemReason, marks},
     cluster::{Event, Severity},
-    plan::{Action, Down, Standing, Step, Up},
+    object::{Key, Object},
+    plan::{Action, Down, PairStatus, Step, Up},
 };
 
 fn event(severity: Severity, reason: &'static str, note: impl Into<String>) -> Event {
@@ -14,14 +15,14 @@ fn event(severity: Severity, reason: &'static str, note: impl Into<String>) -> E
 }
 
 /// Events about one pair.
-pub struct Herald<'a> {
-    pub views: &'a Views,
+pub struct PairEvents<'a> {
+    pub views: &'a KindCaches,
     /// The pair's place, as the status lists it.
     pub at: &'a Key,
     pub control_plane: Option<&'a Object>,
 }
 
-impl Herald<'_> {
+impl PairEvents<'_> {
     fn on_object(&self, event: &Event) {
         let Some(object) = self.control_plane else { return };
         let (kind, meta) = (&self.views.rules.kind, &object.meta);
@@ -33,18 +34,18 @@ impl Herald<'_> {
             uid: Some(meta.uid.clone()),
             ..ObjectReference::default()
         };
-        self.views.link.events.record(regarding, event);
+        self.views.cluster_pair.events.record(regarding, event);
     }
 
     fn on_policy(&self, event: &Event) {
-        let shared = &self.views.link.shared;
+        let shared = &self.views.cluster_pair.shared;
         let note = format!("{} {}: {}", self.views.rules.kind.kind, self.at, event.note);
         shared.events.record(shared.policy.clone(), &Event { note, ..*event });
     }
 
     fn log(&self, event: &Event) {
         let rules = &self.views.rules;
-        let (policy, kind, object) = (&rules.holder.policy, &rules.kind, self.at);
+        let (policy, kind, object) = (&rules.identity.policy, &rules.kind, self.at);
         match event.severity {
             Severity::Normal => {
                 tracing::info!(%policy, %kind, %object, reason = event.reason, "{}", event.note)
@@ -89,7 +90,7 @@ impl Herald<'_> {
     }
 
     /// The pair's standing has gone from `before` to `after`. `gone` says that neither side exists.
-    pub fn moved(&self, before: &Standing, after: &Standing, gone: bool) {
+    pub fn moved(&self, before: &PairStatus, after: &PairStatus, gone: bool) {
         let orphanhood =
             match (before.orphan.map(|orphan| orphan.reason), after.orphan.map(|orphan| orphan.reason)) {
                 (was, Some(reason)) if was != Some(reason) => {

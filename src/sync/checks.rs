@@ -2,66 +2,68 @@
 
 use serde_json::json;
 
-use super::{pass::Setback, views::Views};
+use super::{pass::StepError, views::KindCaches};
 use crate::{
-    api::{Key, Object, Problem, ProblemReason, Side, Write, marks},
-    cluster::{Effect, Resource},
-    plan::{Check, Step},
+    api::{Problem, ProblemReason, marks},
+    cluster::{Resource, WriteMode},
+    object::{Key, Object, Side, Write},
+    plan::{LiveCheck, Step},
 };
 
 /// Passes if the write may go ahead. `source` and `namespace` are the control plane's, as cached.
 pub async fn verify(
-    views: &Views,
+    views: &KindCaches,
     pair: &Key,
-    check: &Check,
+    check: &LiveCheck,
     source: Option<&Object>,
     namespace: Option<&Object>,
-) -> Result<(), Setback> {
-    let (link, resource) = (&views.link, views.resource(Side::ControlPlane));
+) -> Result<(), StepError> {
+    let (cluster_pair, resource) = (&views.cluster_pair, views.resource(Side::ControlPlane));
     let key = views.rules.scope().key_on(Side::ControlPlane, pair);
     match check {
-        Check::DeletionMeant => {
-            let live = link.control_plane.get(resource, &key).await.map_err(Setback::in_control_plane)?;
+        LiveCheck::DeletionMeant => {
+            let live =
+                cluster_pair.control_plane.get(resource, &key).await.map_err(StepError::in_control_plane)?;
             let version = |object: Option<&Object>| {
                 object.map(|object| (object.meta.uid.clone(), object.meta.resource_version.clone()))
             };
             if version(live.as_ref()) != version(source) {
-                return Err(Setback::Stale);
+                return Err(StepError::Stale);
             }
             if let Some(cached) = namespace {
-                let live = link.control_plane.get(&Resource::namespaces(), &cached.key()).await;
-                let live = live.map_err(Setback::in_control_plane)?.ok_or(Setback::Stale)?;
+                let live = cluster_pair.control_plane.get(&Resource::namespaces(), &cached.key()).await;
+                let live = live.map_err(StepError::in_control_plane)?.ok_or(StepError::Stale)?;
                 if live.annotation(marks::RECONCILE_POLICY) != cached.annotation(marks::RECONCILE_POLICY) {
-                    return Err(Setback::Stale);
+                    return Err(StepError::Stale);
                 }
             }
             Ok(())
         }
-        Check::CopyGone => {
-            let copy = link
+        LiveCheck::CopyGone => {
+            let copy = cluster_pair
                 .workspace
                 .get(views.resource(Side::Workspace), pair)
                 .await
-                .map_err(Setback::in_workspace)?;
-            copy.map_or(Ok(()), |_| Err(Setback::Stale))
+                .map_err(StepError::in_workspace)?;
+            copy.map_or(Ok(()), |_| Err(StepError::Stale))
         }
-        Check::CrdGone => {
+        LiveCheck::CrdGone => {
             let exists = match resource.crd() {
-                Some(crd) => link
+                Some(crd) => cluster_pair
                     .workspace
                     .get(&Resource::crds(), &crd)
                     .await
-                    .map_err(Setback::in_workspace)?
+                    .map_err(StepError::in_workspace)?
                     .is_some(),
                 None => false,
             };
             // A built-in or aggregated kind has no CRD, and may be served at another version.
             if exists
-                || link
+                || cluster_pair
                     .workspace
                     .discover_any_version(&resource.kind)
                     .await
-                    .map_err(Setback::in_workspace)?
+                    .map_err(StepError::in_workspace)?
                     .is_some()
             {
                 let message = format!(
@@ -69,49 +71,49 @@ pub async fn verify(
                     resource.name(),
                     resource.kind.version()
                 );
-                return Err(Setback::refused(Problem::new(ProblemReason::Rejected, message)));
+                return Err(StepError::refused(Problem::new(ProblemReason::Rejected, message)));
             }
             Ok(())
         }
         // The server validates before it finds that the name is taken.
-        Check::Accepted(creation) => {
-            match link.control_plane.write(resource, &key, creation, Effect::DryRun).await {
+        LiveCheck::Accepted(creation) => {
+            match cluster_pair.control_plane.write(resource, &key, creation, WriteMode::DryRun).await {
                 Err(error) if error.code() == Some(409) => Ok(()),
-                Err(error) => Err(Setback::in_control_plane(error)),
-                Ok(_) => Err(Setback::Stale),
+                Err(error) => Err(StepError::in_control_plane(error)),
+                Ok(_) => Err(StepError::Stale),
             }
         }
     }
 }
 
 /// Deleting a CRD deletes all its objects, which nobody takes to mean "delete every database".
-pub async fn rule_out_crd_deletion(views: &Views, pair: &Key, step: &Step) -> Result<(), Setback> {
-    if step.check != Some(Check::DeletionMeant) {
+pub async fn rule_out_crd_deletion(views: &KindCaches, pair: &Key, step: &Step) -> Result<(), StepError> {
+    if step.check != Some(LiveCheck::DeletionMeant) {
         return Ok(());
     }
     let key = views.rules.scope().key_on(Side::ControlPlane, pair);
-    if is_crd_deleting(views, &key).await? { Err(Setback::CrdDeleting) } else { Ok(()) }
+    if is_crd_deleting(views, &key).await? { Err(StepError::CrdDeleting) } else { Ok(()) }
 }
 
-async fn is_crd_deleting(views: &Views, key: &Key) -> Result<bool, Setback> {
-    let (cluster, resource) = (&views.link.control_plane, views.resource(Side::ControlPlane));
+async fn is_crd_deleting(views: &KindCaches, key: &Key) -> Result<bool, StepError> {
+    let (cluster, resource) = (&views.cluster_pair.control_plane, views.resource(Side::ControlPlane));
     let Some(crd) = resource.crd() else { return Ok(false) };
     let denied = match cluster.get(&Resource::crds(), &crd).await {
         Ok(crd) => return Ok(crd.is_some_and(|crd| crd.is_deleting())),
         Err(error) if error.code() == Some(403) => error,
-        Err(error) => return Err(Setback::in_control_plane(error)),
+        Err(error) => return Err(StepError::in_control_plane(error)),
     };
     // Without the right to read CRDs, a dry run tells: a terminating CRD refuses every create first.
     let kind = &resource.kind;
     let probe = Write::Create(
         json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": key.name()}}),
     );
-    match cluster.write(resource, key, &probe, Effect::DryRun).await {
+    match cluster.write(resource, key, &probe, WriteMode::DryRun).await {
         Err(error) if error.says("custom resource definition is terminating") => Ok(true),
         Err(error) if matches!(error.code(), Some(409 | 422)) || error.is_namespace_terminating() => {
             Ok(false)
         }
-        Err(_) => Err(Setback::in_control_plane(denied)),
-        Ok(_) => Err(Setback::Stale),
+        Err(_) => Err(StepError::in_control_plane(denied)),
+        Ok(_) => Err(StepError::Stale),
     }
 }

@@ -15,18 +15,19 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Link,
+    ClusterPair,
     kind::Reporter,
-    ledger::{self, Ledger},
-    pass::{Ending, Memory, Pass},
+    ledger::{self, StatusIndex},
+    pass::{Ending, PairState, Pass},
     queue::{Lane, Queue},
-    views::{Notice, SIDES, Served, Views},
+    views::{KindCaches, Notice, SIDES, Served},
 };
 use crate::{
-    api::{Key, ProblemReason, ReadyReason},
+    api::{ProblemReason, ReadyReason},
     cluster::Stored,
     metrics::Series,
-    plan::{Rules, Standing},
+    object::Key,
+    plan::{KindRules, PairStatus},
 };
 
 /// How soon a change is reported, and how often the metrics are refreshed when there is none.
@@ -37,8 +38,8 @@ const IDLE_REPORT: Duration = Duration::from_secs(15);
 struct Pair {
     entry: ledger::Entry,
     /// Lent to the pass while one runs.
-    memory: Memory,
-    departed: Option<Stored>,
+    memory: PairState,
+    tombstone: Option<Stored>,
     /// Something other than its two objects calls for a pass.
     due: bool,
     /// The full pass after a list has yet to cover it.
@@ -49,15 +50,15 @@ struct Pair {
 type Finished = (Key, Instant, Option<Ending>);
 
 pub struct Controller<'a> {
-    views: Arc<Views>,
+    views: Arc<KindCaches>,
     notices: mpsc::UnboundedReceiver<Notice>,
     reporter: &'a Reporter,
     /// Asks for discovery to be run again.
     rediscover: &'a Notify,
     pairs: BTreeMap<Key, Pair>,
     queue: Queue,
-    ledger: Ledger,
-    recalled: HashMap<Key, Standing>,
+    ledger: StatusIndex,
+    recalled: HashMap<Key, PairStatus>,
     passes: JoinSet<Finished>,
     /// Every cache is complete. Passes start only then.
     live: bool,
@@ -70,22 +71,22 @@ pub struct Controller<'a> {
 
 impl<'a> Controller<'a> {
     pub fn new(
-        rules: Arc<Rules>,
-        link: Arc<Link>,
+        rules: Arc<KindRules>,
+        cluster_pair: Arc<ClusterPair>,
         served: Served,
         reporter: &'a Reporter,
         rediscover: &'a Notify,
     ) -> Self {
         let (sender, notices) = mpsc::unbounded_channel();
         Self {
-            series: Series::of_kind(&rules.holder.policy, &rules.kind),
-            views: Arc::new(Views::new(rules, link, served, &sender)),
+            series: Series::of_kind(&rules.identity.policy, &rules.kind),
+            views: Arc::new(KindCaches::new(rules, cluster_pair, served, &sender)),
             notices,
             reporter,
             rediscover,
             pairs: BTreeMap::new(),
             queue: Queue::default(),
-            ledger: Ledger::default(),
+            ledger: StatusIndex::default(),
             recalled: ledger::recall(&reporter.last_tally()),
             passes: JoinSet::new(),
             live: false,
@@ -97,7 +98,7 @@ impl<'a> Controller<'a> {
 
     /// Runs until `stop`, and then until the writes in flight are answered.
     pub async fn run(mut self, stop: &CancellationToken) {
-        let shared = self.views.link.shared.clone();
+        let shared = self.views.cluster_pair.shared.clone();
         let (mut guard, mut policies) = (shared.guard_changed.subscribe(), shared.policies.clone());
         let (stopped, timer) = (stop.cancelled(), tokio::time::sleep(Duration::ZERO));
         tokio::pin!(stopped, timer);
@@ -115,7 +116,7 @@ impl<'a> Controller<'a> {
                 Some(Ok(finished)) = self.passes.join_next() => self.finished(finished),
                 Ok(()) = guard.changed() => self.wake_where(|_, pair| pair.memory.guarded),
                 Ok(()) = policies.changed() => self.wake_where(|ledger, pair| {
-                    ledger.standing(&pair.entry).problem.is_some_and(|problem| problem.reason == ProblemReason::ClaimedElsewhere)
+                    ledger.pair_status(&pair.entry).problem.is_some_and(|problem| problem.reason == ProblemReason::ClaimedElsewhere)
                 }),
                 () = &mut timer => self.tick(),
             }
@@ -137,17 +138,17 @@ impl<'a> Controller<'a> {
             Notice::Interrupted => {
                 // The schema may have changed, so what it refused is worth another try.
                 self.rediscover.notify_one();
-                self.wake_where(|ledger, pair| ledger.standing(&pair.entry).problem.is_some());
+                self.wake_where(|ledger, pair| ledger.pair_status(&pair.entry).problem.is_some());
             }
         }
     }
 
-    fn changed(&mut self, key: Key, departed: Option<Stored>) {
+    fn changed(&mut self, key: Key, tombstone: Option<Stored>) {
         let pair = self.pairs.entry(key.clone()).or_default();
-        pair.due |= departed.is_some();
-        pair.departed = departed.or(pair.departed.take());
+        pair.due |= tombstone.is_some();
+        pair.tombstone = tombstone.or(pair.tombstone.take());
         // The echo of a first pass's own write must not jump the queue.
-        let lane = if pair.memory.known { Lane::Change } else { Lane::Arrival };
+        let lane = if pair.memory.known { Lane::WatchEvent } else { Lane::Arrival };
         self.queue.push(key, lane, Instant::now());
     }
 
@@ -157,7 +158,7 @@ impl<'a> Controller<'a> {
     }
 
     /// Wakes the pairs that `wanted` picks, and those in a pass: it may end in a state that it would.
-    fn wake_where(&mut self, wanted: impl Fn(&Ledger, &Pair) -> bool) {
+    fn wake_where(&mut self, wanted: impl Fn(&StatusIndex, &Pair) -> bool) {
         let picked =
             self.pairs.iter().filter(|(key, pair)| wanted(&self.ledger, pair) || self.queue.is_running(key));
         for key in picked.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
@@ -168,11 +169,11 @@ impl<'a> Controller<'a> {
     fn review_health(&mut self) {
         let health = self.views.health();
         self.live = health == Ok(true);
-        if let Err(fault) = health {
-            if fault.reason == ReadyReason::KindNotServed {
+        if let Err(not_ready) = health {
+            if not_ready.reason == ReadyReason::KindNotServed {
                 self.rediscover.notify_one();
             }
-            self.reporter.fail(fault);
+            self.reporter.fail(not_ready);
         }
         if self.live {
             // A list shows no changes, so every pair, gone or not, gets a pass.
@@ -195,7 +196,7 @@ impl<'a> Controller<'a> {
             self.notice(notice);
         }
         while self.live
-            && let Some(slot) = self.views.link.shared.slots.take(self.passes.len(), self.failed)
+            && let Some(slot) = self.views.cluster_pair.shared.slots.take(self.passes.len(), self.failed)
         {
             let Some((key, since)) = self.queue.pop() else { return };
             let pair = self.pairs.entry(key.clone()).or_default();
@@ -208,9 +209,10 @@ impl<'a> Controller<'a> {
             let known = pair.memory.known;
             let memory = std::mem::take(&mut pair.memory);
             pair.memory.known = known;
-            let pass = Pass::new(self.views.clone(), key.clone(), memory, pair.departed.take());
+            let pass = Pass::new(self.views.clone(), key.clone(), memory, pair.tombstone.take());
             let recalled = (!self.recalled.is_empty()).then(|| self.recalled.remove(&pass.place())).flatten();
-            let run = pass.run(recalled.unwrap_or_else(|| self.ledger.standing(&pair.entry)), stop.clone());
+            let run =
+                pass.run(recalled.unwrap_or_else(|| self.ledger.pair_status(&pair.entry)), stop.clone());
             self.passes.spawn(AssertUnwindSafe(run).catch_unwind().map(move |ending| {
                 drop(slot);
                 (key, since, ending.ok())
@@ -232,11 +234,11 @@ impl<'a> Controller<'a> {
         let Some(ending) = ending else { return };
         let out_of_sight =
             ending.memory.versions == [0; 2] || !self.views.rules.scope().admits_name(key.namespace());
-        let forget = out_of_sight && ending.again.is_none() && ending.standing == Standing::default();
+        let forget = out_of_sight && ending.again.is_none() && ending.pair_status == PairStatus::default();
         self.failed = ending.memory.failures > 0;
         pair.memory = ending.memory;
-        pair.departed = pair.departed.take().or(ending.departed);
-        self.ledger.post(&mut pair.entry, ending.standing, ending.at);
+        pair.tombstone = pair.tombstone.take().or(ending.tombstone);
+        self.ledger.post(&mut pair.entry, ending.pair_status, ending.at);
         if forget && !pair.due && !pair.unswept {
             self.pairs.remove(&key);
         }

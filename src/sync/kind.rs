@@ -6,11 +6,13 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::sleep};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{Link, controller::Controller, publish, views::Served};
+use super::{ClusterPair, controller::Controller, publish, views::Served};
 use crate::{
-    api::{Fault, ReadyReason, Side},
+    api::{NotReady, ReadyReason},
     backoff,
-    plan::{Report, Rules, Tally},
+    object::Side,
+    plan::KindRules,
+    policy::conditions::{KindReport, KindSummary},
 };
 
 /// How often a kind that is not served is looked for.
@@ -20,8 +22,8 @@ const DISCOVERY_LAG: Duration = Duration::from_millis(1500);
 
 /// A kind's controller, as its policy holds it.
 pub struct Running {
-    pub rules: Arc<Rules>,
-    pub link: Arc<Link>,
+    pub rules: Arc<KindRules>,
+    pub cluster_pair: Arc<ClusterPair>,
     reporter: Arc<Reporter>,
     stop: CancellationToken,
     task: AbortOnDropHandle<()>,
@@ -29,23 +31,27 @@ pub struct Running {
 
 impl Running {
     /// `recorded` is what the policy's status last said about the kind.
-    pub fn start(rules: Arc<Rules>, link: Arc<Link>, recorded: Tally) -> Self {
+    pub fn start(rules: Arc<KindRules>, cluster_pair: Arc<ClusterPair>, recorded: KindSummary) -> Self {
         let reporter = Arc::new(Reporter {
             state: Mutex::default(),
             recorded,
-            news: link.shared.news.clone(),
+            news: cluster_pair.shared.news.clone(),
             unserved: Notify::new(),
         });
         let stop = CancellationToken::new();
-        let kind =
-            Kind { rules: rules.clone(), link: link.clone(), reporter: reporter.clone(), stop: stop.clone() };
-        Self { rules, link, reporter, stop, task: AbortOnDropHandle::new(tokio::spawn(kind.run())) }
+        let kind = Kind {
+            rules: rules.clone(),
+            cluster_pair: cluster_pair.clone(),
+            reporter: reporter.clone(),
+            stop: stop.clone(),
+        };
+        Self { rules, cluster_pair, reporter, stop, task: AbortOnDropHandle::new(tokio::spawn(kind.run())) }
     }
 
-    pub fn report(&self) -> Report {
+    pub fn report(&self) -> KindReport {
         let (report, publishing) = self.reporter.state.lock().clone();
         // A CRD that could not be published is why the control plane does not serve the kind.
-        Report { fault: publishing.or(report.fault), ..report }
+        KindReport { not_ready: publishing.or(report.not_ready), ..report }
     }
 
     /// Returns when the writes in flight have been answered.
@@ -60,47 +66,47 @@ impl Running {
 /// Carries a kind's report up to the one place that writes the policy's status.
 pub struct Reporter {
     /// The controller's report, and what keeps the CRD from being published.
-    state: Mutex<(Report, Option<Fault>)>,
-    recorded: Tally,
+    state: Mutex<(KindReport, Option<NotReady>)>,
+    recorded: KindSummary,
     news: Arc<Notify>,
     /// Signalled each time that the kind is found not to be served.
     pub unserved: Notify,
 }
 
 impl Reporter {
-    pub fn fail(&self, fault: Fault) {
-        if fault.reason == ReadyReason::KindNotServed {
+    pub fn fail(&self, not_ready: NotReady) {
+        if not_ready.reason == ReadyReason::KindNotServed {
             self.unserved.notify_one();
         }
-        self.state.lock().0.fault = Some(fault);
+        self.state.lock().0.not_ready = Some(not_ready);
         self.news.notify_one();
     }
 
-    pub fn pass(&self, tally: Tally) {
-        let report = Report { fault: None, tally: Some(tally) };
+    pub fn pass(&self, tally: KindSummary) {
+        let report = KindReport { not_ready: None, tally: Some(tally) };
         if std::mem::replace(&mut self.state.lock().0, report.clone()) != report {
             self.news.notify_one();
         }
     }
 
-    pub fn publishing(&self, fault: Option<Fault>) {
-        self.state.lock().1 = fault;
+    pub fn publishing(&self, not_ready: Option<NotReady>) {
+        self.state.lock().1 = not_ready;
         self.news.notify_one();
     }
 
-    pub fn last_tally(&self) -> Tally {
+    pub fn last_tally(&self) -> KindSummary {
         self.state.lock().0.tally.clone().unwrap_or_else(|| self.recorded.clone())
     }
 }
 
 struct Kind {
-    rules: Arc<Rules>,
-    link: Arc<Link>,
+    rules: Arc<KindRules>,
+    cluster_pair: Arc<ClusterPair>,
     reporter: Arc<Reporter>,
     stop: CancellationToken,
 }
 
-pub fn not_served(rules: &Rules, side: Side) -> Fault {
+pub fn not_served(rules: &KindRules, side: Side) -> NotReady {
     let kind = &rules.kind;
     let remedy = match side {
         Side::ControlPlane if rules.publish_crd => "waiting for the CRD that publishCRD copies there",
@@ -108,24 +114,24 @@ pub fn not_served(rules: &Rules, side: Side) -> Fault {
         Side::Workspace => "check the spelling, or install its CRD there",
     };
     let message = format!("the {side} does not serve {} in {}; {remedy}", kind.kind, kind.api_version);
-    Fault::new(ReadyReason::KindNotServed, message)
+    NotReady::new(ReadyReason::KindNotServed, message)
 }
 
 /// Where the kind of `rules` is served, if it can be synced.
-pub async fn discover(rules: &Rules, link: &Link) -> Result<Served, Fault> {
+pub async fn discover(rules: &KindRules, cluster_pair: &ClusterPair) -> Result<Served, NotReady> {
     let kind = &rules.kind;
     let (control_plane, workspace) =
-        tokio::join!(link.control_plane.discover(kind), link.workspace.discover(kind));
-    let control_plane = control_plane.map_err(|error| error.fault(Side::ControlPlane))?;
-    let workspace = workspace.map_err(|error| error.fault(Side::Workspace))?;
+        tokio::join!(cluster_pair.control_plane.discover(kind), cluster_pair.workspace.discover(kind));
+    let control_plane = control_plane.map_err(|error| error.not_ready(Side::ControlPlane))?;
+    let workspace = workspace.map_err(|error| error.not_ready(Side::Workspace))?;
     let lacking = if workspace.is_none() && rules.publish_crd { Side::Workspace } else { Side::ControlPlane };
     let control_plane = control_plane.ok_or_else(|| not_served(rules, lacking))?;
     if workspace.as_ref().is_some_and(|workspace| workspace.namespaced != control_plane.namespaced) {
         let message = format!("{kind} is namespaced in only one of the two clusters; give both the same CRD");
-        return Err(Fault::new(ReadyReason::KindNotServed, message));
+        return Err(NotReady::new(ReadyReason::KindNotServed, message));
     }
     if control_plane.namespaced && !rules.scope().is_set() {
-        return Err(Fault::new(
+        return Err(NotReady::new(
             ReadyReason::InvalidSpec,
             format!("{kind} is namespaced; set spec.namespaces"),
         ));
@@ -137,7 +143,7 @@ impl Kind {
     async fn run(self) {
         tokio::select! {
             () = self.supervise() => {}
-            never = publish::keep_published(&self.rules, &self.link, &self.reporter) => match never {},
+            never = publish::keep_published(&self.rules, &self.cluster_pair, &self.reporter) => match never {},
         }
     }
 
@@ -149,7 +155,7 @@ impl Kind {
             let (stop, rediscover) = (self.stop.child_token(), Notify::new());
             let controller = Controller::new(
                 self.rules.clone(),
-                self.link.clone(),
+                self.cluster_pair.clone(),
                 served.clone(),
                 &self.reporter,
                 &rediscover,
@@ -165,9 +171,9 @@ impl Kind {
     async fn wait_until_served(&self) -> Served {
         let mut failures = 0;
         loop {
-            match discover(&self.rules, &self.link).await {
+            match discover(&self.rules, &self.cluster_pair).await {
                 Ok(served) => return served,
-                Err(fault) => self.reporter.fail(fault),
+                Err(not_ready) => self.reporter.fail(not_ready),
             }
             failures += 1;
             sleep(backoff::delay(failures, DISCOVERY_INTERVAL)).await;
@@ -181,14 +187,14 @@ impl Kind {
                 rediscover.notified().await;
             }
             sleep(if served.workspace.is_some() { DISCOVERY_LAG } else { DISCOVERY_INTERVAL }).await;
-            match discover(&self.rules, &self.link).await {
+            match discover(&self.rules, &self.cluster_pair).await {
                 Ok(now) if now != *served => return,
-                Err(fault) if fault.reason == ReadyReason::KindNotServed => return,
+                Err(not_ready) if not_ready.reason == ReadyReason::KindNotServed => return,
                 // With no watch on the workspace, only this can say how it is.
                 Ok(_) if served.workspace.is_none() => {
                     self.reporter.fail(not_served(&self.rules, Side::Workspace))
                 }
-                Err(fault) if served.workspace.is_none() => self.reporter.fail(fault),
+                Err(not_ready) if served.workspace.is_none() => self.reporter.fail(not_ready),
                 Ok(_) | Err(_) => {}
             }
         }

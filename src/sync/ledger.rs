@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use crate::{
-    api::{
-        Counts, Key, KindRef, LIST_LIMIT, ObjectRef, OrphanEntry, Problem, ProblemEntry, ProblemReason, State,
-    },
-    plan::{Orphan, Standing, Tally},
+    api::{Counts, KindRef, LIST_LIMIT, ObjectRef, OrphanEntry, Problem, ProblemEntry, ProblemReason, State},
+    object::Key,
+    plan::{Orphan, PairStatus},
+    policy::conditions::KindSummary,
 };
 
 /// A standing as it is kept. Few pairs have trouble, and the others pay one pointer for it.
@@ -20,7 +20,7 @@ pub struct Entry {
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct StatusIndex {
     counts: Counts,
     orphans: BTreeMap<Key, Orphan>,
     problems: BTreeMap<Key, Problem>,
@@ -28,10 +28,10 @@ pub struct Ledger {
     pub by_reason: BTreeMap<ProblemReason, i64>,
 }
 
-impl Ledger {
-    pub fn standing(&self, entry: &Entry) -> Standing {
+impl StatusIndex {
+    pub fn pair_status(&self, entry: &Entry) -> PairStatus {
         let at = entry.listed_at.as_ref();
-        Standing {
+        PairStatus {
             state: entry.state,
             orphan: at.and_then(|at| self.orphans.get(at)).copied(),
             problem: at.and_then(|at| self.problems.get(at)).cloned(),
@@ -39,7 +39,7 @@ impl Ledger {
     }
 
     /// Replaces `entry`'s standing. `at` is where the status should list the pair.
-    pub fn post(&mut self, entry: &mut Entry, standing: Standing, at: Key) {
+    pub fn post(&mut self, entry: &mut Entry, pair_status: PairStatus, at: Key) {
         self.count(entry.state, -1);
         if let Some(old) = entry.listed_at.take() {
             self.orphans.remove(&old);
@@ -47,11 +47,11 @@ impl Ledger {
                 *self.by_reason.entry(problem.reason).or_default() -= 1;
             }
         }
-        entry.state = standing.state;
+        entry.state = pair_status.state;
         self.count(entry.state, 1);
-        entry.listed_at = (standing.orphan.is_some() || standing.problem.is_some()).then(|| at.clone());
-        self.orphans.extend(standing.orphan.map(|orphan| (at.clone(), orphan)));
-        if let Some(problem) = standing.problem {
+        entry.listed_at = (pair_status.orphan.is_some() || pair_status.problem.is_some()).then(|| at.clone());
+        self.orphans.extend(pair_status.orphan.map(|orphan| (at.clone(), orphan)));
+        if let Some(problem) = pair_status.problem {
             *self.by_reason.entry(problem.reason).or_default() += 1;
             self.problems.insert(at, problem);
         }
@@ -66,7 +66,7 @@ impl Ledger {
         }
     }
 
-    pub fn tally(&self, kind: &KindRef) -> Tally {
+    pub fn tally(&self, kind: &KindRef) -> KindSummary {
         let object = |at: &Key| ObjectRef {
             kind: kind.clone(),
             namespace: at.namespace().into(),
@@ -83,14 +83,14 @@ impl Ledger {
             message: problem.message.clone(),
         });
         let counts = Counts { problems: self.by_reason.values().sum(), ..self.counts };
-        Tally { counts, orphans: orphans.collect(), problems: problems.collect() }
+        KindSummary { counts, orphans: orphans.collect(), problems: problems.collect() }
     }
 }
 
 /// The standings that a tally lists, by where it lists them. After a restart they keep an orphan's
 /// `since`, and keep events from repeating.
-pub fn recall(tally: &Tally) -> HashMap<Key, Standing> {
-    let mut known = HashMap::<Key, Standing>::new();
+pub fn recall(tally: &KindSummary) -> HashMap<Key, PairStatus> {
+    let mut known = HashMap::<Key, PairStatus>::new();
     for entry in &tally.orphans {
         let orphan = entry.reason.parse().ok().map(|reason| Orphan { reason, since: entry.since.0 });
         known.entry(entry.object.key()).or_default().orphan = orphan;

@@ -7,22 +7,22 @@
 
 mod announce;
 mod checks;
+mod cluster_pair;
 mod controller;
 mod kind;
 mod ledger;
-mod link;
 mod pass;
 mod publish;
 mod queue;
 mod release;
 mod slots;
-mod survey;
+mod snapshot;
 mod tenants;
 mod views;
 
+pub use cluster_pair::{ClusterPair, PolicyContext};
 pub use kind::Running;
-pub use link::{Link, Shared};
-pub use pass::{Preview, Rehearsed};
+pub use pass::{DryRunStep, Preview};
 pub use release::Release;
 pub use slots::Slots;
-pub use survey::{Pair, Survey};
+pub use snapshot::{KindSnapshot, PairObjects};

@@ -6,13 +6,13 @@ use std::{
     time::Instant,
 };
 
-use crate::api::Key;
+use crate::object::Key;
 
 /// In order of precedence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
     /// A change to a pair that has had a pass.
-    Change,
+    WatchEvent,
     /// A new pair, or a retry.
     Arrival,
     /// Found by a list.
@@ -125,8 +125,8 @@ mod tests {
             ("a", Lane::Backlog),
             ("b", Lane::Backlog),
             ("c", Lane::Arrival),
-            ("b", Lane::Change),
-            ("b", Lane::Change),
+            ("b", Lane::WatchEvent),
+            ("b", Lane::WatchEvent),
         ] {
             push(&mut queue, name, lane);
         }
@@ -136,9 +136,9 @@ mod tests {
     #[test]
     fn a_running_pair_waits_for_its_pass_to_end() {
         let mut queue = Queue::default();
-        push(&mut queue, "a", Lane::Change);
+        push(&mut queue, "a", Lane::WatchEvent);
         assert_eq!(drain(&mut queue), ["a"]);
-        push(&mut queue, "a", Lane::Change);
+        push(&mut queue, "a", Lane::WatchEvent);
         assert!(drain(&mut queue).is_empty());
         queue.done(&Key::new("", "a"), Instant::now());
         assert_eq!(drain(&mut queue), ["a"]);
@@ -148,7 +148,7 @@ mod tests {
     fn the_backlog_is_not_starved() {
         let mut queue = Queue::default();
         push(&mut queue, "old", Lane::Backlog);
-        (0..100).for_each(|n| push(&mut queue, &n.to_string(), Lane::Change));
+        (0..100).for_each(|n| push(&mut queue, &n.to_string(), Lane::WatchEvent));
         assert_eq!(drain(&mut queue).iter().position(|name| name == "old"), Some(7));
     }
 }

@@ -7,16 +7,17 @@ use futures::{StreamExt, stream};
 
 use super::pass;
 use crate::{
-    api::{ALL_NAMESPACES, Key, KindRef, Object, Side, marks},
-    cluster::{Cluster, Error, Outcome, Resource, Selection},
-    plan::{self, Holder, Step},
+    api::{ALL_NAMESPACES, KindRef, marks},
+    cluster::{Cluster, Error, Resource, Selection, WriteFailure},
+    object::{Key, Object, Side},
+    plan::{self, PolicyIdentity, Step},
 };
 
 const CONCURRENCY: usize = 16;
 
 pub struct Release {
     pub control_plane: Arc<Cluster>,
-    pub holder: Arc<Holder>,
+    pub identity: Arc<PolicyIdentity>,
     /// Kinds to release wholly.
     pub dropped: Vec<KindRef>,
     /// Kinds to release outside the holder's namespaces.
@@ -54,7 +55,7 @@ impl Release {
             for selection in self.selections(&resource, wholly) {
                 for object in self.control_plane.list(&selection).all().await? {
                     let pair = self.leaving(&object, wholly);
-                    let step = pair.and_then(|pair| plan::release(&self.holder, &pair, &object));
+                    let step = pair.and_then(|pair| plan::release(&self.identity, &pair, &object));
                     pending.extend(step.map(|step| (resource.clone(), object, step)));
                 }
             }
@@ -75,12 +76,12 @@ impl Release {
     }
 
     fn leaving(&self, object: &Object, wholly: bool) -> Option<Key> {
-        let pair = self.holder.scope.pair_of(Side::ControlPlane, &object.key())?;
-        (wholly || !self.holder.scope.admits_name(pair.namespace())).then_some(pair)
+        let pair = self.identity.scope.pair_of(Side::ControlPlane, &object.key())?;
+        (wholly || !self.identity.scope.admits_name(pair.namespace())).then_some(pair)
     }
 
     fn selections(&self, resource: &Resource, wholly: bool) -> Vec<Selection> {
-        let scope = &self.holder.scope;
+        let scope = &self.identity.scope;
         let namespaces = match resource.namespaced {
             false if !wholly => Vec::new(),
             true if !self.namespaces.iter().any(|name| name == ALL_NAMESPACES) => {
@@ -89,7 +90,7 @@ impl Release {
             }
             _ => vec![String::new()],
         };
-        let labels = Some(format!("{}={}", marks::POLICY, self.holder.policy));
+        let labels = Some(format!("{}={}", marks::POLICY, self.identity.policy));
         namespaces.iter().map(|name| Selection { labels: labels.clone(), ..resource.within(name) }).collect()
     }
 
@@ -108,10 +109,11 @@ impl Release {
 
     async fn release(&self, resource: &Resource, pair: Key, mut object: Object) -> Result<usize, Error> {
         let mut conflicts = 0;
-        while let Some(step) = plan::release(&self.holder, &pair, &object) {
-            match pass::send(&self.holder.policy, &self.control_plane, resource, &object.key(), &step).await {
+        while let Some(step) = plan::release(&self.identity, &pair, &object) {
+            match pass::send(&self.identity.policy, &self.control_plane, resource, &object.key(), &step).await
+            {
                 Ok(_) => return Ok(1),
-                Err(error) if error.outcome() == Outcome::Conflict && conflicts < 5 => conflicts += 1,
+                Err(error) if error.outcome() == WriteFailure::Conflict && conflicts < 5 => conflicts += 1,
                 Err(error) => return Err(error),
             }
             let Some(live) = self.control_plane.get(resource, &object.key()).await? else { break };

@@ -4,10 +4,11 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{Link, pass::Setback};
+use super::{ClusterPair, pass::StepError};
 use crate::{
-    api::{Key, Problem, ProblemReason},
+    api::{Problem, ProblemReason},
     cluster::{Cluster, Resource},
+    object::Key,
 };
 
 /// Beyond this many connections, one is closed for each that is opened.
@@ -17,17 +18,17 @@ const KEPT: usize = 256;
 #[derive(Default)]
 pub struct Tenants(Mutex<HashMap<Key, (String, Arc<Cluster>)>>);
 
-impl Link {
+impl ClusterPair {
     /// The workspace, under the credential in a control-plane Secret. That is read for each write:
     /// a revoked credential stops at once, and we need no right to list tenants' Secrets.
-    pub(super) async fn tenant(&self, key: &Key) -> Result<Arc<Cluster>, Setback> {
+    pub(super) async fn tenant(&self, key: &Key) -> Result<Arc<Cluster>, StepError> {
         let missing = |why: String| {
             self.tenants.0.lock().remove(key);
             let message = format!("Secret {key} in the control plane cannot be used: {why}");
-            Setback::refused(Problem::new(ProblemReason::CredentialMissing, message))
+            StepError::refused(Problem::new(ProblemReason::CredentialMissing, message))
         };
         let secret =
-            self.control_plane.get(&Resource::secrets(), key).await.map_err(Setback::in_control_plane)?;
+            self.control_plane.get(&Resource::secrets(), key).await.map_err(StepError::in_control_plane)?;
         let secret = secret.ok_or_else(|| {
             missing("it does not exist; create it with token, or tls.crt and tls.key".into())
         })?;

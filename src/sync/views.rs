@@ -6,11 +6,12 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use super::Link;
+use super::ClusterPair;
 use crate::{
-    api::{Fault, Key, Object, Side},
-    cluster::{Change, Health, Resource, Stored, Subscription},
-    plan::{self, Rules},
+    api::NotReady,
+    cluster::{Health, Resource, Stored, Subscription, WatchEvent},
+    object::{Key, Object, Side},
+    plan::{self, KindRules},
 };
 
 pub const SIDES: [Side; 2] = [Side::ControlPlane, Side::Workspace];
@@ -41,32 +42,32 @@ struct View {
     last_namespace: Mutex<Option<(Stored, Arc<Object>)>>,
 }
 
-pub struct Views {
-    pub rules: Arc<Rules>,
-    pub link: Arc<Link>,
+pub struct KindCaches {
+    pub rules: Arc<KindRules>,
+    pub cluster_pair: Arc<ClusterPair>,
     pub served: Served,
     sides: [View; 2],
 }
 
-impl Views {
+impl KindCaches {
     pub fn new(
-        rules: Arc<Rules>,
-        link: Arc<Link>,
+        rules: Arc<KindRules>,
+        cluster_pair: Arc<ClusterPair>,
         served: Served,
         notices: &mpsc::UnboundedSender<Notice>,
     ) -> Self {
         let view = |side: Side, resource: &Resource| {
-            let (cluster, scope) = (link.cluster(side), rules.scope());
-            let listener = |translate: fn(&Rules, Side, &Change) -> Option<Notice>| {
+            let (cluster, scope) = (cluster_pair.cluster(side), rules.scope());
+            let listener = |translate: fn(&KindRules, Side, &WatchEvent) -> Option<Notice>| {
                 let (rules, notices) = (rules.clone(), notices.clone());
-                move |change: &Change| {
+                move |change: &WatchEvent| {
                     drop(translate(&rules, side, change).map(|notice| notices.send(notice)))
                 }
             };
             let objects = namespaces_to_read(&rules, resource).into_iter().map(|namespace| {
                 let mut selection = resource.within(&scope.name_on(side, &namespace));
                 // Tokens are sensitive and Helm's releases are large, and no decision reads either.
-                selection.hollow_types = plan::own_types(&rules.kind);
+                selection.metadata_only_types = plan::own_types(&rules.kind);
                 (namespace, cluster.subscribe(selection, listener(object_notice)))
             });
             let watch_namespaces =
@@ -79,12 +80,12 @@ impl Views {
         };
         let workspace = served.workspace.as_ref().map(|resource| view(Side::Workspace, resource));
         let sides = [view(Side::ControlPlane, &served.control_plane), workspace.unwrap_or_default()];
-        Self { rules, link, served, sides }
+        Self { rules, cluster_pair, served, sides }
     }
 
     /// With empty caches, for those who read the clusters themselves.
-    pub fn unwatched(rules: Arc<Rules>, link: Arc<Link>, served: Served) -> Self {
-        Self { rules, link, served, sides: Default::default() }
+    pub fn unwatched(rules: Arc<KindRules>, cluster_pair: Arc<ClusterPair>, served: Served) -> Self {
+        Self { rules, cluster_pair, served, sides: Default::default() }
     }
 
     pub fn resource(&self, side: Side) -> &Resource {
@@ -100,7 +101,7 @@ impl Views {
     }
 
     /// Whether every cache is complete and current. Nothing is decided until then.
-    pub fn health(&self) -> Result<bool, Fault> {
+    pub fn health(&self) -> Result<bool, NotReady> {
         let mut live = true;
         let mut faults = Vec::new();
         for side in SIDES {
@@ -108,7 +109,7 @@ impl Views {
                 match feed.health() {
                     Health::Live => {}
                     Health::Listing => live = false,
-                    Health::Failed(error) => faults.push(error.fault(side)),
+                    Health::Failed(error) => faults.push(error.not_ready(side)),
                 }
             }
         }
@@ -156,34 +157,36 @@ impl Views {
 }
 
 /// Workspace namespaces, or the empty name for them all.
-pub fn namespaces_to_read(rules: &Rules, resource: &Resource) -> Vec<String> {
+pub fn namespaces_to_read(rules: &KindRules, resource: &Resource) -> Vec<String> {
     rules.scope().named().filter(|_| resource.namespaced).unwrap_or_else(|| vec![String::new()])
 }
 
 /// Outside the policy's namespaces only the control plane matters: there may be objects to release.
-pub fn pair_of(rules: &Rules, side: Side, key: &Key) -> Option<Key> {
+pub fn pair_of(rules: &KindRules, side: Side, key: &Key) -> Option<Key> {
     let pair = rules.scope().pair_of(side, key)?;
     (side == Side::ControlPlane || rules.scope().admits_name(pair.namespace())).then_some(pair)
 }
 
-fn object_notice(rules: &Rules, side: Side, change: &Change) -> Option<Notice> {
+fn object_notice(rules: &KindRules, side: Side, change: &WatchEvent) -> Option<Notice> {
     Some(match (change, side) {
-        (Change::Deleted(key, last), Side::Workspace) => {
+        (WatchEvent::Deleted(key, last), Side::Workspace) => {
             Notice::Departed(pair_of(rules, side, key)?, last.clone())
         }
-        (Change::Deleted(key, _) | Change::Object(key), _) => Notice::Pair(pair_of(rules, side, key)?),
-        (Change::Health, _) => Notice::Health,
-        (Change::Interrupted, _) => Notice::Interrupted,
+        (WatchEvent::Deleted(key, _) | WatchEvent::Object(key), _) => {
+            Notice::Pair(pair_of(rules, side, key)?)
+        }
+        (WatchEvent::Health, _) => Notice::Health,
+        (WatchEvent::Interrupted, _) => Notice::Interrupted,
     })
 }
 
-fn namespace_notice(rules: &Rules, side: Side, change: &Change) -> Option<Notice> {
+fn namespace_notice(rules: &KindRules, side: Side, change: &WatchEvent) -> Option<Notice> {
     match change {
-        Change::Object(key) | Change::Deleted(key, _) => {
+        WatchEvent::Object(key) | WatchEvent::Deleted(key, _) => {
             let namespace = rules.scope().namespace_of(side, key.name())?;
             rules.scope().admits_name(namespace).then(|| Notice::Namespace(namespace.into()))
         }
-        Change::Health => Some(Notice::Health),
-        Change::Interrupted => None,
+        WatchEvent::Health => Some(Notice::Health),
+        WatchEvent::Interrupted => None,
     }
 }

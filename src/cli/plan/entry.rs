@@ -5,15 +5,17 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::{
-    api::{Key, KindRef, Object, ObjectRef, Problem, ProblemReason, Side, State, Write},
+    api::{KindRef, ObjectRef, Problem, ProblemReason, State},
     cli::{
         diff,
         explain::Trouble,
         output::{self, BAD, BOLD, GOOD, NOTABLE, PLAIN, Text, cell},
     },
     cluster::{Error, Resource},
-    plan::{Action, Down, Step, Up, imagine},
-    sync::{Pair, Preview, Rehearsed, Survey},
+    object::{Key, Object, Side, Write},
+    plan::{Action, Down, Step, Up},
+    preview::simulate,
+    sync::{DryRunStep, KindSnapshot, PairObjects, Preview},
 };
 
 /// What an object's steps come to. Of several, the last here is the one that is shown.
@@ -35,7 +37,7 @@ impl Change {
     fn of(action: Action) -> Self {
         match action {
             Action::Up(Up::Mark | Up::Status) => Self::Mark,
-            Action::Up(Up::Release | Up::LetGo) => Self::Release,
+            Action::Up(Up::Release | Up::RemoveFinalizer) => Self::Release,
             Action::Up(Up::CreateMirror | Up::UpdateMirror | Up::ReplaceMirror) => Self::Mirror,
             Action::Down(Down::Update | Down::TakeFields) => Self::Update,
             Action::Up(Up::Adopt) | Action::Down(Down::CoOwn) => Self::Adopt,
@@ -80,8 +82,8 @@ struct Shown {
     checked: bool,
 }
 
-impl From<&Rehearsed> for Shown {
-    fn from(&Rehearsed { action, checked }: &Rehearsed) -> Self {
+impl From<&DryRunStep> for Shown {
+    fn from(&DryRunStep { action, checked }: &DryRunStep) -> Self {
         Self { action: Some(action), what: action.describe(), side: action.side().as_str(), checked }
     }
 }
@@ -122,27 +124,32 @@ impl Entry {
     }
 
     /// `None` for a pair that is settled and has nothing to report.
-    pub fn of_pair(survey: &Survey, pair: &Pair, preview: Preview, with_diff: bool) -> Option<Self> {
-        let (rules, Preview { steps, standing, after, .. }) = (survey.rules(), preview);
-        let own = |step: &&Rehearsed| !step.action.creates_namespace();
+    pub fn of_pair(
+        snapshot: &KindSnapshot,
+        pair: &PairObjects,
+        preview: Preview,
+        with_diff: bool,
+    ) -> Option<Self> {
+        let (rules, Preview { steps, pair_status, after, .. }) = (snapshot.rules(), preview);
+        let own = |step: &&DryRunStep| !step.action.creates_namespace();
         let entry = Self::new(
-            &rules.holder.policy,
+            &rules.identity.policy,
             &rules.kind,
-            &survey.place(pair),
+            &snapshot.place(pair),
             steps.iter().filter(own).map(Into::into).collect(),
         );
-        let reported = standing.orphan.is_some() || standing.problem.is_some();
+        let reported = pair_status.orphan.is_some() || pair_status.problem.is_some();
         (reported || entry.changes()).then(|| Self {
             change: if reported { entry.change.max(Change::Report) } else { entry.change },
-            state: standing.state.map(State::as_str),
-            orphan: standing.orphan.map(|orphan| orphan.reason.as_str()),
-            problem: standing.problem.map(Trouble::from),
+            state: pair_status.state.map(State::as_str),
+            orphan: pair_status.orphan.map(|orphan| orphan.reason.as_str()),
+            problem: pair_status.problem.map(Trouble::from),
             diff: with_diff.then(|| diff::of_change(&rules.kind, pair, &after)),
             ..entry
         })
     }
 
-    pub fn of_namespace(policy: &str, name: &str, step: &Rehearsed) -> Self {
+    pub fn of_namespace(policy: &str, name: &str, step: &DryRunStep) -> Self {
         Self::new(policy, &Resource::namespaces().kind, &Key::new("", name), vec![step.into()])
     }
 
@@ -169,10 +176,10 @@ impl Entry {
                 ..Self::new(policy, kind, &object.key(), Vec::new())
             };
         }
-        let after = imagine::after(Some(object), &step.write, None);
+        let after = simulate::after(Some(object), &step.write, None);
         let diff =
             with_diff.then(|| diff::of_objects(kind, Side::ControlPlane, [Some(object), after.as_ref()]));
-        let step = Rehearsed { action: step.action, checked: error.is_none() };
+        let step = DryRunStep { action: step.action, checked: error.is_none() };
         Self { diff, ..Self::new(policy, kind, &object.key(), vec![(&step).into()]) }
     }
 

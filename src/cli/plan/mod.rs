@@ -16,11 +16,12 @@ use super::{
     names, output,
 };
 use crate::{
-    api::{Fault, Key, KindRef, ReadyReason, Side, SyncPolicy, Write},
-    cluster::{Effect, Error, Outcome, Resource},
-    plan::{Action, Down, Holder, Rules},
-    policy::Footprint,
-    sync::{Link, Survey},
+    api::{KindRef, NotReady, ReadyReason, SyncPolicy},
+    cluster::{Error, Resource, WriteFailure, WriteMode},
+    object::{Key, Side, Write},
+    plan::{Action, Down, KindRules, PolicyIdentity},
+    policy::ManagedScope,
+    sync::{ClusterPair, KindSnapshot},
 };
 
 #[derive(clap::Args)]
@@ -100,11 +101,12 @@ async fn apply(home: &Home, source: &Source, live: Option<SyncPolicy>) -> Result
     let mut body = json!(policy);
     let (resource, key) = (Resource::policies(), Key::new("", &name));
     for _ in 0..5 {
-        match home.cluster().write(&resource, &key, &write(body.clone()), Effect::DryRun).await {
+        match home.cluster().write(&resource, &key, &write(body.clone()), WriteMode::DryRun).await {
             Ok(_) => break,
             // The operator has written the status meanwhile.
             Err(error) if error.code() == Some(409) => {
-                let live = home.cluster().get(&resource, &key).await.map_err(|error| error.fault(HOME))?;
+                let live =
+                    home.cluster().get(&resource, &key).await.map_err(|error| error.not_ready(HOME))?;
                 body["metadata"]["resourceVersion"] = live.map(|live| live.meta.resource_version).into();
             }
             Err(error) if error.code() == Some(404) || error.code() == Some(403) && error.says("cannot ") => {
@@ -116,10 +118,10 @@ async fn apply(home: &Home, source: &Source, live: Option<SyncPolicy>) -> Result
                 output::note(format_args!("the API server has not checked SyncPolicy {name}, because {why}"));
                 break;
             }
-            Err(error) if error.outcome() == Outcome::Rejected => {
+            Err(error) if error.outcome() == WriteFailure::Rejected => {
                 return Err(source.locate(error.on(HOME)).into());
             }
-            Err(error) => return Err(error.fault(HOME).into()),
+            Err(error) => return Err(error.not_ready(HOME).into()),
         }
     }
     Ok(policy)
@@ -139,18 +141,19 @@ impl Plan {
         policy: &SyncPolicy,
         connected: Connected,
     ) -> Result<(), Failure> {
-        let (Connected { link, rules }, name, first) = (connected, policy.name_any(), self.entries.len());
-        if let Some(holder) = rules.first().map(|rules| rules.holder.clone()) {
-            self.add_releases(policy, holder, &link)
+        let (Connected { cluster_pair, rules }, name, first) =
+            (connected, policy.name_any(), self.entries.len());
+        if let Some(identity) = rules.first().map(|rules| rules.identity.clone()) {
+            self.add_releases(policy, identity, &cluster_pair)
                 .await
-                .map_err(|error| error.fault(Side::ControlPlane))?;
+                .map_err(|error| error.not_ready(Side::ControlPlane))?;
         }
         for (index, rules) in rules.into_iter().enumerate() {
             let kind = rules.kind.clone();
-            if let Err(fault) = self.add_kind(rules, &link).await {
-                let hint = spelling(&link, &kind, &fault).await;
+            if let Err(not_ready) = self.add_kind(rules, &cluster_pair).await {
+                let hint = spelling(&cluster_pair, &kind, &not_ready).await;
                 self.faults
-                    .push(source.at(&format!("spec.kinds[{index}].kind"), format_args!("{fault}{hint}")));
+                    .push(source.at(&format!("spec.kinds[{index}].kind"), format_args!("{not_ready}{hint}")));
             }
         }
         if policy.spec.suspend {
@@ -170,17 +173,18 @@ impl Plan {
     async fn add_releases(
         &mut self,
         policy: &SyncPolicy,
-        holder: Arc<Holder>,
-        link: &Link,
+        identity: Arc<PolicyIdentity>,
+        cluster_pair: &ClusterPair,
     ) -> Result<(), Error> {
-        let (recorded, spec) = (Footprint::recorded(policy), Footprint::of_spec(policy, Some(&holder)));
+        let (recorded, spec) =
+            (ManagedScope::recorded(policy), ManagedScope::of_spec(policy, Some(&identity)));
         if spec.covers(&recorded) {
             return Ok(());
         }
-        let (cluster, name) = (&link.control_plane, policy.name_any());
-        let pending = recorded.release(&spec, cluster.clone(), holder).pending().await?;
+        let (cluster, name) = (&cluster_pair.control_plane, policy.name_any());
+        let pending = recorded.release(&spec, cluster.clone(), identity).pending().await?;
         let entries = stream::iter(pending).map(async |(resource, object, step)| {
-            let answer = cluster.write(&resource, &object.key(), &step.write, Effect::DryRun).await;
+            let answer = cluster.write(&resource, &object.key(), &step.write, WriteMode::DryRun).await;
             Entry::of_release(&name, &resource.kind, &object, &step, answer.err(), self.diff)
         });
         let entries: Vec<_> = entries.buffered(CONCURRENCY).collect().await;
@@ -188,44 +192,49 @@ impl Plan {
         Ok(())
     }
 
-    async fn add_kind(&mut self, rules: Rules, link: &Arc<Link>) -> Result<(), Fault> {
-        let (policy, survey) = (rules.holder.policy.clone(), Survey::open(rules, link.clone()).await?);
-        self.entries.extend(publication(&policy, &survey, link).await?);
-        let pairs = survey.pairs(None).await?;
-        let bar = output::progress(&survey.rules().kind, pairs.len());
+    async fn add_kind(&mut self, rules: KindRules, cluster_pair: &Arc<ClusterPair>) -> Result<(), NotReady> {
+        let (policy, snapshot) =
+            (rules.identity.policy.clone(), KindSnapshot::open(rules, cluster_pair.clone()).await?);
+        self.entries.extend(publication(&policy, &snapshot, cluster_pair).await?);
+        let pairs = snapshot.pairs(None).await?;
+        let bar = output::progress(&snapshot.rules().kind, pairs.len());
         let mut previews = stream::iter(pairs)
-            .map(async |mut pair| survey.preview(&mut pair).await.map(|preview| (pair, preview)))
+            .map(async |mut pair| snapshot.preview(&mut pair).await.map(|preview| (pair, preview)))
             .buffered(CONCURRENCY);
         let mut namespaces = BTreeSet::new();
         while let Some((pair, preview)) = previews.try_next().await? {
             bar.inc(1);
             for step in &preview.steps {
                 if step.action.creates_namespace() {
-                    let name = survey.rules().scope().name_on(step.action.side(), pair.key.namespace());
+                    let name = snapshot.rules().scope().name_on(step.action.side(), pair.key.namespace());
                     if namespaces.insert(name.clone()) {
                         self.entries.push(Entry::of_namespace(&policy, &name, step));
                     }
                 }
             }
-            self.entries.extend(Entry::of_pair(&survey, &pair, preview, self.diff));
+            self.entries.extend(Entry::of_pair(&snapshot, &pair, preview, self.diff));
         }
-        survey.fault().map_or(Ok(()), Err)
+        snapshot.not_ready().map_or(Ok(()), Err)
     }
 }
 
-async fn publication(policy: &str, survey: &Survey, link: &Link) -> Result<Option<Entry>, Fault> {
-    let Some((key, write)) = survey.publication().await? else { return Ok(None) };
-    let answer = link.control_plane.write(&Resource::crds(), &key, &write, Effect::DryRun).await;
-    answer.map_err(|error| Fault::new(ReadyReason::Forbidden, error.on(Side::ControlPlane)))?;
+async fn publication(
+    policy: &str,
+    snapshot: &KindSnapshot,
+    cluster_pair: &ClusterPair,
+) -> Result<Option<Entry>, NotReady> {
+    let Some((key, write)) = snapshot.publication().await? else { return Ok(None) };
+    let answer = cluster_pair.control_plane.write(&Resource::crds(), &key, &write, WriteMode::DryRun).await;
+    answer.map_err(|error| NotReady::new(ReadyReason::Forbidden, error.on(Side::ControlPlane)))?;
     Ok(Some(Entry::of_crd(policy, &key, &write)))
 }
 
-/// A guess at the kind that was meant, if `fault` is that it is not served.
-async fn spelling(link: &Link, kind: &KindRef, fault: &Fault) -> String {
-    if fault.reason != ReadyReason::KindNotServed {
+/// A guess at the kind that was meant, if `not_ready` is that it is not served.
+async fn spelling(cluster_pair: &ClusterPair, kind: &KindRef, not_ready: &NotReady) -> String {
+    if not_ready.reason != ReadyReason::KindNotServed {
         return String::new();
     }
-    let served = link.workspace.served_beside(kind).await.unwrap_or_default();
+    let served = cluster_pair.workspace.served_beside(kind).await.unwrap_or_default();
     let guess = names::closest(&kind.kind, served.iter().map(|resource| resource.kind.as_str()));
     names::hint(guess.filter(|guess| *guess != kind.kind))
 }

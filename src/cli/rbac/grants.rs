@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Mode, Side, SyncPolicySpec, marks},
+    api::{Mode, SyncPolicySpec, marks},
     cluster::Resource,
-    plan::Rules,
+    object::Side,
+    plan::KindRules,
 };
 
 pub const RBAC: &str = "rbac.authorization.k8s.io";
@@ -52,7 +53,7 @@ impl Grants {
         }
     }
 
-    pub fn for_kind(&mut self, side: Side, rules: &Rules, resource: &Resource, credential_from: bool) {
+    pub fn for_kind(&mut self, side: Side, rules: &KindRules, resource: &Resource, credential_from: bool) {
         let (scope, namespaces) = (rules.scope(), Resource::namespaces());
         let named = scope.named().filter(|_| resource.namespaced);
         // The cluster's id.
@@ -78,7 +79,7 @@ impl Grants {
         }
     }
 
-    fn for_crd(&mut self, side: Side, rules: &Rules, resource: &Resource) {
+    fn for_crd(&mut self, side: Side, rules: &KindRules, resource: &Resource) {
         let Some(crd) = resource.crd() else { return };
         let (crds, crd) = (Resource::crds(), crd.name());
         self.allow(EVERYWHERE, one(&crds, crd), &["get"]);
@@ -96,7 +97,7 @@ impl Grants {
     fn in_control_plane(
         &mut self,
         namespace: &str,
-        rules: &Rules,
+        rules: &KindRules,
         resource: &Resource,
         credential_from: bool,
     ) {
@@ -119,7 +120,7 @@ impl Grants {
         }
     }
 
-    fn in_workspace(&mut self, namespace: &str, rules: &Rules, resource: &Resource) {
+    fn in_workspace(&mut self, namespace: &str, rules: &KindRules, resource: &Resource) {
         let tenants_write = resource.namespaced && rules.namespace_secret.is_some();
         if rules.modes.contains(&Mode::Full) && !tenants_write {
             // An apply that creates needs `create` as well as `patch`.

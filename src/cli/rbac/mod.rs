@@ -16,8 +16,9 @@ use super::{
     output::{self, PLAIN, Text},
 };
 use crate::{
-    api::{ClusterIds, KindRef, Side, SyncPolicy},
+    api::{ClusterIds, KindRef, SyncPolicy},
     cluster::Resource,
+    object::Side,
     plan,
 };
 
@@ -123,7 +124,7 @@ async fn grants(
     // Rights do not depend on which clusters these are, as long as they are two.
     let ids = ClusterIds { control_plane: "control-plane".into(), workspace: "workspace".into() };
     let rules = plan::compile(policy, ids, &home.namespace, std::iter::empty())
-        .map_err(|fault| source.locate(fault))?;
+        .map_err(|not_ready| source.locate(not_ready))?;
     for (index, rules) in rules.iter().enumerate() {
         let at = |message: String| source.at(&format!("spec.kinds[{index}].kind"), message);
         let resource =

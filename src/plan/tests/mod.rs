@@ -6,39 +6,47 @@ mod tables;
 
 use serde_json::{Value, json};
 
-use super::{Decision, Granted, Rules, Situation, compile, decide};
-use crate::api::{ClusterIds, Fault, Key, Object, SyncPolicy};
+use super::{
+    decide::decide,
+    input::{Decision, PlanInput},
+    spec::rules::{KindRules, compile},
+    step::LastApplied,
+};
+use crate::{
+    api::{ClusterIds, NotReady, SyncPolicy},
+    object::{Key, Object},
+};
 
 fn object(json: &Value) -> Object {
     Object::parse(json.to_string().as_bytes()).unwrap()
 }
 
 /// The rules of the policy `p`, between the clusters `cp` and `ws`, for these `kinds`.
-fn compiled(kinds: Value) -> Result<Vec<Rules>, Fault> {
+fn compiled(kinds: Value) -> Result<Vec<KindRules>, NotReady> {
     let spec = json!({"kinds": kinds, "namespaces": {"include": ["ns"]}});
     let policy = SyncPolicy::new("p", serde_json::from_value(spec).unwrap());
     let clusters = ClusterIds { control_plane: "cp".into(), workspace: "ws".into() };
     compile(&policy, clusters, "syncer-system", std::iter::empty())
 }
 
-fn widget_rules() -> Rules {
+fn widget_rules() -> KindRules {
     compiled(json!([{"apiVersion": "example.com/v1", "kind": "Widget"}])).unwrap().remove(0)
 }
 
 /// The decision for `ns/a`, whose namespace exists on both sides.
 fn decision(
-    rules: &Rules,
+    rules: &KindRules,
     control_plane: Option<&Object>,
     workspace: Option<&Object>,
-    granted: Granted,
+    last_applied: LastApplied,
 ) -> Decision {
     let namespace = Object::default();
-    decide(&Situation {
+    decide(&PlanInput {
         rules,
         key: &Key::new("ns", "a"),
         control_plane,
         workspace,
-        departed: None,
+        tombstone: None,
         control_plane_namespace: Some(&namespace),
         workspace_namespace: Some(&namespace),
         status_subresource: true,
@@ -46,7 +54,7 @@ fn decision(
         policy_exists: &|_| true,
         refusals: &[],
         contested: None,
-        granted,
+        last_applied,
         now: jiff::Timestamp::UNIX_EPOCH,
     })
 }

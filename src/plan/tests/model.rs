@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use crate::api::{Object, Write};
+use crate::object::{Object, Write};
 
 /// A section and a key in it. The spec is flat.
 type Path = (&'static str, String);

@@ -10,8 +10,12 @@ use serde_json::{Value, json};
 
 use super::model::{ANNOTATIONS, LABELS, SPEC, Slot, State};
 use crate::{
-    api::{Side, Write, marks},
-    plan::{Check, Granted, Rules, Step},
+    api::marks,
+    object::{Side, Write},
+    plan::{
+        spec::rules::KindRules,
+        step::{LastApplied, LiveCheck, Step},
+    },
 };
 
 const CP: usize = Side::ControlPlane as usize;
@@ -53,10 +57,10 @@ fn op() -> impl Strategy<Value = Op> {
 }
 
 struct World {
-    rules: Rules,
+    rules: KindRules,
     slots: [Slot; 2],
     caches: [usize; 2],
-    granted: Granted,
+    last_applied: LastApplied,
 }
 
 fn label(state: &State) -> Option<&str> {
@@ -78,7 +82,7 @@ impl World {
 
     fn next_step(&self) -> Option<Step> {
         let [control_plane, workspace] = [CP, WS].map(|side| self.cached(side).map(State::object));
-        super::decision(&self.rules, control_plane.as_ref(), workspace.as_ref(), self.granted).step
+        super::decision(&self.rules, control_plane.as_ref(), workspace.as_ref(), self.last_applied).step
     }
 
     fn run(&mut self, op: &Op) {
@@ -100,7 +104,7 @@ impl World {
             Op::Step => self.next_step().into_iter().for_each(|step| self.carry_out(&step)),
             Op::Settle => self.settle(),
             Op::Crash => {
-                self.granted = Granted::default();
+                self.last_applied = LastApplied::default();
                 self.catch_up();
             }
         }
@@ -108,9 +112,9 @@ impl World {
 
     fn carry_out(&mut self, step: &Step) {
         let agrees = match step.check {
-            Some(Check::DeletionMeant) => self.caches[CP] == self.slots[CP].0.len() - 1,
-            Some(Check::CopyGone) => self.slots[WS].live().is_none(),
-            Some(Check::CrdGone | Check::Accepted(_)) | None => true,
+            Some(LiveCheck::DeletionMeant) => self.caches[CP] == self.slots[CP].0.len() - 1,
+            Some(LiveCheck::CopyGone) => self.slots[WS].live().is_none(),
+            Some(LiveCheck::CrdGone | LiveCheck::Accepted(_)) | None => true,
         };
         let side = step.action.side() as usize;
         let before = self.slots[side].live().cloned();
@@ -121,8 +125,8 @@ impl World {
             WS => self.check_workspace_write(step, before.as_ref()),
             _ => self.check_control_plane_write(step, before.as_ref()),
         }
-        if let Some((wish, result)) = step.wish.zip(self.slots[side].live()) {
-            self.granted.record(wish, &result.object());
+        if let Some((desired_hash, result)) = step.desired_hash.zip(self.slots[side].live()) {
+            self.last_applied.record(desired_hash, &result.object());
         }
     }
 
@@ -178,7 +182,7 @@ impl World {
     }
 
     fn check_settled(&mut self) {
-        self.granted = Granted::default();
+        self.last_applied = LastApplied::default();
         assert_eq!(self.next_step(), None, "a restart would write");
         let (source, copy) = match (self.slots[CP].live(), self.slots[WS].live()) {
             (None, copy) => {
@@ -221,7 +225,7 @@ proptest! {
     #[test]
     fn a_pair_always_settles_and_no_promise_is_broken(ops in prop::collection::vec(op(), 0..60)) {
         let slots = [Slot(vec![None]), Slot(vec![None])];
-        let mut world = World { rules: super::widget_rules(), slots, caches: [0; 2], granted: Granted::default() };
+        let mut world = World { rules: super::widget_rules(), slots, caches: [0; 2], last_applied: LastApplied::default() };
         ops.iter().for_each(|op| world.run(op));
         world.settle();
     }

@@ -4,8 +4,12 @@ use serde_json::{Value, json};
 
 use super::{compiled, decision, object, widget_rules};
 use crate::{
-    api::{KindRef, Side, marks},
-    plan::{Action, Down, Granted, Up, content, fields, ignore, pointer::Pointer},
+    api::{KindRef, marks},
+    object::{Side, fields, pointer::Pointer},
+    plan::{
+        content::{self, ignore},
+        step::{Action, Down, LastApplied, Up},
+    },
 };
 
 #[test]
@@ -33,12 +37,12 @@ fn each_row_of_the_matrix_has_its_state_and_first_step() {
         for (up, down) in control_planes.iter().flat_map(|up| workspaces.iter().map(move |down| (*up, *down)))
         {
             let decided =
-                decision(&widget_rules(), side(up).as_ref(), side(down).as_ref(), Granted::default());
+                decision(&widget_rules(), side(up).as_ref(), side(down).as_ref(), LastApplied::default());
             let found =
-                (decided.standing.state.map(|state| state.as_str()), decided.step.map(|step| step.action));
+                (decided.pair_status.state.map(|state| state.as_str()), decided.step.map(|step| step.action));
             assert_eq!(found, (state, action), "{up:?} and {down:?}");
             assert_eq!(
-                decided.standing.problem.is_some(),
+                decided.pair_status.problem.is_some(),
                 up == "Full" || down == "Full",
                 "{up:?} and {down:?}"
             );
@@ -53,20 +57,20 @@ fn a_deletion_reaches_only_a_copy_that_is_full_and_ours() {
     let full = json!({marks::MANAGEMENT_POLICY: "full"});
     let owner = json!([{"apiVersion": "v1", "kind": "K", "name": "o", "uid": "o", "controller": true}]);
     let id = |id: &str| json!({"labels": full, "annotations": {marks::RESOURCE_ID: id}});
-    let (delete, let_go) = (Action::Down(Down::Delete), Action::Up(Up::LetGo));
+    let (delete, remove_finalizer) = (Action::Down(Down::Delete), Action::Up(Up::RemoveFinalizer));
     let cases = [
         ("ours", "manage", id("cp/ns/a"), delete),
         ("an id inherited from another object", "manage", id("other/ns/b"), delete),
-        ("another control plane's", "manage", id("other/ns/a"), let_go),
-        ("another namespace's", "manage", id("cp/other/a"), let_go),
-        ("observed", "manage", json!({}), let_go),
+        ("another control plane's", "manage", id("other/ns/a"), remove_finalizer),
+        ("another namespace's", "manage", id("cp/other/a"), remove_finalizer),
+        ("observed", "manage", json!({}), remove_finalizer),
         (
             "a child that inherited the label",
             "manage",
             json!({"labels": full, "ownerReferences": owner}),
-            let_go,
+            remove_finalizer,
         ),
-        ("skipped", "skip", id("cp/ns/a"), let_go),
+        ("skipped", "skip", id("cp/ns/a"), remove_finalizer),
         ("detached", "detach-on-delete", id("cp/ns/a"), Action::Down(Down::Detach)),
     ];
     for (case, policy, copy, expected) in cases {
@@ -77,7 +81,7 @@ fn a_deletion_reaches_only_a_copy_that_is_full_and_ours() {
             &widget_rules(),
             Some(&source),
             Some(&object(&json!({"metadata": copy}))),
-            Granted::default(),
+            LastApplied::default(),
         );
         assert_eq!(decided.step.map(|step| step.action), Some(expected), "{case}");
     }

@@ -14,18 +14,19 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::{
     attempt::send,
-    preview::{Preview, Rehearsed},
-    setback::Setback,
+    preview::{DryRunStep, Preview},
+    setback::StepError,
 };
 use super::{
-    announce::Herald,
-    views::{SIDES, Views},
+    announce::PairEvents,
+    views::{KindCaches, SIDES},
 };
 use crate::{
-    api::{Key, Object, OrphanReason, Problem, ProblemReason, Side, State, Write, marks},
+    api::{OrphanReason, Problem, ProblemReason, State, marks},
     backoff,
-    cluster::{Outcome, Stored},
-    plan::{self, Action, Contest, Decision, Granted, Orphan, Refusal, Situation, Standing, Up},
+    cluster::{Stored, WriteFailure},
+    object::{Key, Object, Side, Write},
+    plan::{self, Action, Contest, Decision, LastApplied, Orphan, PairStatus, PlanInput, RefusedStep, Up},
 };
 
 /// More steps than any pair needs. A pass that reaches this ends, and is retried later.
@@ -36,10 +37,10 @@ const LONGEST_RETRY: Duration = Duration::from_secs(120);
 
 /// What one pass leaves for the next. Losing it costs a dry run, never a wrong write.
 #[derive(Default)]
-pub struct Memory {
+pub struct PairState {
     /// The two objects' versions when the pass ended. An event that brings no others is an echo.
     pub versions: [u64; 2],
-    granted: Granted,
+    last_applied: LastApplied,
     contest: Contest,
     /// Passes in a row that failed, with nothing changing between them.
     pub failures: u32,
@@ -54,8 +55,8 @@ pub struct Memory {
 
 /// How a pass ended.
 pub struct Ending {
-    pub memory: Memory,
-    pub standing: Standing,
+    pub memory: PairState,
+    pub pair_status: PairStatus,
     /// The pair's place, as the status lists it.
     pub at: Key,
     /// When to look again even if nothing changes.
@@ -64,17 +65,17 @@ pub struct Ending {
     pub conclusive: bool,
     pub wrote: bool,
     /// A deleted workspace object's last state, if what it called for has yet to be written.
-    pub departed: Option<Stored>,
+    pub tombstone: Option<Stored>,
 }
 
 pub struct Pass {
-    views: Arc<Views>,
+    views: Arc<KindCaches>,
     key: Key,
-    memory: Memory,
+    memory: PairState,
     objects: [Option<Object>; 2],
     namespaces: [Option<Arc<Object>>; 2],
-    departed: Option<(Stored, Object)>,
-    refusals: Vec<Refusal>,
+    tombstone: Option<(Stored, Object)>,
+    refusals: Vec<RefusedStep>,
     crd_deleting: bool,
     /// The last attempt was refused and nothing has changed, so each write is rehearsed first.
     doubtful: bool,
@@ -92,7 +93,7 @@ fn now() -> Timestamp {
 
 impl Pass {
     /// Reads the pair from the caches, which must be live.
-    pub fn new(views: Arc<Views>, key: Key, mut memory: Memory, departed: Option<Stored>) -> Self {
+    pub fn new(views: Arc<KindCaches>, key: Key, mut memory: PairState, tombstone: Option<Stored>) -> Self {
         let stored = SIDES.map(|side| views.object(side, &key));
         let versions = stored.each_ref().map(|stored| stored.as_ref().map_or(0, Stored::version));
         if std::mem::replace(&mut memory.versions, versions) != versions {
@@ -105,7 +106,7 @@ impl Pass {
         Self {
             objects: stored.map(|stored| stored.map(parse)),
             namespaces: SIDES.map(|side| views.namespace(side, &key)),
-            departed: departed.map(|stored| (stored.clone(), parse(stored))),
+            tombstone: tombstone.map(|stored| (stored.clone(), parse(stored))),
             views,
             key,
             memory,
@@ -131,27 +132,27 @@ impl Pass {
         self.views.rules.scope().key_on(side, &self.key)
     }
 
-    pub(super) fn with_situation<T>(&self, ask: impl FnOnce(&Situation<'_>) -> T) -> T {
-        ask(&Situation {
+    pub(super) fn with_input<T>(&self, ask: impl FnOnce(&PlanInput<'_>) -> T) -> T {
+        ask(&PlanInput {
             rules: &self.views.rules,
             key: &self.key,
             control_plane: self.object(Side::ControlPlane),
             workspace: self.object(Side::Workspace),
-            departed: self.departed.as_ref().map(|(_, last)| last),
+            tombstone: self.tombstone.as_ref().map(|(_, last)| last),
             control_plane_namespace: self.namespaces[Side::ControlPlane as usize].as_deref(),
             workspace_namespace: self.namespaces[Side::Workspace as usize].as_deref(),
             status_subresource: self.views.served.control_plane.status_subresource,
             crd_deleting: self.crd_deleting,
-            policy_exists: &|name| self.views.link.shared.policy_exists(name),
+            policy_exists: &|name| self.views.cluster_pair.shared.policy_exists(name),
             refusals: &self.refusals,
             contested: self.memory.contest.problem(),
-            granted: self.memory.granted,
+            last_applied: self.memory.last_applied,
             now: now(),
         })
     }
 
     fn decide(&self) -> Decision {
-        self.with_situation(if self.views.served.workspace.is_some() {
+        self.with_input(if self.views.served.workspace.is_some() {
             plan::decide
         } else {
             plan::decide_unserved
@@ -159,20 +160,20 @@ impl Pass {
     }
 
     /// `before` is the standing after the last pass, or as the status had it before a restart.
-    pub async fn run(mut self, mut before: Standing, stop: CancellationToken) -> Ending {
+    pub async fn run(mut self, mut before: PairStatus, stop: CancellationToken) -> Ending {
         if !self.memory.known {
             self.recall_marks(&mut before);
         }
         self.doubtful = before.problem.is_some() && (self.memory.failures > 0 || !self.memory.known);
         if before.problem.as_ref().is_some_and(|problem| problem.reason == ProblemReason::Rejected) {
             // A field that the server dropped last time may be in its schema now.
-            (self.memory.granted, self.doubtful) = (Granted::default(), true);
+            (self.memory.last_applied, self.doubtful) = (LastApplied::default(), true);
         }
         let mut steps = 0;
         let (decision, conclusive) = loop {
             // A departed copy has its say once. Later it would undo each step taken for its absence.
-            if self.departed.is_some() && self.with_situation(plan::farewell).is_none() {
-                self.departed = None;
+            if self.tombstone.is_some() && self.with_input(plan::decide_from_tombstone).is_none() {
+                self.tombstone = None;
             }
             let mut decision = self.decide();
             let Some(step) = decision.step.take() else {
@@ -183,11 +184,11 @@ impl Pass {
             };
             steps += 1;
             if self.views.rules.suspend && step.action != Action::Up(Up::Release) {
-                decision.standing.problem = decision.standing.problem.or_else(|| self.marked_problem());
+                decision.pair_status.problem = decision.pair_status.problem.or_else(|| self.marked_problem());
                 break (decision, true);
             }
             let attempt = if steps > MOST_STEPS || stop.is_cancelled() {
-                Err(Setback::Stale)
+                Err(StepError::Stale)
             } else {
                 self.attempt(&step).await
             };
@@ -197,7 +198,8 @@ impl Pass {
                 Ok(()) => {}
                 Err(setback) => {
                     if !self.absorb(step.action, setback) {
-                        decision.standing.problem = decision.standing.problem.or(before.problem.clone());
+                        decision.pair_status.problem =
+                            decision.pair_status.problem.or(before.problem.clone());
                         break (decision, self.memory.failures >= PATIENCE);
                     }
                 }
@@ -222,7 +224,7 @@ impl Pass {
     }
 
     /// Adds what the control-plane object's marks say of the time before a restart.
-    fn recall_marks(&self, before: &mut Standing) {
+    fn recall_marks(&self, before: &mut PairStatus) {
         let since = self
             .object(Side::ControlPlane)
             .and_then(|object| object.annotation(marks::ORPHANED_AT)?.parse().ok());
@@ -236,22 +238,22 @@ impl Pass {
     }
 
     /// Takes in a setback. Says whether the pass can go on with other steps.
-    fn absorb(&mut self, action: Action, setback: Setback) -> bool {
-        self.failed |= !matches!(setback, Setback::CrdDeleting | Setback::Deferred);
+    fn absorb(&mut self, action: Action, setback: StepError) -> bool {
+        self.failed |= !matches!(setback, StepError::CrdDeleting | StepError::Deferred);
         let (problem, invalid) = match setback {
-            Setback::Stale => return false,
-            Setback::CrdDeleting => {
+            StepError::Stale => return false,
+            StepError::CrdDeleting => {
                 self.crd_deleting = true;
                 return true;
             }
-            Setback::Deferred => (None, false),
-            Setback::Refused(problem) => (Some(*problem), false),
-            Setback::Request(side, error) => {
-                self.erred |= error.outcome() == Outcome::Failed;
+            StepError::Deferred => (None, false),
+            StepError::Refused(problem) => (Some(*problem), false),
+            StepError::Request(side, error) => {
+                self.erred |= error.outcome() == WriteFailure::Failed;
                 let tries = match error.outcome() {
-                    Outcome::Rejected => PATIENCE,
-                    Outcome::Failed => self.memory.errors.max(self.memory.failures),
-                    Outcome::Conflict => self.memory.failures,
+                    WriteFailure::Rejected => PATIENCE,
+                    WriteFailure::Failed => self.memory.errors.max(self.memory.failures),
+                    WriteFailure::Conflict => self.memory.failures,
                 };
                 if tries < PATIENCE {
                     tracing::debug!(object = %self.key, "will retry: {}", error.on(side));
@@ -263,16 +265,16 @@ impl Pass {
                 (Some(Problem::new(reason, error.on(side))), error.code() == Some(422))
             }
         };
-        self.refusals.push(Refusal { action, problem, invalid });
+        self.refusals.push(RefusedStep { action, problem, invalid });
         true
     }
 
-    fn finish(mut self, before: &Standing, decision: Decision, conclusive: bool) -> Ending {
-        let mut standing = decision.standing;
+    fn finish(mut self, before: &PairStatus, decision: Decision, conclusive: bool) -> Ending {
+        let mut pair_status = decision.pair_status;
         let marked = self
             .object(Side::ControlPlane)
             .is_some_and(|object| object.annotation(marks::ORPHANED_AT).is_some());
-        if let (Some(orphan), Some(earlier), false) = (&mut standing.orphan, before.orphan, marked) {
+        if let (Some(orphan), Some(earlier), false) = (&mut pair_status.orphan, before.orphan, marked) {
             orphan.since = if earlier.reason == orphan.reason { earlier.since } else { orphan.since };
         }
         self.memory.failures = if self.failed { self.memory.failures + 1 } else { 0 };
@@ -281,20 +283,20 @@ impl Pass {
         }
         let waits = [
             self.failed.then(|| backoff::delay(self.memory.failures, LONGEST_RETRY)),
-            decision.look_again.map(|at| at.duration_since(Timestamp::now()).try_into().unwrap_or_default()),
+            decision.requeue_at.map(|at| at.duration_since(Timestamp::now()).try_into().unwrap_or_default()),
         ];
         waits.into_iter().flatten().for_each(|wait| self.look_again(wait));
 
         let (views, at) = (self.views.clone(), self.place());
         if self.memory.guarded && !self.guarded && conclusive {
             self.memory.guarded = false;
-            views.link.shared.guard.lock().withdraw(&views.rules.kind, &self.key);
-            views.link.shared.news.notify_one();
+            views.cluster_pair.shared.guard.lock().withdraw(&views.rules.kind, &self.key);
+            views.cluster_pair.shared.news.notify_one();
         }
-        let herald = Herald { views: &views, at: &at, control_plane: self.object(Side::ControlPlane) };
-        herald.moved(before, &standing, self.objects.iter().all(Option::is_none));
-        let unknown = self.with_situation(|pair| pair.unknown_reconcile_policy().map(String::from));
-        let unknown = unknown.filter(|_| standing.state == Some(State::Full));
+        let herald = PairEvents { views: &views, at: &at, control_plane: self.object(Side::ControlPlane) };
+        herald.moved(before, &pair_status, self.objects.iter().all(Option::is_none));
+        let unknown = self.with_input(|pair| pair.unknown_reconcile_policy().map(String::from));
+        let unknown = unknown.filter(|_| pair_status.state == Some(State::Full));
         // At the first sight of a settled pair, the warning was given before the restart.
         if let Some(value) =
             unknown.as_ref().filter(|_| !self.memory.warned && (self.memory.known || self.wrote))
@@ -302,16 +304,16 @@ impl Pass {
             herald.unknown_reconcile_policy(value);
         }
         self.memory.warned = unknown.is_some();
-        self.memory.known |= standing != Standing::default();
-        let departed = self.departed.filter(|_| self.failed).map(|(stored, _)| stored);
+        self.memory.known |= pair_status != PairStatus::default();
+        let tombstone = self.tombstone.filter(|_| self.failed).map(|(stored, _)| stored);
         Ending {
             memory: self.memory,
-            standing,
+            pair_status,
             at,
             again: self.again,
             conclusive,
             wrote: self.wrote,
-            departed,
+            tombstone,
         }
     }
 }

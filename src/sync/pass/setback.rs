@@ -1,11 +1,8 @@
 //! Why a step was not carried out.
 
-use crate::{
-    api::{Problem, Side},
-    cluster,
-};
+use crate::{api::Problem, cluster, object::Side};
 
-pub enum Setback {
+pub enum StepError {
     /// The caches are behind; a watch will tell.
     Stale,
     CrdDeleting,
@@ -15,7 +12,7 @@ pub enum Setback {
     Request(Side, Box<cluster::Error>),
 }
 
-impl Setback {
+impl StepError {
     pub fn refused(problem: Problem) -> Self {
         Self::Refused(Box::new(problem))
     }

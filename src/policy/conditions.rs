@@ -5,19 +5,19 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::ResourceExt;
 
 use crate::api::{
-    ClusterIds, Counts, Fault, HeldDeletions, KindRef, KindStatus, LIST_LIMIT, OrphanEntry, ProblemEntry,
+    ClusterIds, Counts, HeldDeletions, KindRef, KindStatus, LIST_LIMIT, NotReady, OrphanEntry, ProblemEntry,
     ReadyReason, Summary, SyncPolicy, SyncPolicyStatus, marks,
 };
 
 /// One kind's counts, and its first orphans and problems.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Tally {
+pub struct KindSummary {
     pub counts: Counts,
     pub orphans: Vec<OrphanEntry>,
     pub problems: Vec<ProblemEntry>,
 }
 
-impl Tally {
+impl KindSummary {
     /// What `status` last said about `kind`.
     pub fn recorded(status: &SyncPolicyStatus, kind: &KindRef) -> Self {
         Self {
@@ -35,30 +35,30 @@ impl Tally {
 
 /// What a kind's controller says. With neither part, it is starting.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Report {
-    pub fault: Option<Fault>,
+pub struct KindReport {
+    pub not_ready: Option<NotReady>,
     /// Present once the controller has made a full pass.
-    pub tally: Option<Tally>,
+    pub tally: Option<KindSummary>,
 }
 
-impl Report {
+impl KindReport {
     pub fn is_starting(&self) -> bool {
-        self.fault.is_none() && self.tally.is_none()
+        self.not_ready.is_none() && self.tally.is_none()
     }
 }
 
 /// All that the policy's controller knows.
-pub struct Findings {
+pub struct StatusInput {
     /// What is wrong with the policy as a whole.
-    pub fault: Option<Fault>,
+    pub not_ready: Option<NotReady>,
     pub clusters: Option<ClusterIds>,
     /// Each kind of the spec, then each that left it and is not yet released.
-    pub kinds: Vec<(KindRef, Report)>,
+    pub kinds: Vec<(KindRef, KindReport)>,
     pub namespaces: Vec<String>,
     pub held_deletions: Option<HeldDeletions>,
 }
 
-pub fn summarise(policy: &SyncPolicy, findings: Findings, now: Timestamp) -> SyncPolicyStatus {
+pub fn summarise(policy: &SyncPolicy, findings: StatusInput, now: Timestamp) -> SyncPolicyStatus {
     let unset = SyncPolicyStatus::default();
     let previous = policy.status.as_ref().unwrap_or(&unset);
     let generation = policy.metadata.generation.unwrap_or_default();
@@ -75,15 +75,16 @@ pub fn summarise(policy: &SyncPolicy, findings: Findings, now: Timestamp) -> Syn
         let known =
             previous.kinds.iter().find(|known| known.id == id && previous.observed_generation == generation);
         let known = known.and_then(|known| Some((known.reason.parse().ok()?, known.message.clone())));
-        let fault = report.fault.or_else(|| findings.fault.clone().filter(|_| report.tally.is_none()));
-        let (reason, message) = match (fault, &report.tally) {
-            (Some(fault), _) => (fault.reason, fault.message),
+        let not_ready =
+            report.not_ready.or_else(|| findings.not_ready.clone().filter(|_| report.tally.is_none()));
+        let (reason, message) = match (not_ready, &report.tally) {
+            (Some(not_ready), _) => (not_ready.reason, not_ready.message),
             (None, Some(_)) => (healthy, String::new()),
             (None, None) => {
                 known.unwrap_or((ReadyReason::Starting, format!("{id} is making its first pass")))
             }
         };
-        let tally = report.tally.unwrap_or_else(|| Tally::recorded(previous, &id));
+        let tally = report.tally.unwrap_or_else(|| KindSummary::recorded(previous, &id));
         status.orphans.extend(tally.orphans);
         status.problems.extend(tally.problems);
         status.kinds.push(KindStatus {
@@ -101,7 +102,7 @@ pub fn summarise(policy: &SyncPolicy, findings: Findings, now: Timestamp) -> Syn
     let counts: Counts = status.kinds.iter().map(|kind| kind.counts).sum();
     status.summary = Some(Summary { kinds: policy.spec.kinds.len().try_into().unwrap_or_default(), counts });
 
-    let (reason, message) = readiness(findings.fault, &status.kinds, healthy);
+    let (reason, message) = readiness(findings.not_ready, &status.kinds, healthy);
     let mut conditions = vec![("Ready", reason.is_ready(), reason.as_str(), message.clone())];
     if !reason.is_ready() {
         conditions.push((
@@ -112,7 +113,7 @@ pub fn summarise(policy: &SyncPolicy, findings: Findings, now: Timestamp) -> Syn
         ));
     }
     conditions.extend([orphaned(&status, counts), degraded(&policy.name_any(), &status, counts)]);
-    let condition = |(type_, holds, reason, message): Verdict| {
+    let condition = |(type_, holds, reason, message): ConditionParts| {
         let status = if holds { "True" } else { "False" };
         let unchanged = previous.conditions.iter().find(|old| old.type_ == type_ && old.status == status);
         Condition {
@@ -129,13 +130,17 @@ pub fn summarise(policy: &SyncPolicy, findings: Findings, now: Timestamp) -> Syn
 }
 
 /// A condition's type, truth, reason and message.
-type Verdict = (&'static str, bool, &'static str, String);
+type ConditionParts = (&'static str, bool, &'static str, String);
 
-fn readiness(fault: Option<Fault>, kinds: &[KindStatus], healthy: ReadyReason) -> (ReadyReason, String) {
+fn readiness(
+    not_ready: Option<NotReady>,
+    kinds: &[KindStatus],
+    healthy: ReadyReason,
+) -> (ReadyReason, String) {
     let unready = kinds.iter().filter(|kind| !kind.ready);
     let unready = unready.filter_map(|kind| Some((kind.reason.parse().ok()?, kind.message.clone())));
-    let worst = fault
-        .map(|fault| (fault.reason, fault.message))
+    let worst = not_ready
+        .map(|not_ready| (not_ready.reason, not_ready.message))
         .into_iter()
         .chain(unready)
         .min_by_key(|found| found.0);
@@ -151,7 +156,7 @@ fn count(number: i64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-fn orphaned(status: &SyncPolicyStatus, counts: Counts) -> Verdict {
+fn orphaned(status: &SyncPolicyStatus, counts: Counts) -> ConditionParts {
     if counts.orphaned == 0 {
         return ("Orphaned", false, "NoOrphans", "every object has its other side".into());
     }
@@ -159,7 +164,7 @@ fn orphaned(status: &SyncPolicyStatus, counts: Counts) -> Verdict {
     ("Orphaned", true, "OrphansFound", count(counts.orphaned, "orphan") + &first.unwrap_or_default())
 }
 
-fn degraded(policy: &str, status: &SyncPolicyStatus, counts: Counts) -> Verdict {
+fn degraded(policy: &str, status: &SyncPolicyStatus, counts: Counts) -> ConditionParts {
     if let Some(HeldDeletions { count: held, token }) = &status.held_deletions {
         let message = format!(
             "{} held; to approve, run: kubectl annotate syncpolicy {policy} --overwrite {}={token}",
@@ -183,10 +188,10 @@ mod tests {
     use super::*;
     use crate::api::SyncPolicySpec;
 
-    fn advance(policy: &mut SyncPolicy, reports: [Report; 2], second: i64) -> Vec<String> {
+    fn advance(policy: &mut SyncPolicy, reports: [KindReport; 2], second: i64) -> Vec<String> {
         let kinds = ["A", "B"].map(|kind| KindRef::new("v1", kind)).into_iter().zip(reports).collect();
         let findings =
-            Findings { fault: None, clusters: None, kinds, namespaces: vec![], held_deletions: None };
+            StatusInput { not_ready: None, clusters: None, kinds, namespaces: vec![], held_deletions: None };
         let status = summarise(policy, findings, Timestamp::from_second(second).unwrap());
         let status = policy.status.insert(status);
         status
@@ -197,22 +202,25 @@ mod tests {
             .collect()
     }
 
-    fn passed(orphaned: i64) -> Report {
-        Report {
-            fault: None,
-            tally: Some(Tally { counts: Counts { orphaned, ..Counts::default() }, ..Tally::default() }),
+    fn passed(orphaned: i64) -> KindReport {
+        KindReport {
+            not_ready: None,
+            tally: Some(KindSummary {
+                counts: Counts { orphaned, ..Counts::default() },
+                ..KindSummary::default()
+            }),
         }
     }
 
-    fn failing(reason: ReadyReason) -> Report {
-        Report { fault: Some(Fault::new(reason, "why")), tally: None }
+    fn failing(reason: ReadyReason) -> KindReport {
+        KindReport { not_ready: Some(NotReady::new(reason, "why")), tally: None }
     }
 
     #[test]
     fn the_worst_kind_decides_and_orphans_leave_it_ready() {
         use ReadyReason::{Forbidden, InvalidSpec, KindNotServed};
         let cases: [(_, &[&str]); 4] = [
-            ([passed(0), Report::default()], &["Reconciling/Starting"]),
+            ([passed(0), KindReport::default()], &["Reconciling/Starting"]),
             ([passed(1), passed(0)], &["Ready/Synced", "Orphaned/OrphansFound"]),
             ([failing(KindNotServed), failing(Forbidden)], &["Reconciling/Forbidden"]),
             ([failing(Forbidden), failing(InvalidSpec)], &["Stalled/InvalidSpec"]),
@@ -227,10 +235,10 @@ mod tests {
         let mut policy = SyncPolicy::new("p", SyncPolicySpec::default());
         advance(&mut policy, [passed(3), passed(0)], 0);
         let settled = policy.status.clone();
-        advance(&mut policy, [Report::default(), passed(0)], 60);
+        advance(&mut policy, [KindReport::default(), passed(0)], 60);
         assert_eq!(policy.status, settled);
         policy.metadata.generation = Some(2);
-        let conditions = advance(&mut policy, [Report::default(), passed(0)], 120);
+        let conditions = advance(&mut policy, [KindReport::default(), passed(0)], 120);
         assert_eq!(conditions, ["Reconciling/Starting", "Orphaned/OrphansFound"]);
     }
 }

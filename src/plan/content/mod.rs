@@ -3,12 +3,21 @@
 //! Content is shaped like its object, `{metadata: {labels, annotations}, spec, ...}`, so that JSON
 //! pointers and field sets apply to it as they are.
 
+pub mod argocd;
+pub mod builtin;
+pub mod crd;
+pub mod ignore;
+pub mod status;
+pub mod takeover;
+
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use super::builtin;
-use crate::api::{KindRef, Object, Side, marks};
+use crate::{
+    api::{KindRef, marks},
+    object::{Object, Side},
+};
 
 const OWNER_LABELS: [&str; 3] = [marks::OWNER_NAME, marks::OWNER_GROUP_KIND, marks::OWNER_UID];
 
@@ -64,7 +73,7 @@ pub fn replace(kind: &KindRef, target: &Object, mut content: Value) -> Object {
 
 /// Reads the `displaced` annotation. People can edit it, so its shape is checked.
 pub fn parse_saved(json: &str) -> Option<Value> {
-    let mut content: Map<String, Value> = crate::api::parse_json(json.as_bytes()).ok()?;
+    let mut content: Map<String, Value> = crate::object::parse_json(json.as_bytes()).ok()?;
     content.retain(|key, _| !matches!(key.as_str(), "apiVersion" | "kind" | "status"));
     content.get("metadata").is_none_or(Value::is_object).then(|| content.into())
 }

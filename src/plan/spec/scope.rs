@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use globset::{Glob, GlobSet};
 use kube::core::{Selector, SelectorExt};
 
-use crate::api::{ALL_NAMESPACES, Key, NamespacesSpec, Object, Side};
+use crate::{
+    api::{ALL_NAMESPACES, NamespacesSpec},
+    object::{Key, Object, Side},
+};
 
 const SYSTEM: [&str; 3] = ["kube-system", "kube-public", "kube-node-lease"];
 

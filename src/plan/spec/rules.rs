@@ -4,19 +4,23 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use kube::{ResourceExt, core::Selector};
 
-use super::{
-    Holder, Scope, builtin, ignore,
-    pointer::{Pointer, Segment},
-};
-use crate::api::{
-    ClusterIds, Fault, Key, KindRef, KindSpec, Mode, ReadyReason, ReconcilePolicy, Side, SyncPolicy,
-    SyncPolicySpec, marks,
+use super::{claim::PolicyIdentity, scope::Scope};
+use crate::{
+    api::{
+        ClusterIds, KindRef, KindSpec, Mode, NotReady, ReadyReason, ReconcilePolicy, SyncPolicy,
+        SyncPolicySpec, marks,
+    },
+    object::{
+        Key, Side,
+        pointer::{Pointer, Segment},
+    },
+    plan::content::{builtin, ignore},
 };
 
 /// All that the spec says about one kind. Its controller restarts when this changes, and only then.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Rules {
-    pub holder: Arc<Holder>,
+pub struct KindRules {
+    pub identity: Arc<PolicyIdentity>,
     pub kind: KindRef,
     pub modes: Vec<Mode>,
     pub selector: Selector,
@@ -30,12 +34,16 @@ pub struct Rules {
     named_secrets: BTreeSet<Key>,
 }
 
-fn invalid(message: String) -> Fault {
-    Fault::new(ReadyReason::InvalidSpec, message)
+fn invalid(message: String) -> NotReady {
+    NotReady::new(ReadyReason::InvalidSpec, message)
 }
 
-impl Holder {
-    pub fn new(policy: &SyncPolicy, clusters: ClusterIds, operator_namespace: &str) -> Result<Self, Fault> {
+impl PolicyIdentity {
+    pub fn new(
+        policy: &SyncPolicy,
+        clusters: ClusterIds,
+        operator_namespace: &str,
+    ) -> Result<Self, NotReady> {
         Ok(Self {
             policy: policy.name_any(),
             clusters,
@@ -45,7 +53,7 @@ impl Holder {
     }
 
     /// The holder of all that `policy` has marked, even if its spec is no longer valid.
-    pub fn of_everything(policy: &SyncPolicy, operator_namespace: &str) -> Result<Self, Fault> {
+    pub fn of_everything(policy: &SyncPolicy, operator_namespace: &str) -> Result<Self, NotReady> {
         let mut policy = policy.clone();
         if let Some(namespaces) = &mut policy.spec.namespaces {
             (namespaces.include, namespaces.exclude) = Default::default();
@@ -61,25 +69,25 @@ pub fn compile<'a>(
     clusters: ClusterIds,
     operator_namespace: &str,
     others: impl Iterator<Item = &'a SyncPolicy> + Clone,
-) -> Result<Vec<Rules>, Fault> {
+) -> Result<Vec<KindRules>, NotReady> {
     if clusters.control_plane == clusters.workspace {
         let message =
             format!("both sides are cluster {}; point a kubeconfig at the other cluster", clusters.workspace);
-        return Err(Fault::new(ReadyReason::SameCluster, message));
+        return Err(NotReady::new(ReadyReason::SameCluster, message));
     }
     overlap(policy, &clusters, others.clone())?;
-    let holder = Arc::new(Holder::new(policy, clusters, operator_namespace)?);
-    Rules::of_kinds(&policy.spec, &holder, others.map(|other| &other.spec))
+    let identity = Arc::new(PolicyIdentity::new(policy, clusters, operator_namespace)?);
+    KindRules::of_kinds(&policy.spec, &identity, others.map(|other| &other.spec))
 }
 
-impl Rules {
+impl KindRules {
     fn of_kinds<'a>(
         spec: &'a SyncPolicySpec,
-        holder: &Arc<Holder>,
+        identity: &Arc<PolicyIdentity>,
         policies: impl Iterator<Item = &'a SyncPolicySpec> + Clone,
-    ) -> Result<Vec<Self>, Fault> {
+    ) -> Result<Vec<Self>, NotReady> {
         let compile = |(index, kind): (usize, &KindSpec)| {
-            let mut rules = Self::new(spec, kind, holder.clone());
+            let mut rules = Self::new(spec, kind, identity.clone());
             if let Some(twin) =
                 spec.kinds[..index].iter().find(|other| other.id.group_kind() == kind.id.group_kind())
             {
@@ -88,7 +96,7 @@ impl Rules {
             }
             let mut rules = rules.map_err(|message| invalid(format!("spec.kinds[{index}]: {message}")))?;
             if kind.id.group_kind() == builtin::SECRET {
-                let home = holder.scope.operator_namespace();
+                let home = identity.scope.operator_namespace();
                 rules.named_secrets =
                     policies.clone().chain([spec]).flat_map(|spec| named_secrets(spec, home)).collect();
             }
@@ -97,7 +105,7 @@ impl Rules {
         spec.kinds.iter().enumerate().map(compile).collect()
     }
 
-    fn new(spec: &SyncPolicySpec, kind: &KindSpec, holder: Arc<Holder>) -> Result<Self, String> {
+    fn new(spec: &SyncPolicySpec, kind: &KindSpec, identity: Arc<PolicyIdentity>) -> Result<Self, String> {
         if kind.id.group_kind() == builtin::NAMESPACE {
             return Err("namespaces are never deleted, so they cannot be synced; use spec.namespaces".into());
         }
@@ -106,7 +114,7 @@ impl Rules {
         let delete_after =
             kind.orphans.as_ref().or(spec.orphans.as_ref()).and_then(|o| o.delete_after.as_ref());
         Ok(Self {
-            holder,
+            identity,
             kind: kind.id.clone(),
             modes: kind.modes.clone().unwrap_or_else(|| builtin::default_modes(&kind.id)),
             selector: kind.selector.as_ref().map(|selector| selector.compile()).unwrap_or_default(),
@@ -123,12 +131,17 @@ impl Rules {
     }
 
     pub fn scope(&self) -> &Scope {
-        &self.holder.scope
+        &self.identity.scope
     }
 
-    pub(super) fn is_named_secret(&self, pair: &Key) -> bool {
-        let places =
-            || [Key::new("", pair.name()), pair.clone(), self.scope().key_on(Side::ControlPlane, pair)];
+    pub(in crate::plan) fn is_named_secret(&self, pair_key: &Key) -> bool {
+        let places = || {
+            [
+                Key::new("", pair_key.name()),
+                pair_key.clone(),
+                self.scope().key_on(Side::ControlPlane, pair_key),
+            ]
+        };
         !self.named_secrets.is_empty() && places().iter().any(|key| self.named_secrets.contains(key))
     }
 }
@@ -164,7 +177,7 @@ fn overlap<'a>(
     policy: &SyncPolicy,
     clusters: &ClusterIds,
     mut others: impl Iterator<Item = &'a SyncPolicy>,
-) -> Result<(), Fault> {
+) -> Result<(), NotReady> {
     // One that is not yet applied is the newest.
     let age = |policy: &SyncPolicy| {
         (policy.creation_timestamp().map_or(jiff::Timestamp::MAX, |time| time.0), policy.name_any())
@@ -190,6 +203,6 @@ fn overlap<'a>(
             other.spec.prefix(),
             other.name_any(),
         );
-        Err(Fault::new(ReadyReason::Overlap, message))
+        Err(NotReady::new(ReadyReason::Overlap, message))
     })
 }

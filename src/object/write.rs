@@ -1,33 +1,6 @@
 //! The writes that the pure core asks for and a cluster carries out.
 
-use std::fmt;
-
 use serde_json::Value;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    ControlPlane,
-    Workspace,
-}
-
-impl Side {
-    /// As metric labels and flags spell it.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::ControlPlane => "control-plane",
-            Self::Workspace => "workspace",
-        }
-    }
-}
-
-impl fmt::Display for Side {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::ControlPlane => "control plane",
-            Self::Workspace => "workspace",
-        })
-    }
-}
 
 /// One request, conditional on the state that decided it: a create never overwrites, and every
 /// other body carries the UID and resourceVersion of the object that it was made for.

@@ -3,11 +3,13 @@
 
 use serde_json::{Value, json};
 
-use super::{
-    content,
-    fields::{self, FieldSet, position, select},
+use crate::{
+    object::{
+        Meta, Object, Write,
+        fields::{self, FieldSet, position, select},
+    },
+    plan::content,
 };
-use crate::api::{Meta, Object, Write};
 
 /// `before` after `write`, given the server's `answer` to a dry run of that write alone.
 pub fn after(before: Option<&Object>, write: &Write, answer: Option<Object>) -> Option<Object> {

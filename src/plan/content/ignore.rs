@@ -2,11 +2,11 @@
 
 use serde_json::{Map, Value};
 
-use super::{
+use crate::object::{
+    Object,
     fields::{self, FieldSet},
     pointer::{self, Pointer, Segment},
 };
-use crate::api::Object;
 
 /// What workspace operators write about themselves.
 pub fn defaults() -> Vec<Pointer> {

@@ -5,8 +5,13 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::pointer::Segment;
-use crate::api::{ManagedFields, Object, marks, parse_json};
+use super::{
+    model::{ManagedFields, Object, parse_json},
+    pointer::Segment,
+};
+
+/// The field manager of every write.
+pub const FIELD_MANAGER: &str = "syncer";
 
 /// A tree of owned fields. An element is `f:name` for a map key, `k:{...}` for a list item with
 /// those keys, `v:...` for a list item with that value, or `.` for the node itself. A leaf is owned
@@ -15,7 +20,7 @@ use crate::api::{ManagedFields, Object, marks, parse_json};
 pub struct FieldSet(pub BTreeMap<String, FieldSet>);
 
 pub fn is_ours(entry: &ManagedFields) -> bool {
-    entry.manager == marks::FIELD_MANAGER && entry.operation == "Apply" && entry.subresource.is_empty()
+    entry.manager == FIELD_MANAGER && entry.operation == "Apply" && entry.subresource.is_empty()
 }
 
 /// The fields that our last apply left us.
@@ -176,7 +181,7 @@ pub fn rival<'a>(object: &'a Object, wanted: &Value, live: &Value) -> Option<&'a
             select(wanted, element).zip(select(live, element)).is_some_and(|(a, b)| differs(set, a, b))
         })
     }
-    let others = object.meta.managed_fields.iter().filter(|entry| entry.manager != marks::FIELD_MANAGER);
+    let others = object.meta.managed_fields.iter().filter(|entry| entry.manager != FIELD_MANAGER);
     let entry = others.max_by_key(|entry| (differs(&FieldSet::of(entry), wanted, live), &entry.time))?;
     Some(&entry.manager)
 }

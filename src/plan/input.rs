@@ -2,20 +2,25 @@
 
 use jiff::Timestamp;
 
-use super::{Action, Granted, Refusal, Rules, Step, matrix, request};
-use crate::api::{
-    Key, Object, OrphanReason, Problem, ProblemReason, ReconcilePolicy, Side, State, Write, marks,
+use super::{
+    matrix, request,
+    spec::rules::KindRules,
+    step::{Action, LastApplied, RefusedStep, Step},
+};
+use crate::{
+    api::{OrphanReason, Problem, ProblemReason, ReconcilePolicy, State, marks},
+    object::{Key, Object, Side, Write},
 };
 
 #[derive(Clone, Copy)]
-pub struct Situation<'a> {
-    pub rules: &'a Rules,
+pub struct PlanInput<'a> {
+    pub rules: &'a KindRules,
     /// The pair's name, with its namespace as the workspace calls it.
     pub key: &'a Key,
     pub control_plane: Option<&'a Object>,
     pub workspace: Option<&'a Object>,
     /// The last state of a workspace object that was deleted since the previous pass.
-    pub departed: Option<&'a Object>,
+    pub tombstone: Option<&'a Object>,
     pub control_plane_namespace: Option<&'a Object>,
     pub workspace_namespace: Option<&'a Object>,
     /// Whether the kind has a status subresource in the control plane.
@@ -23,10 +28,10 @@ pub struct Situation<'a> {
     /// A live read showed that the kind's CRD is being deleted in the control plane.
     pub crd_deleting: bool,
     pub policy_exists: &'a dyn Fn(&str) -> bool,
-    pub refusals: &'a [Refusal],
+    pub refusals: &'a [RefusedStep],
     /// Set while another writer keeps undoing our writes.
     pub contested: Option<&'a Problem>,
-    pub granted: Granted,
+    pub last_applied: LastApplied,
     /// In whole seconds, as timestamps on objects are.
     pub now: Timestamp,
 }
@@ -39,7 +44,7 @@ pub struct Orphan {
 
 /// How a pair counts in its policy's status. The default is a pair that does not count.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Standing {
+pub struct PairStatus {
     pub state: Option<State>,
     pub orphan: Option<Orphan>,
     pub problem: Option<Problem>,
@@ -47,20 +52,20 @@ pub struct Standing {
 
 #[derive(Clone, Debug, Default)]
 pub struct Decision {
-    pub standing: Standing,
+    pub pair_status: PairStatus,
     /// The next write. With none, the pair is settled.
     pub step: Option<Step>,
     /// When to look again even if nothing changes.
-    pub look_again: Option<Timestamp>,
+    pub requeue_at: Option<Timestamp>,
 }
 
 impl Decision {
-    pub(super) fn new(standing: Standing, step: Option<Step>) -> Self {
-        Self { standing, step, look_again: None }
+    pub(super) fn new(pair_status: PairStatus, step: Option<Step>) -> Self {
+        Self { pair_status, step, requeue_at: None }
     }
 }
 
-impl<'a> Situation<'a> {
+impl<'a> PlanInput<'a> {
     pub fn object(&self, side: Side) -> Option<&'a Object> {
         match side {
             Side::ControlPlane => self.control_plane,
@@ -75,7 +80,7 @@ impl<'a> Situation<'a> {
         }
     }
 
-    pub(super) fn refusal(&self, action: Action) -> Option<&'a Refusal> {
+    pub(super) fn refusal(&self, action: Action) -> Option<&'a RefusedStep> {
         self.refusals.iter().find(|refusal| refusal.action == action)
     }
 
@@ -85,13 +90,13 @@ impl<'a> Situation<'a> {
     }
 
     /// The standing for `state`. One problem is shown, and `problem` comes first.
-    pub(super) fn standing(&self, state: Option<State>, problem: Option<Problem>) -> Standing {
+    pub(super) fn pair_status(&self, state: Option<State>, problem: Option<Problem>) -> PairStatus {
         let problem = problem
             .or_else(|| self.refusals.iter().find_map(|refusal| refusal.problem.clone()))
             .or_else(|| self.contested.cloned())
             .or_else(|| matrix::invalid_label(Side::Workspace, self.workspace))
             .or_else(|| matrix::invalid_label(Side::ControlPlane, self.control_plane));
-        Standing { state, orphan: None, problem }
+        PairStatus { state, orphan: None, problem }
     }
 
     fn reconcile_annotations(&self) -> impl Iterator<Item = &'a str> {
@@ -132,7 +137,7 @@ impl<'a> Situation<'a> {
     }
 
     /// What must happen before an object is created on `side`: nothing, or a namespace's creation.
-    pub(super) fn make_room(&self, side: Side) -> Result<Option<Write>, Problem> {
+    pub(super) fn namespace_to_create(&self, side: Side) -> Result<Option<Write>, Problem> {
         let name = self.rules.scope().name_on(side, self.key.namespace());
         let missing = |remedy: &str| {
             Problem::new(

@@ -1,42 +1,45 @@
 //! Who holds an object, by its `policy` label and `resource-id` annotation.
 
-use super::Scope;
-use crate::api::{ClusterIds, Key, Object, Problem, ProblemReason, Side, marks};
+use super::scope::Scope;
+use crate::{
+    api::{ClusterIds, Problem, ProblemReason, marks},
+    object::{Key, Object, Side},
+};
 
 /// A policy, as the marks on objects name it.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Holder {
+pub struct PolicyIdentity {
     pub policy: String,
     pub clusters: ClusterIds,
     pub take_over_from: Vec<String>,
     pub scope: Scope,
 }
 
-impl Holder {
+impl PolicyIdentity {
     /// The cluster and namespace of the counterpart of the pair's object on `side`.
-    fn counterpart(&self, side: Side, pair: &Key) -> (&str, String) {
+    fn counterpart(&self, side: Side, pair_key: &Key) -> (&str, String) {
         match side {
-            Side::ControlPlane => (&self.clusters.workspace, pair.namespace().into()),
+            Side::ControlPlane => (&self.clusters.workspace, pair_key.namespace().into()),
             Side::Workspace => {
-                (&self.clusters.control_plane, self.scope.name_on(Side::ControlPlane, pair.namespace()))
+                (&self.clusters.control_plane, self.scope.name_on(Side::ControlPlane, pair_key.namespace()))
             }
         }
     }
 
     /// The `resource-id` for the pair's object on `side`.
-    pub fn resource_id(&self, side: Side, pair: &Key) -> String {
-        let (cluster, namespace) = self.counterpart(side, pair);
-        format!("{cluster}/{namespace}/{}", pair.name())
+    pub fn resource_id(&self, side: Side, pair_key: &Key) -> String {
+        let (cluster, namespace) = self.counterpart(side, pair_key);
+        format!("{cluster}/{namespace}/{}", pair_key.name())
     }
 
     /// The problem, if `object` is paired with another cluster or namespace. An id with another name
     /// was inherited or pasted from another object, and claims nothing.
-    pub fn foreign_id(&self, side: Side, pair: &Key, object: &Object) -> Option<Problem> {
+    pub fn foreign_id(&self, side: Side, pair_key: &Key, object: &Object) -> Option<Problem> {
         let (cluster, rest) = object.annotation(marks::RESOURCE_ID)?.split_once('/')?;
         let (namespace, name) = rest.split_once('/')?;
-        let ours = self.counterpart(side, pair);
+        let ours = self.counterpart(side, pair_key);
         let taken_over = self.take_over_from.iter().any(|id| id == cluster);
-        (name == pair.name() && (cluster, namespace) != (ours.0, &ours.1) && !taken_over).then(|| {
+        (name == pair_key.name() && (cluster, namespace) != (ours.0, &ours.1) && !taken_over).then(|| {
             let remedy = match cluster == ours.0 {
                 true => format!("if it was copied from there, remove its {} annotation", marks::RESOURCE_ID),
                 false => {
@@ -53,7 +56,7 @@ impl Holder {
     /// The problem, if another policy or workspace holds the control-plane object.
     pub fn rival(
         &self,
-        pair: &Key,
+        pair_key: &Key,
         object: &Object,
         policy_exists: &dyn Fn(&str) -> bool,
     ) -> Option<Problem> {
@@ -63,13 +66,13 @@ impl Holder {
                 format!("SyncPolicy {name} holds the control-plane object; narrow one of the two policies");
             Problem::new(ProblemReason::ClaimedElsewhere, message)
         });
-        held.or_else(|| self.foreign_id(Side::ControlPlane, pair, object))
+        held.or_else(|| self.foreign_id(Side::ControlPlane, pair_key, object))
     }
 
     /// Whether the control-plane object is ours to release. Agents in two workspaces may share a
     /// policy name, so the label is not enough.
-    pub fn holds(&self, pair: &Key, object: &Object) -> bool {
+    pub fn holds(&self, pair_key: &Key, object: &Object) -> bool {
         object.label(marks::POLICY) == Some(&self.policy)
-            && self.foreign_id(Side::ControlPlane, pair, object).is_none()
+            && self.foreign_id(Side::ControlPlane, pair_key, object).is_none()
     }
 }

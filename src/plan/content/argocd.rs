@@ -3,8 +3,10 @@
 
 use serde_json::Value;
 
-use super::fields;
-use crate::api::{Object, marks};
+use crate::{
+    api::marks,
+    object::{Object, fields},
+};
 
 const ADDITIONS: [(&str, &[&str]); 2] = [
     ("argocd.argoproj.io/sync-options", &["Prune=false", "Delete=false"]),

@@ -2,8 +2,14 @@
 
 use serde_json::Value;
 
-use super::{Part, Situation, Step, Up, Wish, request};
-use crate::api::Object;
+use crate::{
+    object::Object,
+    plan::{
+        input::PlanInput,
+        request,
+        step::{DesiredHash, Part, Step, Up},
+    },
+};
 
 /// The status of `source` for a control-plane object at `generation` whose status is `shown`.
 ///
@@ -34,25 +40,25 @@ fn is_blank(status: Option<&Value>) -> bool {
 }
 
 /// The step that brings the status of `source` up to `target`, unless it is there.
-pub fn copy(pair: &Situation<'_>, target: &Object, source: &Object, in_step: bool) -> Option<Step> {
+pub fn copy(input: &PlanInput<'_>, target: &Object, source: &Object, in_step: bool) -> Option<Step> {
     let shown = target.status.as_ref();
     let mut status = translate(source, in_step, target.meta.generation, shown);
     if status.as_ref() == shown
         || is_blank(status.as_ref()) && is_blank(shown)
-        || pair.granted.covers(Wish::new(Part::Status, &status), target)
+        || input.last_applied.covers(DesiredHash::new(Part::Status, &status), target)
     {
         return None;
     }
-    if !pair.status_subresource {
+    if !input.status_subresource {
         // Here the write itself raises the generation.
         status = translate(source, in_step, target.meta.generation + 1, shown);
     }
-    let wish = Wish::new(Part::Status, &status);
-    let write = match pair.status_subresource {
-        true => request::replace_status(&pair.rules.kind, Object { status, ..target.clone() }),
+    let desired_hash = DesiredHash::new(Part::Status, &status);
+    let write = match input.status_subresource {
+        true => request::replace_status(&input.rules.kind, Object { status, ..target.clone() }),
         false => request::patch_status(target, status),
     };
-    pair.offer(Step::up(Up::Status, write).wishing(wish))
+    input.offer(Step::up(Up::Status, write).with_desired_hash(desired_hash))
 }
 
 #[cfg(test)]

@@ -2,8 +2,10 @@
 
 use serde_json::Value;
 
-use super::{fields, pointer::Pointer};
-use crate::api::{KindRef, Mode, Object, Side};
+use crate::{
+    api::{KindRef, Mode},
+    object::{Object, Side, fields, pointer::Pointer},
+};
 
 type GroupKind = (&'static str, &'static str);
 

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Cluster, Error, Selection, Stored, store::Store, watch};
-use crate::api::{Key, Object};
+use crate::object::{Key, Object};
 
 #[derive(Clone, Debug)]
 pub enum Health {
@@ -18,7 +18,7 @@ pub enum Health {
 }
 
 #[derive(Clone)]
-pub enum Change {
+pub enum WatchEvent {
     Object(Key),
     /// With the object's last state.
     Deleted(Key, Stored),
@@ -28,7 +28,7 @@ pub enum Change {
     Interrupted,
 }
 
-type Listener = Box<dyn Fn(&Change) + Send>;
+type Listener = Box<dyn Fn(&WatchEvent) + Send>;
 
 pub(super) struct Cache {
     pub store: Store,
@@ -38,19 +38,19 @@ pub(super) struct Cache {
 }
 
 impl Cache {
-    pub fn announce(&self, change: &Change) {
+    pub fn announce(&self, change: &WatchEvent) {
         self.listeners.iter().for_each(|(_, listener)| listener(change));
     }
 }
 
-pub(super) struct Feed {
+pub(super) struct SharedInformer {
     cache: Arc<Mutex<Cache>>,
     _watch: AbortOnDropHandle<()>,
 }
 
 /// The watch runs while anybody holds one of these.
 pub struct Subscription {
-    feed: Arc<Feed>,
+    feed: Arc<SharedInformer>,
     id: u64,
 }
 
@@ -59,7 +59,7 @@ impl Cluster {
     pub fn subscribe(
         self: &Arc<Self>,
         selection: Selection,
-        listener: impl Fn(&Change) + Send + 'static,
+        listener: impl Fn(&WatchEvent) + Send + 'static,
     ) -> Subscription {
         let mut feeds = self.feeds.lock();
         let feed = feeds.get(&selection).and_then(std::sync::Weak::upgrade).unwrap_or_else(|| {
@@ -71,7 +71,7 @@ impl Cluster {
             };
             let cache = Arc::new(Mutex::new(cache));
             let watch = tokio::spawn(watch::run(self.clone(), selection.clone(), cache.clone()));
-            let feed = Arc::new(Feed { cache, _watch: AbortOnDropHandle::new(watch) });
+            let feed = Arc::new(SharedInformer { cache, _watch: AbortOnDropHandle::new(watch) });
             feeds.retain(|_, feed| feed.strong_count() > 0);
             feeds.insert(selection, Arc::downgrade(&feed));
             feed

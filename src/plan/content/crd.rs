@@ -2,8 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{Rules, request};
-use crate::api::{Fault, Key, KindRef, Meta, Object, ReadyReason, Side, Write, marks};
+use crate::{
+    api::{KindRef, NotReady, ReadyReason, marks},
+    object::{Key, Meta, Object, Side, Write},
+    plan::{request, spec::rules::KindRules},
+};
 
 /// A CRD in a `*.k8s.io` group is refused without this.
 const APPROVAL: &str = "api-approved.kubernetes.io";
@@ -11,16 +14,16 @@ const APPROVAL: &str = "api-approved.kubernetes.io";
 /// The write that publishes `source`, unless `published` is current or is not ours. It fails if that
 /// would change the published version, and must not.
 pub fn publish(
-    rules: &Rules,
+    rules: &KindRules,
     source: &Object,
     published: Option<&Object>,
     policy_exists: &dyn Fn(&str) -> bool,
-) -> Result<Option<Write>, Fault> {
-    let (holder, key) = (&rules.holder, Key::new("", &source.meta.name));
+) -> Result<Option<Write>, NotReady> {
+    let (identity, key) = (&rules.identity, Key::new("", &source.meta.name));
     let ours = |crd: &Object| {
         let id =
             crd.annotation(marks::RESOURCE_ID).is_some_and(|id| id.ends_with(&format!("//{}", key.name())));
-        id && holder.foreign_id(Side::ControlPlane, &key, crd).is_none()
+        id && identity.foreign_id(Side::ControlPlane, &key, crd).is_none()
             && !crd.is_deleting()
             && !crd.too_deep
     };
@@ -30,10 +33,11 @@ pub fn publish(
     if let Some((crd, stored)) = published.zip(published.and_then(stored_version))
         && stored != rules.kind.version()
     {
-        let publisher = crd.label(marks::POLICY).filter(|name| *name != holder.policy && policy_exists(name));
+        let publisher =
+            crd.label(marks::POLICY).filter(|name| *name != identity.policy && policy_exists(name));
         let converts =
             source.body.get("spec").is_some_and(|spec| spec["conversion"]["strategy"] == "Webhook");
-        let refuse = |message| Err(Fault::new(ReadyReason::KindNotServed, message));
+        let refuse = |message| Err(NotReady::new(ReadyReason::KindNotServed, message));
         // The copy would prune what the versions name differently, and that would go down as a removal.
         if converts {
             return refuse(format!(
@@ -61,7 +65,7 @@ fn stored_version(crd: &Object) -> Option<&str> {
     versions(crd)?.iter().find(|version| version["storage"] == true)?["name"].as_str()
 }
 
-fn write(rules: &Rules, key: &Key, source: &Object, published: Option<&Object>) -> Option<Write> {
+fn write(rules: &KindRules, key: &Key, source: &Object, published: Option<&Object>) -> Option<Write> {
     let is_synced = |version: &Value| version["name"] == rules.kind.version();
     let mut synced = versions(source)?.iter().find(|version| is_synced(version))?.clone();
     synced["storage"] = true.into();
@@ -81,10 +85,10 @@ fn write(rules: &Rules, key: &Key, source: &Object, published: Option<&Object>) 
     wanted
         .meta
         .annotations
-        .insert(marks::RESOURCE_ID.into(), rules.holder.resource_id(Side::ControlPlane, key));
+        .insert(marks::RESOURCE_ID.into(), rules.identity.resource_id(Side::ControlPlane, key));
     // The policy that chose the version is the only one that may change it.
     if published.and_then(stored_version) != Some(rules.kind.version()) {
-        wanted.meta.labels.insert(marks::POLICY.into(), rules.holder.policy.clone());
+        wanted.meta.labels.insert(marks::POLICY.into(), rules.identity.policy.clone());
     }
     wanted.meta.annotations.extend(source.annotation(APPROVAL).map(|url| (APPROVAL.into(), url.into())));
     let kind = KindRef::new("apiextensions.k8s.io/v1", "CustomResourceDefinition");

@@ -6,14 +6,15 @@ use std::{
 };
 
 use super::{
-    Link, Preview, checks, kind,
-    pass::{Pass, Setback},
-    views::{self, SIDES, Served, Views},
+    ClusterPair, Preview, checks, kind,
+    pass::{Pass, StepError},
+    views::{self, KindCaches, SIDES, Served},
 };
 use crate::{
-    api::{Fault, Key, Object, ReadyReason, Side, Write},
-    cluster::{Effect, Error, Outcome, Resource, Selection},
-    plan::{self, Rules, Situation, manual::Request},
+    api::{NotReady, ReadyReason},
+    cluster::{Error, Resource, Selection, WriteFailure, WriteMode},
+    object::{Key, Object, Side, Write},
+    plan::{self, KindRules, PlanInput, manual::ManualWrite},
 };
 
 /// How often a pair that changes under a preview is read again.
@@ -21,43 +22,53 @@ const REREADS: usize = 8;
 
 /// A pair's objects and their namespaces, by [`Side`].
 #[derive(Clone)]
-pub struct Pair {
+pub struct PairObjects {
     pub key: Key,
     pub objects: [Option<Object>; 2],
     pub namespaces: [Option<Arc<Object>>; 2],
 }
 
-impl Pair {
+impl PairObjects {
     pub fn object(&self, side: Side) -> Option<&Object> {
         self.objects[side as usize].as_ref()
     }
 }
 
-pub struct Survey {
-    views: Arc<Views>,
+pub struct KindSnapshot {
+    views: Arc<KindCaches>,
     /// The control plane will serve the kind only when its CRD has been published.
     unpublished: bool,
 }
 
-impl Survey {
-    pub async fn open(rules: Rules, link: Arc<Link>) -> Result<Self, Fault> {
-        let (served, unpublished) = match kind::discover(&rules, &link).await {
-            Err(fault) if fault.reason == ReadyReason::KindNotServed && rules.publish_crd => {
-                (Self::once_published(&rules, &link).await?.ok_or(fault)?, true)
+impl KindSnapshot {
+    pub async fn open(rules: KindRules, cluster_pair: Arc<ClusterPair>) -> Result<Self, NotReady> {
+        let (served, unpublished) = match kind::discover(&rules, &cluster_pair).await {
+            Err(not_ready) if not_ready.reason == ReadyReason::KindNotServed && rules.publish_crd => {
+                (Self::once_published(&rules, &cluster_pair).await?.ok_or(not_ready)?, true)
             }
             served => (served?, false),
         };
-        Ok(Self { views: Arc::new(Views::unwatched(Arc::new(rules), link, served)), unpublished })
+        Ok(Self {
+            views: Arc::new(KindCaches::unwatched(Arc::new(rules), cluster_pair, served)),
+            unpublished,
+        })
     }
 
     /// How the kind will be served, if the control plane only lacks its CRD.
-    async fn once_published(rules: &Rules, link: &Link) -> Result<Option<Served>, Fault> {
-        let both = Link::new(link.shared.clone(), link.workspace.clone(), link.workspace.clone());
+    async fn once_published(
+        rules: &KindRules,
+        cluster_pair: &ClusterPair,
+    ) -> Result<Option<Served>, NotReady> {
+        let both = ClusterPair::new(
+            cluster_pair.shared.clone(),
+            cluster_pair.workspace.clone(),
+            cluster_pair.workspace.clone(),
+        );
         let served = kind::discover(rules, &both).await?;
-        Ok(publication(rules, link, &served.control_plane).await?.map(|_| served))
+        Ok(publication(rules, cluster_pair, &served.control_plane).await?.map(|_| served))
     }
 
-    pub fn rules(&self) -> &Rules {
+    pub fn rules(&self) -> &KindRules {
         &self.views.rules
     }
 
@@ -66,13 +77,13 @@ impl Survey {
     }
 
     /// Why the operator would only let deleted objects of this kind go.
-    pub fn fault(&self) -> Option<Fault> {
+    pub fn not_ready(&self) -> Option<NotReady> {
         self.views.served.workspace.is_none().then(|| kind::not_served(self.rules(), Side::Workspace))
     }
 
     /// The write that `publishCRD` would make, and the CRD's name.
-    pub async fn publication(&self) -> Result<Option<(Key, Write)>, Fault> {
-        publication(self.rules(), &self.views.link, self.resource()).await
+    pub async fn publication(&self) -> Result<Option<(Key, Write)>, NotReady> {
+        publication(self.rules(), &self.views.cluster_pair, self.resource()).await
     }
 
     fn serves(&self, side: Side) -> bool {
@@ -83,7 +94,7 @@ impl Survey {
     }
 
     /// Every pair that the operator would look at, or those in one workspace namespace.
-    pub async fn pairs(&self, only: Option<&str>) -> Result<Vec<Pair>, Fault> {
+    pub async fn pairs(&self, only: Option<&str>) -> Result<Vec<PairObjects>, NotReady> {
         let (rules, scope) = (self.rules(), self.rules().scope());
         let mut within = views::namespaces_to_read(rules, self.resource());
         if let Some(only) = only {
@@ -111,19 +122,27 @@ impl Survey {
         }
         let pair = |(key, objects)| {
             let namespace = |side| known[side as usize].get(&self.views.namespace_key(side, &key)).cloned();
-            Pair { namespaces: SIDES.map(namespace), key, objects }
+            PairObjects { namespaces: SIDES.map(namespace), key, objects }
         };
         Ok(found.into_iter().map(pair).collect())
     }
 
-    async fn list(&self, side: Side, selection: Selection) -> Result<Vec<Object>, Fault> {
-        self.views.link.cluster(side).list(&selection).all().await.map_err(|error| error.fault(side))
+    async fn list(&self, side: Side, selection: Selection) -> Result<Vec<Object>, NotReady> {
+        self.views
+            .cluster_pair
+            .cluster(side)
+            .list(&selection)
+            .all()
+            .await
+            .map_err(|error| error.not_ready(side))
     }
 
-    pub async fn pair(&self, key: &Key) -> Result<Pair, Fault> {
-        let mut pair = Pair { key: key.clone(), objects: Default::default(), namespaces: Default::default() };
+    pub async fn pair(&self, key: &Key) -> Result<PairObjects, NotReady> {
+        let mut pair =
+            PairObjects { key: key.clone(), objects: Default::default(), namespaces: Default::default() };
         for side in SIDES {
-            let (cluster, failed) = (self.views.link.cluster(side), |error: Error| error.fault(side));
+            let (cluster, failed) =
+                (self.views.cluster_pair.cluster(side), |error: Error| error.not_ready(side));
             if self.serves(side) {
                 let at = self.rules().scope().key_on(side, key);
                 pair.objects[side as usize] =
@@ -139,23 +158,27 @@ impl Survey {
     }
 
     /// Puts a question to the planner.
-    pub fn ask<T>(&self, pair: &Pair, question: impl FnOnce(&Situation<'_>) -> T) -> T {
-        Pass::of(self.views.clone(), pair.clone()).with_situation(question)
+    pub fn ask<T>(&self, pair: &PairObjects, question: impl FnOnce(&PlanInput<'_>) -> T) -> T {
+        Pass::of(self.views.clone(), pair.clone()).with_input(question)
     }
 
     /// The pair's place, as the status lists it.
-    pub fn place(&self, pair: &Pair) -> Key {
+    pub fn place(&self, pair: &PairObjects) -> Key {
         let side = SIDES.into_iter().find(|side| pair.object(*side).is_some()).unwrap_or(Side::Workspace);
         self.rules().scope().key_on(side, &pair.key)
     }
 
     /// What `requests` and then the operator would do to the pair. `None` if it has changed since it was read.
-    pub async fn try_preview(&self, pair: &Pair, requests: &[Request]) -> Result<Option<Preview>, Fault> {
+    pub async fn try_preview(
+        &self,
+        pair: &PairObjects,
+        requests: &[ManualWrite],
+    ) -> Result<Option<Preview>, NotReady> {
         Pass::of(self.views.clone(), pair.clone()).preview(requests, self.unpublished).await
     }
 
     /// What the operator would do to the pair, which is read again if it has changed.
-    pub async fn preview(&self, pair: &mut Pair) -> Result<Preview, Fault> {
+    pub async fn preview(&self, pair: &mut PairObjects) -> Result<Preview, NotReady> {
         for _ in 0..REREADS {
             if let Some(preview) = self.try_preview(pair, &[]).await? {
                 return Ok(preview);
@@ -163,44 +186,50 @@ impl Survey {
             *pair = self.pair(&pair.key).await?;
         }
         let message = format!("{} {} keeps changing; try again", self.rules().kind, pair.key);
-        Err(Fault::new(ReadyReason::Starting, message))
+        Err(NotReady::new(ReadyReason::Starting, message))
     }
 
     /// Sends a person's request. Says whether the pair was still as it was read.
-    pub async fn carry_out(&self, pair: &Pair, request: &Request) -> Result<bool, String> {
+    pub async fn send(&self, pair: &PairObjects, request: &ManualWrite) -> Result<bool, String> {
         let (views, side) = (&self.views, request.side);
         if let Some(check) = &request.check {
             match checks::verify(views, &pair.key, check, pair.object(Side::ControlPlane), None).await {
                 Ok(()) => {}
-                Err(Setback::Request(side, error)) => return Err(error.on(side)),
+                Err(StepError::Request(side, error)) => return Err(error.on(side)),
                 Err(_) => return Ok(false),
             }
         }
         let (resource, key) = target(views, side, &pair.key, request.namespace);
-        match views.link.cluster(side).write(&resource, &key, &request.write, Effect::Real).await {
+        match views.cluster_pair.cluster(side).write(&resource, &key, &request.write, WriteMode::Real).await {
             Ok(_) => Ok(true),
             // Another request has just made it.
             Err(error) if request.namespace && error.code() == Some(409) => Ok(true),
-            Err(error) if error.outcome() == Outcome::Conflict => Ok(false),
+            Err(error) if error.outcome() == WriteFailure::Conflict => Ok(false),
             Err(error) => Err(error.on(side)),
         }
     }
 }
 
 /// Where a write for `pair` goes: to its object or to its namespace.
-pub(super) fn target(views: &Views, side: Side, pair: &Key, namespace: bool) -> (Resource, Key) {
+pub(super) fn target(views: &KindCaches, side: Side, pair: &Key, namespace: bool) -> (Resource, Key) {
     match namespace {
         true => (Resource::namespaces(), views.namespace_key(side, pair)),
         false => (views.resource(side).clone(), views.rules.scope().key_on(side, pair)),
     }
 }
 
-async fn publication(rules: &Rules, link: &Link, resource: &Resource) -> Result<Option<(Key, Write)>, Fault> {
+async fn publication(
+    rules: &KindRules,
+    cluster_pair: &ClusterPair,
+    resource: &Resource,
+) -> Result<Option<(Key, Write)>, NotReady> {
     let Some(key) = resource.crd().filter(|_| rules.publish_crd && !rules.suspend) else { return Ok(None) };
-    let read =
-        async |side| link.cluster(side).get(&Resource::crds(), &key).await.map_err(|error| error.fault(side));
+    let read = async |side| {
+        cluster_pair.cluster(side).get(&Resource::crds(), &key).await.map_err(|error| error.not_ready(side))
+    };
     let (source, published) = (read(Side::Workspace).await?, read(Side::ControlPlane).await?);
     let Some(source) = source else { return Ok(None) };
-    let write = plan::publish(rules, &source, published.as_ref(), &|name| link.shared.policy_exists(name))?;
+    let write =
+        plan::publish(rules, &source, published.as_ref(), &|name| cluster_pair.shared.policy_exists(name))?;
     Ok(write.map(|write| (key, write)))
 }

@@ -6,16 +6,15 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use super::Slots;
-use super::tenants::Tenants;
+use super::{Slots, tenants::Tenants};
 use crate::{
-    api::Side,
     cluster::{Cluster, Recorder},
+    object::Side,
     plan::Guard,
 };
 
 /// What lasts as long as the policy.
-pub struct Shared {
+pub struct PolicyContext {
     pub policy: ObjectReference,
     /// For events on the policy, in the home cluster.
     pub events: Recorder,
@@ -29,15 +28,15 @@ pub struct Shared {
     pub slots: Slots,
 }
 
-impl Shared {
+impl PolicyContext {
     pub fn policy_exists(&self, name: &str) -> bool {
         self.policies.borrow().contains(name)
     }
 }
 
 /// What lasts as long as the policy's two connections.
-pub struct Link {
-    pub shared: Arc<Shared>,
+pub struct ClusterPair {
+    pub shared: Arc<PolicyContext>,
     pub control_plane: Arc<Cluster>,
     pub workspace: Arc<Cluster>,
     /// For events on objects. There are none in the workspace.
@@ -47,8 +46,8 @@ pub struct Link {
     pub(super) creating_namespace: tokio::sync::Mutex<()>,
 }
 
-impl Link {
-    pub fn new(shared: Arc<Shared>, control_plane: Arc<Cluster>, workspace: Arc<Cluster>) -> Self {
+impl ClusterPair {
+    pub fn new(shared: Arc<PolicyContext>, control_plane: Arc<Cluster>, workspace: Arc<Cluster>) -> Self {
         let events = Recorder::new(control_plane.clone());
         Self {
             shared,
@@ -66,7 +65,7 @@ impl Link {
         workspace: Arc<Cluster>,
         policies: BTreeSet<String>,
     ) -> Self {
-        let shared = Shared {
+        let shared = PolicyContext {
             policy: ObjectReference::default(),
             events: Recorder::new(control_plane.clone()),
             guard: Mutex::default(),

@@ -2,20 +2,27 @@
 
 use serde_json::Value;
 
-use super::{
-    Action, Check, Decision, Label, Part, Situation, Standing, Step, Up, Wish, argocd, builtin, content,
-    request, stamp, status,
+use crate::{
+    api::{Mode, Problem, ProblemReason, State, marks},
+    object::{Meta, Object, Side, Write},
+    plan::{
+        content::{self, argocd, builtin, status},
+        input::{Decision, PairStatus, PlanInput},
+        marking,
+        matrix::Label,
+        request,
+        step::{Action, DesiredHash, LiveCheck, Part, Step, Up},
+    },
 };
-use crate::api::{Meta, Mode, Object, Problem, ProblemReason, Side, State, Write, marks};
 
 /// The most content that the `displaced` annotation holds.
 const SAVE_LIMIT: usize = 64 * 1024;
 
-pub fn decide(pair: &Situation<'_>, source: &Object) -> Decision {
-    let mut wanted = content::of(&pair.rules.kind, source, Side::ControlPlane);
+pub fn decide(input: &PlanInput<'_>, source: &Object) -> Decision {
+    let mut wanted = content::of(&input.rules.kind, source, Side::ControlPlane);
     argocd::protect(&mut wanted);
-    let mirror = Mirror { pair, source, wanted };
-    match pair.control_plane {
+    let mirror = Mirror { input, source, wanted };
+    match input.control_plane {
         None => mirror.create(),
         Some(target)
             if target.annotation(marks::MIRRORED_UID).is_some()
@@ -28,18 +35,18 @@ pub fn decide(pair: &Situation<'_>, source: &Object) -> Decision {
 }
 
 struct Mirror<'a> {
-    pair: &'a Situation<'a>,
+    input: &'a PlanInput<'a>,
     source: &'a Object,
     wanted: Value,
 }
 
 impl Mirror<'_> {
-    fn standing(&self, problem: Option<Problem>) -> Standing {
-        self.pair.standing(Some(State::Observed), problem)
+    fn pair_status(&self, problem: Option<Problem>) -> PairStatus {
+        self.input.pair_status(Some(State::Observed), problem)
     }
 
-    fn wish(&self) -> Wish {
-        Wish::new(Part::Content, &self.wanted)
+    fn desired_hash(&self) -> DesiredHash {
+        DesiredHash::new(Part::Content, &self.wanted)
     }
 
     /// Adds the marks that make an object a mirror of the source.
@@ -51,11 +58,11 @@ impl Mirror<'_> {
 
     /// `target` as a mirror, in one write.
     fn over(&self, target: &Object) -> Object {
-        let mut mirror = content::replace(&self.pair.rules.kind, target, self.wanted.clone());
+        let mut mirror = content::replace(&self.input.rules.kind, target, self.wanted.clone());
         self.label(&mut mirror.meta);
-        stamp::stamp(self.pair, &mut mirror.meta, &self.standing(None));
+        marking::set_marks(self.input, &mut mirror.meta, &self.pair_status(None));
         // With no subresource the status travels along, in a write that raises the generation.
-        if !self.pair.status_subresource && (target.meta.uid.is_empty() || mirror.body != target.body) {
+        if !self.input.status_subresource && (target.meta.uid.is_empty() || mirror.body != target.body) {
             mirror.status =
                 status::translate(self.source, true, target.meta.generation + 1, target.status.as_ref());
         }
@@ -63,70 +70,71 @@ impl Mirror<'_> {
     }
 
     fn creation(&self) -> Write {
-        let key = self.pair.rules.scope().key_on(Side::ControlPlane, self.pair.key);
+        let key = self.input.rules.scope().key_on(Side::ControlPlane, self.input.key);
         let meta = Meta { name: key.name().into(), namespace: key.namespace().into(), ..Meta::default() };
-        request::create(&self.pair.rules.kind, self.over(&Object { meta, ..Object::default() }))
+        request::create(&self.input.rules.kind, self.over(&Object { meta, ..Object::default() }))
     }
 
     fn create(&self) -> Decision {
-        let step = match self.pair.make_room(Side::ControlPlane) {
-            Ok(None) => Step::up(Up::CreateMirror, self.creation()).wishing(self.wish()),
+        let step = match self.input.namespace_to_create(Side::ControlPlane) {
+            Ok(None) => Step::up(Up::CreateMirror, self.creation()).with_desired_hash(self.desired_hash()),
             Ok(Some(namespace)) => Step::up(Up::CreateNamespace, namespace),
-            Err(problem) => return Decision::new(self.standing(Some(problem)), None),
+            Err(problem) => return Decision::new(self.pair_status(Some(problem)), None),
         };
-        Decision::new(self.standing(None), self.pair.offer(step))
+        Decision::new(self.pair_status(None), self.input.offer(step))
     }
 
     fn update(&self, target: &Object) -> Decision {
-        let (pair, kind) = (self.pair, &self.pair.rules.kind);
+        let (input, kind) = (self.input, &self.input.rules.kind);
         let in_step = content::of(kind, target, Side::ControlPlane) == self.wanted
-            || pair.granted.covers(self.wish(), target);
-        let mut standing = self.standing(None);
+            || input.last_applied.covers(self.desired_hash(), target);
+        let mut pair_status = self.pair_status(None);
         let mut replacement = None;
         // With the finalizer on, our own delete could later pass for a wish to delete the workspace object.
         if self.is_immutable(target) && !target.has_finalizer(marks::OBJECT_FINALIZER) {
             if target.annotation(marks::DISPLACED).is_some() {
                 // Replacing takes two writes, and a crash between them would lose what was saved.
                 let why =
-                    standing.problem.map(|refused| format!(" ({})", refused.message)).unwrap_or_default();
+                    pair_status.problem.map(|refused| format!(" ({})", refused.message)).unwrap_or_default();
                 let message = format!(
                     "the mirror must be replaced but holds displaced content; save that and delete the mirror{why}"
                 );
-                standing.problem = Some(Problem::new(ProblemReason::Rejected, message));
+                pair_status.problem = Some(Problem::new(ProblemReason::Rejected, message));
             } else {
                 let step = Step::up(Up::ReplaceMirror, request::delete_mirror(kind, target));
-                replacement = pair.offer(step.after(Check::Accepted(self.creation())));
+                replacement = input.offer(step.after(LiveCheck::Accepted(self.creation())));
             }
         }
         let update = || {
-            pair.offer(
-                Step::up(Up::UpdateMirror, request::replace(kind, self.over(target))).wishing(self.wish()),
+            input.offer(
+                Step::up(Up::UpdateMirror, request::replace(kind, self.over(target)))
+                    .with_desired_hash(self.desired_hash()),
             )
         };
         let step = replacement
             .or_else(|| if in_step { None } else { update() })
-            .or_else(|| status::copy(pair, target, self.source, in_step))
+            .or_else(|| status::copy(input, target, self.source, in_step))
             .or_else(|| {
                 let mut meta = target.meta.clone();
                 self.label(&mut meta);
-                stamp::mark_from(pair, target, meta, &standing)
+                marking::mark_from(input, target, meta, &pair_status)
             });
-        Decision::new(standing, step)
+        Decision::new(pair_status, step)
     }
 
     /// Whether only a new mirror could take the source's content or status.
     fn is_immutable(&self, target: &Object) -> bool {
-        let invalid = |action| self.pair.refusal(Action::Up(action)).is_some_and(|refusal| refusal.invalid);
+        let invalid = |action| self.input.refusal(Action::Up(action)).is_some_and(|refusal| refusal.invalid);
         // A status that even a fresh mirror refuses would have it replaced for ever.
         let had_status = || target.meta.managed_fields.iter().any(|entry| entry.subresource == "status");
         invalid(Up::UpdateMirror)
             || invalid(Up::Status) && had_status()
-            || builtin::stays_headless(&self.pair.rules.kind, target, self.source)
+            || builtin::stays_headless(&self.input.rules.kind, target, self.source)
     }
 
     /// `intent` is somebody's work. It is saved in the write that overwrites it, or not overwritten.
     fn displace(&self, intent: &Object) -> Decision {
-        let (pair, kind) = (self.pair, &self.pair.rules.kind);
+        let (input, kind) = (self.input, &self.input.rules.kind);
         let saved = content::of(kind, intent, Side::Workspace).to_string();
         let unsaveable = match kind.group_kind() {
             builtin::SECRET => Some("a Secret's values cannot be saved in an annotation"),
@@ -137,7 +145,7 @@ impl Mirror<'_> {
             argocd::protect(&mut own);
             own != self.wanted
         };
-        let immutable = pair.refusal(Action::Up(Up::Displace)).filter(|refusal| refusal.invalid);
+        let immutable = input.refusal(Action::Up(Up::Displace)).filter(|refusal| refusal.invalid);
         let obstacle =
             unsaveable.filter(|_| differs()).or(immutable.map(|_| "it cannot be updated to match"));
         if obstacle.is_none() {
@@ -146,10 +154,10 @@ impl Mirror<'_> {
                 // An earlier saved intent is older than whatever overwrote it, and is not lost.
                 mirror.meta.annotations.entry(marks::DISPLACED.into()).or_insert(saved);
             }
-            if let Some(step) =
-                pair.offer(Step::up(Up::Displace, request::replace(kind, mirror)).wishing(self.wish()))
-            {
-                return Decision::new(self.standing(None), Some(step));
+            if let Some(step) = input.offer(
+                Step::up(Up::Displace, request::replace(kind, mirror)).with_desired_hash(self.desired_hash()),
+            ) {
+                return Decision::new(self.pair_status(None), Some(step));
             }
         }
         let shadowed = obstacle.map(|why| {
@@ -160,8 +168,8 @@ impl Mirror<'_> {
             );
             Problem::new(ProblemReason::Shadowed, message)
         });
-        let standing = pair.standing(None, shadowed);
-        let step = stamp::mark(pair, intent, &standing);
-        Decision::new(standing, step)
+        let pair_status = input.pair_status(None, shadowed);
+        let step = marking::mark(input, intent, &pair_status);
+        Decision::new(pair_status, step)
     }
 }

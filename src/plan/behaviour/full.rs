@@ -2,58 +2,71 @@
 
 use serde_json::{Value, json};
 
-use super::{
-    Decision, Down, Label, Part, Situation, Step, Up, Wish, argocd,
-    builtin::{self, Run},
-    content,
-    fields::{self, FieldSet},
-    ignore,
-    matrix::Writable,
-    request, stamp, status, takeover,
+use crate::{
+    api::{Mode, Problem, ProblemReason, ReconcilePolicy, State, marks},
+    object::{
+        Object, Side,
+        fields::{self, FieldSet},
+    },
+    plan::{
+        content::{
+            self, argocd,
+            builtin::{self, Run},
+            ignore, status, takeover,
+        },
+        input::{Decision, PlanInput},
+        marking,
+        matrix::{Label, Writable},
+        request,
+        step::{DesiredHash, Down, Part, Step, Up},
+    },
 };
-use crate::api::{Mode, Object, Problem, ProblemReason, ReconcilePolicy, Side, State, marks};
 
 pub fn decide(
-    pair: &Situation<'_>,
+    input: &PlanInput<'_>,
     source: &Object,
     policy: ReconcilePolicy,
     writable: Writable,
 ) -> Decision {
-    let credential = pair.credential().err();
+    let credential = input.credential().err();
     // Under `skip`, or with no usable credential, the workspace is only read.
     let writable = (policy != ReconcilePolicy::Skip && credential.is_none()).then_some(writable);
     if source.annotation(marks::MIRRORED_UID).is_some() || source.annotation(marks::DISPLACED).is_some() {
-        return adopt(pair, source, writable, credential);
+        return adopt(input, source, writable, credential);
     }
 
     // Nothing goes down before the finalizer and the claim are on.
     let held = source.has_finalizer(marks::OBJECT_FINALIZER)
-        && source.label(marks::POLICY) == Some(&pair.rules.holder.policy)
+        && source.label(marks::POLICY) == Some(&input.rules.identity.policy)
         && source.annotation(marks::RESOURCE_ID)
-            == Some(&pair.rules.holder.resource_id(Side::ControlPlane, pair.key));
-    let (problem, step) = match pair.workspace {
-        None => match provision(pair, source, policy, writable, held) {
+            == Some(&input.rules.identity.resource_id(Side::ControlPlane, input.key));
+    let (problem, step) = match input.workspace {
+        None => match provision(input, source, policy, writable, held) {
             Ok(step) => (credential, step),
             Err(problem) => (Some(problem), None),
         },
         Some(copy) => {
-            let update =
-                Update::new(pair, copy, content::of(&pair.rules.kind, source, Side::Workspace), Some(source));
+            let update = Update::new(
+                input,
+                copy,
+                content::of(&input.rules.kind, source, Side::Workspace),
+                Some(source),
+            );
             let (in_step, dropped) = update.compare();
             let down =
                 writable.filter(|_| !copy.is_deleting()).and_then(|writable| update.step(in_step, writable));
-            let step = down.or_else(|| status::copy(pair, source, copy, in_step && dropped.is_none()));
+            let step = down.or_else(|| status::copy(input, source, copy, in_step && dropped.is_none()));
             (credential.or(dropped), step)
         }
     };
-    let standing = pair.standing(Some(State::Full), problem);
+    let pair_status = input.pair_status(Some(State::Full), problem);
     // Other marks wait for the outcome, so that a problem is not taken off and put back with each retry.
-    let step = step.filter(|_| held).or_else(|| stamp::mark(pair, source, &standing));
-    Decision::new(standing, step)
+    let step = step.filter(|_| held).or_else(|| marking::mark(input, source, &pair_status));
+    Decision::new(pair_status, step)
 }
 
 fn provision(
-    pair: &Situation<'_>,
+    input: &PlanInput<'_>,
     source: &Object,
     policy: ReconcilePolicy,
     writable: Option<Writable>,
@@ -62,7 +75,7 @@ fn provision(
     let not_found = |why: &str| {
         Err(Problem::new(ProblemReason::NotFound, format!("the workspace has no copy, and {why}")))
     };
-    let kind = &pair.rules.kind;
+    let kind = &input.rules.kind;
     match builtin::job_run(kind, source) {
         Some(Run::Finished) => return Ok(None),
         Some(Run::Unfinished) => {
@@ -74,26 +87,28 @@ fn provision(
         None => {}
     }
     let Some(writable) = writable else { return Ok(None) };
-    let room = pair.make_room(Side::Workspace)?;
+    let room = input.namespace_to_create(Side::Workspace)?;
     if !held {
         return Ok(None);
     }
     if let Some(namespace) = room {
-        return Ok(pair.offer(Step::down(writable, Down::CreateNamespace, namespace)));
+        return Ok(input.offer(Step::down(writable, Down::CreateNamespace, namespace)));
     }
     let mut wanted = content::of(kind, source, Side::Workspace);
-    dress(pair, &mut wanted, Some(source));
-    let wish = Wish::new(Part::Content, &wanted);
-    Ok(pair
-        .offer(Step::down(writable, Down::Create, request::apply_new(kind, pair.key, wanted)).wishing(wish)))
+    add_sync_metadata(input, &mut wanted, Some(source));
+    let desired_hash = DesiredHash::new(Part::Content, &wanted);
+    Ok(input.offer(
+        Step::down(writable, Down::Create, request::apply_new(kind, input.key, wanted))
+            .with_desired_hash(desired_hash),
+    ))
 }
 
 /// Adds what a copy has and its source has not. With no source, only what claims the object.
-fn dress(pair: &Situation<'_>, wanted: &mut Value, source: Option<&Object>) {
+fn add_sync_metadata(input: &PlanInput<'_>, wanted: &mut Value, source: Option<&Object>) {
     let metadata = &mut wanted["metadata"];
     metadata["labels"][marks::MANAGEMENT_POLICY] = Mode::Full.as_str().into();
     metadata["annotations"][marks::RESOURCE_ID] =
-        pair.rules.holder.resource_id(Side::Workspace, pair.key).into();
+        input.rules.identity.resource_id(Side::Workspace, input.key).into();
     if let Some(source) = source {
         for (key, value) in content::owner_labels(source) {
             metadata["labels"][key] = value.into();
@@ -104,7 +119,7 @@ fn dress(pair: &Situation<'_>, wanted: &mut Value, source: Option<&Object>) {
 
 /// An apply to a copy that exists.
 struct Update<'a> {
-    pair: &'a Situation<'a>,
+    input: &'a PlanInput<'a>,
     copy: &'a Object,
     ours: FieldSet,
     live: Value,
@@ -112,15 +127,15 @@ struct Update<'a> {
 }
 
 impl<'a> Update<'a> {
-    fn new(pair: &'a Situation<'a>, copy: &'a Object, mut wanted: Value, source: Option<&Object>) -> Self {
+    fn new(input: &'a PlanInput<'a>, copy: &'a Object, mut wanted: Value, source: Option<&Object>) -> Self {
         let (ours, live) = (fields::ours(copy), content::whole(copy));
-        ignore::keep_live(&pair.rules.ignored, &mut wanted, &live, copy, &ours);
+        ignore::keep_live(&input.rules.ignored, &mut wanted, &live, copy, &ours);
         // A workspace object's manager is never changed or removed.
         if let Some(manager) = copy.label(marks::MANAGED_BY) {
             wanted["metadata"]["labels"][marks::MANAGED_BY] = manager.into();
         }
-        dress(pair, &mut wanted, source);
-        Self { pair, copy, ours, live, wanted }
+        add_sync_metadata(input, &mut wanted, source);
+        Self { input, copy, ours, live, wanted }
     }
 
     /// Whether an apply would change nothing. If so, the problem where the server took ours but left a
@@ -129,7 +144,7 @@ impl<'a> Update<'a> {
         if self.ours.holds(&self.wanted, &self.live) {
             return (true, None);
         }
-        if !self.pair.granted.covers(self.wish(), self.copy) {
+        if !self.input.last_applied.covers(self.desired_hash(), self.copy) {
             return (false, None);
         }
         let dropped = fields::first_missing(&self.wanted, &self.live, Some(&self.ours)).map(|field| {
@@ -138,22 +153,22 @@ impl<'a> Update<'a> {
         (true, dropped.map(|message| Problem::new(ProblemReason::Rejected, message)))
     }
 
-    fn wish(&self) -> Wish {
-        Wish::new(Part::Content, &self.wanted)
+    fn desired_hash(&self) -> DesiredHash {
+        DesiredHash::new(Part::Content, &self.wanted)
     }
 
     fn apply(self, action: Down, writable: Writable) -> Step {
-        let wish = self.wish();
-        Step::down(writable, action, request::apply(&self.pair.rules.kind, self.copy, self.wanted))
-            .wishing(wish)
+        let desired_hash = self.desired_hash();
+        Step::down(writable, action, request::apply(&self.input.rules.kind, self.copy, self.wanted))
+            .with_desired_hash(desired_hash)
     }
 
     fn step(mut self, in_step: bool, writable: Writable) -> Option<Step> {
-        let (pair, ours) = (self.pair, std::mem::take(&mut self.ours));
+        let (input, ours) = (self.input, std::mem::take(&mut self.ours));
         let removable = || {
             let mut live = self.live.clone();
             for pointer in
-                pair.rules.ignored.iter().cloned().chain(builtin::allocated_paths(&pair.rules.kind))
+                input.rules.ignored.iter().cloned().chain(builtin::allocated_paths(&input.rules.kind))
             {
                 fields::remove(&mut live, &pointer.0, None);
             }
@@ -162,10 +177,10 @@ impl<'a> Update<'a> {
         let take = takeover::managed_fields(self.copy, ours, &self.wanted, &self.live, removable).and_then(
             |entries| {
                 let write = request::patch_metadata(self.copy, json!({"managedFields": entries}));
-                pair.offer(Step::down(writable, Down::TakeFields, write))
+                input.offer(Step::down(writable, Down::TakeFields, write))
             },
         );
-        take.or_else(|| if in_step { None } else { pair.offer(self.apply(Down::Update, writable)) })
+        take.or_else(|| if in_step { None } else { input.offer(self.apply(Down::Update, writable)) })
     }
 }
 
@@ -174,16 +189,16 @@ impl<'a> Update<'a> {
 /// We first become an owner of the workspace object's fields, while the control plane still follows
 /// it. Whatever the source lacks from then on is a removal that we can see, even after a crash.
 fn adopt(
-    pair: &Situation<'_>,
+    input: &PlanInput<'_>,
     mirror: &Object,
     writable: Option<Writable>,
     problem: Option<Problem>,
 ) -> Decision {
-    let kind = &pair.rules.kind;
+    let kind = &input.rules.kind;
     let stuck = |problem| {
-        let standing = pair.standing(None, problem);
-        let step = stamp::mark(pair, mirror, &standing);
-        Decision::new(standing, step)
+        let pair_status = input.pair_status(None, problem);
+        let step = marking::mark(input, mirror, &pair_status);
+        Decision::new(pair_status, step)
     };
     let saved = match mirror.annotation(marks::DISPLACED).map(content::parse_saved) {
         Some(None) => {
@@ -192,16 +207,16 @@ fn adopt(
         }
         saved => saved.flatten(),
     };
-    let standing = pair.standing(Some(State::Full), problem);
-    let current = pair.workspace.map(|copy| (copy, content::of(kind, copy, Side::ControlPlane)));
+    let pair_status = input.pair_status(Some(State::Full), problem);
+    let current = input.workspace.map(|copy| (copy, content::of(kind, copy, Side::ControlPlane)));
     if let (Some(writable), Some((copy, current))) =
         (writable, current.as_ref().filter(|(copy, _)| !copy.is_deleting()))
     {
-        let share = Update::new(pair, copy, current.clone(), None);
+        let share = Update::new(input, copy, current.clone(), None);
         if let (false, _) = share.compare() {
-            return pair
+            return input
                 .offer(share.apply(Down::CoOwn, writable))
-                .map_or_else(|| stuck(None), |step| Decision::new(standing, Some(step)));
+                .map_or_else(|| stuck(None), |step| Decision::new(pair_status, Some(step)));
         }
     }
 
@@ -217,11 +232,11 @@ fn adopt(
     source.meta.annotations.retain(|key, _| key != marks::MIRRORED_UID && key != marks::DISPLACED);
     source.meta.labels.retain(|key, _| !(still_observed && key == marks::MANAGEMENT_POLICY));
     content::set_owner_labels(&mut source.meta.labels, None);
-    stamp::stamp(pair, &mut source.meta, &standing);
+    marking::set_marks(input, &mut source.meta, &pair_status);
     let write = match keeps_content {
         true => request::patch_marks(mirror, &source.meta),
         false => Some(request::replace(kind, source)),
     };
-    let step = write.and_then(|write| pair.offer(Step::up(Up::Adopt, write)));
-    step.map_or_else(|| stuck(None), |step| Decision::new(standing, Some(step)))
+    let step = write.and_then(|write| input.offer(Step::up(Up::Adopt, write)));
+    step.map_or_else(|| stuck(None), |step| Decision::new(pair_status, Some(step)))
 }

@@ -5,8 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::step::digest;
-use crate::api::{Fault, HeldDeletions, Key, KindRef, ReadyReason, SyncPolicySpec};
+use crate::{
+    api::{HeldDeletions, KindRef, NotReady, ReadyReason, SyncPolicySpec},
+    object::Key,
+    plan::step::digest,
+};
 
 /// How many tokens stay valid after newer deletions have changed the count.
 const TOKENS_KEPT: usize = 64;
@@ -18,10 +21,10 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn of(spec: &SyncPolicySpec) -> Result<Option<Self>, Fault> {
+    pub fn of(spec: &SyncPolicySpec) -> Result<Option<Self>, NotReady> {
         let Some(guard) = &spec.deletion_guard else { return Ok(None) };
         let invalid =
-            |error| Fault::new(ReadyReason::InvalidSpec, format!("spec.deletionGuard.window: {error}"));
+            |error| NotReady::new(ReadyReason::InvalidSpec, format!("spec.deletionGuard.window: {error}"));
         Ok(Some(Self {
             max: guard.max.try_into().unwrap_or(0),
             window: guard.window.parse().map_err(invalid)?,
@@ -30,7 +33,7 @@ impl Limits {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verdict {
+pub enum GuardDecision {
     Go,
     Wait(Duration),
     /// Ask again when the guard has changed.
@@ -39,7 +42,7 @@ pub enum Verdict {
 
 /// How much the kinds' controllers have seen of the waiting deletions.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Census {
+pub enum InitialSync {
     /// A kind is making its first pass, so no deletion may go yet.
     Pending,
     /// A kind cannot run. It does not hold up the others, but a hold does not lapse meanwhile.
@@ -77,8 +80,8 @@ impl Guard {
         Self { tripped, ..Self::default() }
     }
 
-    pub fn ask(&mut self, kind: &KindRef, key: &Key, uid: &str, now: Instant) -> Verdict {
-        let Some(limits) = self.limits else { return Verdict::Go };
+    pub fn ask(&mut self, kind: &KindRef, key: &Key, uid: &str, now: Instant) -> GuardDecision {
+        let Some(limits) = self.limits else { return GuardDecision::Go };
         let id = (kind.clone(), key.clone());
         if self.waiting.get(&id).is_some_and(|known| known.uid != uid) {
             self.withdraw(kind, key);
@@ -90,10 +93,10 @@ impl Guard {
         });
         self.tripped |= self.unapproved > limits.max;
         match limits.window.saturating_sub(now.saturating_duration_since(deletion.seen)) {
-            _ if deletion.number <= self.approved => Verdict::Go,
-            _ if self.tripped || !self.counted => Verdict::Held,
-            Duration::ZERO => Verdict::Go,
-            left => Verdict::Wait(left),
+            _ if deletion.number <= self.approved => GuardDecision::Go,
+            _ if self.tripped || !self.counted => GuardDecision::Held,
+            Duration::ZERO => GuardDecision::Go,
+            left => GuardDecision::Wait(left),
         }
     }
 
@@ -116,16 +119,16 @@ impl Guard {
     }
 
     /// Takes in the policy's settings. Says whether held deletions should ask again.
-    pub fn update(&mut self, limits: Option<Limits>, approval: Option<&str>, census: Census) -> bool {
+    pub fn update(&mut self, limits: Option<Limits>, approval: Option<&str>, census: InitialSync) -> bool {
         let before = (self.limits, self.approved, self.counted);
-        (self.limits, self.counted) = (limits, census != Census::Pending);
+        (self.limits, self.counted) = (limits, census != InitialSync::Pending);
         // After a restart the token in the status is not among ours until it is made again.
         self.held();
         if let Some((_, number)) = self.tokens.iter().find(|(token, _)| Some(token.as_str()) == approval) {
             self.approved = self.approved.max(*number);
             self.recount();
         }
-        self.tripped &= limits.is_some() && !(census == Census::Complete && self.unapproved == 0);
+        self.tripped &= limits.is_some() && !(census == InitialSync::Complete && self.unapproved == 0);
         before != (self.limits, self.approved, self.counted)
     }
 
@@ -158,35 +161,35 @@ mod tests {
 
     fn guard(tripped: bool, counted: bool) -> Guard {
         let mut guard = Guard::new(tripped);
-        guard.update(LIMITS, None, if counted { Census::Complete } else { Census::Pending });
+        guard.update(LIMITS, None, if counted { InitialSync::Complete } else { InitialSync::Pending });
         guard
     }
 
-    fn ask(guard: &mut Guard, name: &str, now: Instant) -> Verdict {
+    fn ask(guard: &mut Guard, name: &str, now: Instant) -> GuardDecision {
         guard.ask(&KindRef::default(), &Key::new("", name), name, now)
     }
 
     #[test]
     fn a_few_deletions_wait_for_the_window_and_for_the_first_pass() {
         let (mut guard, now) = (guard(false, false), Instant::now());
-        assert_eq!(ask(&mut guard, "a", now), Verdict::Held);
-        assert!(guard.update(LIMITS, None, Census::Complete));
-        assert_eq!(ask(&mut guard, "a", now), Verdict::Wait(WINDOW));
-        assert_eq!((ask(&mut guard, "a", now + WINDOW), guard.held()), (Verdict::Go, None));
+        assert_eq!(ask(&mut guard, "a", now), GuardDecision::Held);
+        assert!(guard.update(LIMITS, None, InitialSync::Complete));
+        assert_eq!(ask(&mut guard, "a", now), GuardDecision::Wait(WINDOW));
+        assert_eq!((ask(&mut guard, "a", now + WINDOW), guard.held()), (GuardDecision::Go, None));
     }
 
     #[test]
     fn a_token_covers_only_the_deletions_that_it_counted() {
         let (mut guard, now) = (guard(false, true), Instant::now());
-        assert_eq!(["a", "b", "c"].map(|name| ask(&mut guard, name, now))[2], Verdict::Held);
+        assert_eq!(["a", "b", "c"].map(|name| ask(&mut guard, name, now))[2], GuardDecision::Held);
         let held = guard.held().unwrap();
-        assert_eq!((held.count, ask(&mut guard, "late", now)), (3, Verdict::Held));
-        guard.update(LIMITS, Some("3-0"), Census::Complete);
-        assert_eq!(ask(&mut guard, "a", now + WINDOW), Verdict::Held);
-        guard.update(LIMITS, Some(&held.token), Census::Complete);
+        assert_eq!((held.count, ask(&mut guard, "late", now)), (3, GuardDecision::Held));
+        guard.update(LIMITS, Some("3-0"), InitialSync::Complete);
+        assert_eq!(ask(&mut guard, "a", now + WINDOW), GuardDecision::Held);
+        guard.update(LIMITS, Some(&held.token), InitialSync::Complete);
         assert_eq!(
             ["a", "late"].map(|name| ask(&mut guard, name, now + WINDOW)),
-            [Verdict::Go, Verdict::Held]
+            [GuardDecision::Go, GuardDecision::Held]
         );
         assert_eq!(guard.held().unwrap().count, 1);
     }
@@ -199,9 +202,9 @@ mod tests {
             ["a", "b"].map(|name| ask(&mut before, name, now)),
             ["b", "a"].map(|name| ask(&mut after, name, now))
         );
-        after.update(LIMITS, None, Census::Complete);
-        assert_eq!(ask(&mut after, "a", now + WINDOW), Verdict::Held);
-        after.update(LIMITS, Some(&before.held().unwrap().token), Census::Complete);
-        assert_eq!(ask(&mut after, "a", now), Verdict::Go);
+        after.update(LIMITS, None, InitialSync::Complete);
+        assert_eq!(ask(&mut after, "a", now + WINDOW), GuardDecision::Held);
+        after.update(LIMITS, Some(&before.held().unwrap().token), InitialSync::Complete);
+        assert_eq!(ask(&mut after, "a", now), GuardDecision::Go);
     }
 }

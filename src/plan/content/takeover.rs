@@ -4,8 +4,10 @@
 
 use serde_json::{Value, json};
 
-use super::fields::{self, FieldSet, select};
-use crate::api::{ManagedFields, Object};
+use crate::object::{
+    ManagedFields, Object,
+    fields::{self, FieldSet, select},
+};
 
 /// The field managers of `kubectl edit`, `patch` and both forms of `apply`.
 const KUBECTL: [&str; 4] = ["kubectl-edit", "kubectl-patch", "kubectl-client-side-apply", "kubectl"];

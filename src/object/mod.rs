@@ -1,0 +1,11 @@
+//! Kubernetes objects of any kind, and the writes that change them. Nothing here knows about policies.
+
+pub mod fields;
+mod model;
+pub mod pointer;
+mod side;
+mod write;
+
+pub use model::{Key, MAX_DEPTH, ManagedFields, Meta, Object, parse_json};
+pub use side::{PerSide, Side};
+pub use write::Write;

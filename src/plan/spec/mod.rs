@@ -1,0 +1,5 @@
+//! A policy's spec, compiled: each kind's rules, the namespaces in scope, and whose claims count.
+
+pub mod claim;
+pub mod rules;
+pub mod scope;
