@@ -2,12 +2,15 @@
 
 use std::ffi::OsString;
 
-use clap::{Arg, ArgMatches, Command, CommandFactory, error::ErrorKind};
+use clap::{Arg, ArgMatches, Command, error::ErrorKind};
 
-use super::{Cli, names};
+use super::names;
 
-pub fn parse(words: impl IntoIterator<Item = impl Into<OsString>>) -> Result<ArgMatches, clap::Error> {
-    let mut cli = Cli::command().bin_name(names::program());
+pub fn parse(
+    cli: Command,
+    words: impl IntoIterator<Item = impl Into<OsString>>,
+) -> Result<ArgMatches, clap::Error> {
+    let mut cli = cli.bin_name(names::program());
     let mut words: Vec<_> = words.into_iter().map(Into::into).collect();
     // As in kubectl, flags may come before the command.
     if let Some(index) = position_of_command(&cli, &words) {
@@ -49,11 +52,17 @@ fn is_blank(arg: &Arg, given: &ArgMatches) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use clap::CommandFactory;
+
     use super::*;
+    use crate::cli::commands::Cli;
 
     /// `''` stands for an empty word, and `_` for a space.
     fn parsed(line: &str) -> Result<ArgMatches, clap::Error> {
-        parse(format!("syncer {line}").split(' ').map(|word| word.replace("''", "").replace('_', " ")))
+        parse(
+            Cli::command(),
+            format!("syncer {line}").split(' ').map(|word| word.replace("''", "").replace('_', " ")),
+        )
     }
 
     #[test]

@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Failure;
+use crate::api::Problem;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -73,6 +74,19 @@ pub fn yaml(data: &impl Serialize) -> Result<Text, Failure> {
     let yaml = serde_saphyr::to_string(data)?;
     // JSON is YAML too, and can escape anything.
     if yaml.contains(|c| c != '\n' && is_unsafe(c)) { json(data) } else { Ok(Text(yaml)) }
+}
+
+/// A problem as `-o json` and `-o yaml` show it.
+#[derive(Serialize)]
+pub struct ProblemOutput {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl From<Problem> for ProblemOutput {
+    fn from(Problem { reason, message }: Problem) -> Self {
+        Self { reason: reason.as_str(), message }
+    }
 }
 
 pub type Cell = (Style, String);

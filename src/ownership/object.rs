@@ -30,6 +30,13 @@ fn null_as_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from:
     Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
+impl From<&crate::object::Object> for Metadata {
+    fn from(object: &crate::object::Object) -> Self {
+        let meta = &object.meta;
+        Self { labels: meta.labels.clone(), annotations: meta.annotations.clone(), ..Self::default() }
+    }
+}
+
 impl Metadata {
     /// `None` for an object that the syncer does not hold.
     pub fn state(&self) -> Option<State> {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::{ResourceExt, core::Selector};
 use serde::Serialize;
 
-use super::{
+use crate::cli::{
     Failure,
     change::{self, Command, Intent},
     confirm,

@@ -9,7 +9,7 @@ use std::{
 use futures::{StreamExt, stream};
 use kube::ResourceExt;
 
-use super::{
+use crate::cli::{
     Failure, confirm,
     home::{self, CONCURRENCY, HOME, Home},
     input,

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use serde::Serialize;
 use tokio::sync::Notify;
 
-use super::{
+use crate::cli::{
     Failure,
     home::{self, Home},
     output::{self, BAD, BOLD, Format, GOOD, NOTABLE, PLAIN, Text, cell},

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use super::{
+use crate::cli::{
     Failure,
     change::{Command, Intent, Wait},
     confirm, home,

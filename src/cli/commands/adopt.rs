@@ -2,16 +2,16 @@
 
 use std::process::ExitCode;
 
-use super::{
+use crate::cli::{
     Failure,
     change::{Command, Intent, Wait},
-    confirm, explain, home,
+    confirm, home,
     lookup::{self, Found},
 };
 use crate::{
     api::{Mode, State, marks},
     object::Side,
-    ownership::Manager,
+    ownership::{Manager, Metadata},
     plan::manual::{self, ManualWrite},
     sync::{PairObjects, Preview},
 };
@@ -107,7 +107,7 @@ impl Intent for Adoption {
     }
 
     fn warnings(&self, found: &Found) -> Vec<String> {
-        let metadata = found.pair.object(Side::Workspace).map(explain::metadata).unwrap_or_default();
+        let metadata = found.pair.object(Side::Workspace).map(Metadata::from).unwrap_or_default();
         let tool = Manager::of(&metadata)
             .filter(|manager| matches!(manager, Manager::ArgoCd(_) | Manager::Flux(_) | Manager::Helm(_)));
         let tool = tool.map(|tool| {

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use super::{Failure, output};
+use crate::cli::{Failure, output};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  syncer crd | kubectl apply -f -")]

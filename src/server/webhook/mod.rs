@@ -1,18 +1,18 @@
 //! The routes of `syncer webhook`. Every answer follows from the request alone: no cluster is consulted.
 
+mod admission;
+mod body;
+mod editability;
+mod settings;
+
 use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Body;
 use axum::routing::{get, post};
 
-use super::{admission, body::Refusal, editability};
-use crate::ownership::{Identities, Rules};
-
-pub struct Settings {
-    pub identities: Identities,
-    pub rules: Rules,
-}
+use self::body::Refusal;
+pub use self::settings::Settings;
 
 pub fn routes(settings: Settings) -> Router {
     Router::new()

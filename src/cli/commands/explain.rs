@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, process::ExitCode};
 
 use serde::Serialize;
 
-use super::{
+use crate::cli::{
     Failure, diff, home,
     lookup::{self, Found},
-    output::{self, BAD, BOLD, PLAIN, Text, cell},
-    webhook::RuleArgs,
+    output::{self, BAD, BOLD, PLAIN, ProblemOutput, Text, cell},
+    ownership_flags::RuleArgs,
 };
 use crate::{
     api::{Mode, ObjectRef, OrphanReason, Problem, ProblemReason, ReconcilePolicy, State, SyncPolicy, marks},
@@ -49,7 +49,7 @@ struct Explanation {
     reconcile_policy: Option<ReconcilePolicy>,
     manager: Option<Tool>,
     editors: Vec<Editor>,
-    problem: Option<Trouble>,
+    problem: Option<ProblemOutput>,
     deletion_waits_for: Vec<String>,
     /// What the operator has yet to do.
     pending: Vec<&'static str>,
@@ -90,24 +90,6 @@ struct Editor {
     reason: Option<String>,
 }
 
-#[derive(Serialize)]
-pub struct Trouble {
-    pub reason: &'static str,
-    pub message: String,
-}
-
-impl From<Problem> for Trouble {
-    fn from(Problem { reason, message }: Problem) -> Self {
-        Self { reason: reason.as_str(), message }
-    }
-}
-
-/// As much of an object as ownership reads.
-pub fn metadata(object: &Object) -> Metadata {
-    let (labels, annotations) = (object.meta.labels.clone(), object.meta.annotations.clone());
-    Metadata { labels, annotations, ..Metadata::default() }
-}
-
 impl Args {
     pub async fn run(self) -> Result<ExitCode, Failure> {
         let home = self.home.open().await?;
@@ -133,7 +115,7 @@ impl Explanation {
         };
         let (place, state) = (found.place(), preview.pair_status.state);
         let source = if state == Some(State::Observed) { workspace } else { control_plane.or(workspace) };
-        let source = source.map(metadata).unwrap_or_default();
+        let source = source.map(Metadata::from).unwrap_or_default();
         // Only a running operator can see a contest.
         let marked = control_plane.and_then(|object| Problem::parse(object.annotation(marks::PROBLEM)?));
         let contested = marked.filter(|problem| problem.reason == ProblemReason::Contested);
@@ -164,10 +146,10 @@ impl Explanation {
             editors: found
                 .pair
                 .object(Side::ControlPlane)
-                .map(|object| editors(&metadata(object), rules))
+                .map(|object| editors(&Metadata::from(object), rules))
                 .unwrap_or_default(),
             deletion_waits_for: deletion_waits_for(found, policy, &preview),
-            problem: preview.pair_status.problem.or(contested).map(Trouble::from),
+            problem: preview.pair_status.problem.or(contested).map(ProblemOutput::from),
             pending: preview.steps.iter().map(|step| step.action.describe()).collect(),
             suspended: found.snapshot.rules().suspend,
             diff: diff::of_sides(found.kind(), &found.pair),
@@ -207,7 +189,9 @@ impl Explanation {
         let reason = self.editors.iter().find_map(|editor| editor.reason.clone());
         add("Who may edit", PLAIN, editors.chain(reason).collect());
         match &self.problem {
-            Some(Trouble { reason, message }) => add("Problem", BAD, vec![format!("{reason}: {message}")]),
+            Some(ProblemOutput { reason, message }) => {
+                add("Problem", BAD, vec![format!("{reason}: {message}")])
+            }
             None => add("Problem", PLAIN, vec!["none".into()]),
         }
         add("Deletion waits for", BAD, self.deletion_waits_for.clone());

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use self::entry::Entry;
-use super::{
+use crate::cli::{
     Failure,
     home::{self, CONCURRENCY, Connected, HOME, Home},
     input::{self, Source},

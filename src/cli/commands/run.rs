@@ -9,7 +9,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Failure, connection, logging};
+use crate::cli::{Failure, connection, logging};
 use crate::{
     api::parse_selector,
     cluster::Lease,

@@ -2,10 +2,9 @@
 
 use std::process::ExitCode;
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::{Cli, Failure, output};
+use crate::cli::{Failure, output};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -19,9 +18,9 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Result<ExitCode, Failure> {
+    pub fn run(self, mut cli: clap::Command) -> Result<ExitCode, Failure> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "syncer", &mut script);
+        clap_complete::generate(self.shell, &mut cli, "syncer", &mut script);
         output::print(&script)?;
         Ok(ExitCode::SUCCESS)
     }

@@ -8,8 +8,7 @@ use crate::{
     api::{KindRef, ObjectRef, Problem, ProblemReason, State},
     cli::{
         diff,
-        explain::Trouble,
-        output::{self, BAD, BOLD, GOOD, NOTABLE, PLAIN, Text, cell},
+        output::{self, BAD, BOLD, GOOD, NOTABLE, PLAIN, ProblemOutput, Text, cell},
     },
     cluster::{Error, Resource},
     object::{Key, Object, Side, Write},
@@ -100,7 +99,7 @@ pub struct Entry {
     #[serde(skip_serializing_if = "Option::is_none")]
     orphan: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    problem: Option<Trouble>,
+    problem: Option<ProblemOutput>,
     #[serde(skip_serializing_if = "Option::is_none")]
     diff: Option<String>,
 }
@@ -143,7 +142,7 @@ impl Entry {
             change: if reported { entry.change.max(Change::Report) } else { entry.change },
             state: pair_status.state.map(State::as_str),
             orphan: pair_status.orphan.map(|orphan| orphan.reason.as_str()),
-            problem: pair_status.problem.map(Trouble::from),
+            problem: pair_status.problem.map(ProblemOutput::from),
             diff: with_diff.then(|| diff::of_change(&rules.kind, pair, &after)),
             ..entry
         })
@@ -209,7 +208,8 @@ impl Entry {
             format!("{}{side}{}", step.what, if step.checked { "" } else { " (not checked)" })
         });
         let orphan = self.orphan.map(|reason| format!("orphan: {reason}"));
-        let problem = self.problem.as_ref().map(|Trouble { reason, message }| format!("{reason}: {message}"));
+        let problem =
+            self.problem.as_ref().map(|ProblemOutput { reason, message }| format!("{reason}: {message}"));
         steps.chain(orphan).chain(problem).collect::<Vec<_>>().join(", ")
     }
 }

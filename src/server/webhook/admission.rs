@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     body::{Body, Refusal},
-    webhook::Settings,
+    settings::Settings,
 };
 use crate::ownership::{Action, Object, Verdict};
 

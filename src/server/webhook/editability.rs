@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::{
     body::{Body, Refusal},
-    webhook::Settings,
+    settings::Settings,
 };
 use crate::{
     api::State,

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use self::grants::Grants;
-use super::{
+use crate::cli::{
     Failure,
     home::{self, Home},
     input::{self, Source},
