@@ -38,9 +38,20 @@ spec:
     - jsonPath: .status.summary.problems
       name: Problems
       type: integer
+    - jsonPath: .status.heldDeletions.count
+      name: Held
+      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.servers.controlPlane
+      name: Control-Plane
+      priority: 1
+      type: string
+    - jsonPath: .status.servers.workspace
+      name: Workspace
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -135,6 +146,18 @@ spec:
                         the core group.
                       maxLength: 317
                       pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-z]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    holdDeletions:
+                      description: 'Which of this kind''s workspace deletions wait
+                        for a person''s approval, with or without a deletionGuard.
+                        always: all. onNamespaceDeletion: those whose control-plane
+                        namespace is being deleted. The default is never.'
+                      enum:
+                      - never
+                      - onNamespaceDeletion
+                      - always
+                      - null
+                      nullable: true
                       type: string
                     ignoreFields:
                       description: JSON pointers, such as /spec/replicas, to fields
@@ -496,14 +519,20 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               heldDeletions:
-                description: The workspace deletions that the deletion guard holds,
-                  while there are any.
+                description: The workspace deletions that await approval, while there
+                  are any.
                 nullable: true
                 properties:
                   count:
                     description: How many deletions are held.
                     format: int64
                     type: integer
+                  guardTripped:
+                    description: Whether the deletion guard has tripped, so that every
+                      further deletion is held too. False when only holdDeletions
+                      holds these. Absent means true.
+                    nullable: true
+                    type: boolean
                   token:
                     description: Annotate the policy sync.entigo.com/approve-deletions=TOKEN
                       to let these deletions, and no others, go.
@@ -655,6 +684,20 @@ spec:
                   - reason
                   type: object
                 type: array
+              servers:
+                description: The two API servers' addresses.
+                nullable: true
+                properties:
+                  controlPlane:
+                    description: The control plane's host and port.
+                    type: string
+                  workspace:
+                    description: The workspace's host and port.
+                    type: string
+                required:
+                - controlPlane
+                - workspace
+                type: object
               summary:
                 description: Counts over all kinds.
                 nullable: true

@@ -28,7 +28,7 @@ async fn an_orphan_shows_in_marks_status_events_and_kubectl() -> Result<()> {
     let rows: Vec<Vec<_>> = table.lines().map(|line| line.split_whitespace().collect()).collect();
     assert_eq!(
         rows[0],
-        ["NAME", "READY", "STATUS", "KINDS", "FULL", "OBSERVED", "ORPHANED", "PROBLEMS", "AGE"]
+        ["NAME", "READY", "STATUS", "KINDS", "FULL", "OBSERVED", "ORPHANED", "PROBLEMS", "HELD", "AGE"]
     );
     assert_eq!(rows[1][..8], [&t.name, "True", "Synced", "1", "1", "0", "1", "0"]);
 

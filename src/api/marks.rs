@@ -34,6 +34,12 @@ pub const RESOURCE_ID: &str = "sync.entigo.com/resource-id";
 pub const MIRRORED_UID: &str = "sync.entigo.com/mirrored-uid";
 /// Annotation on a mirror: the content that it replaced, as JSON.
 pub const DISPLACED: &str = "sync.entigo.com/displaced";
+/// Annotation on a mirror: the workspace object has its `full` label from another object.
+pub const INHERITED: &str = "sync.entigo.com/inherited";
+/// Annotation on a deleted source: the `holdDeletions` value under which its deletion awaits approval.
+pub const DELETION_HELD: &str = "sync.entigo.com/deletion-held";
+/// Annotation on a Job with a problem: no copy of it has ever been sent to the workspace.
+pub const NEVER_SENT: &str = "sync.entigo.com/never-sent";
 /// Annotation on an orphan: when it became one, in RFC 3339.
 pub const ORPHANED_AT: &str = "sync.entigo.com/orphaned-at";
 /// Annotation on the control plane: `Reason: message`, while the problem lasts.

@@ -8,11 +8,12 @@ mod selector;
 mod status;
 
 pub use policy::{
-    KindRef, KindSpec, Mode, NamespacesSpec, ReconcilePolicy, SecretRef, SyncPolicy, SyncPolicySpec, crd_yaml,
+    HoldDeletions, KindRef, KindSpec, Mode, NamespacesSpec, ReconcilePolicy, SecretRef, SyncPolicy,
+    SyncPolicySpec, crd_yaml,
 };
 pub use reason::{NotReady, OrphanReason, Problem, ProblemReason, ReadyReason, State};
 pub use selector::parse_selector;
 pub use status::{
     ALL_NAMESPACES, ClusterIds, Counts, HeldDeletions, KindStatus, LIST_LIMIT, ObjectRef, OrphanEntry,
-    ProblemEntry, Summary, SyncPolicyStatus,
+    ProblemEntry, Servers, Summary, SyncPolicyStatus,
 };

@@ -32,7 +32,10 @@ use crate::object::Side;
     printcolumn(name = "Observed", type_ = "integer", json_path = ".status.summary.observed"),
     printcolumn(name = "Orphaned", type_ = "integer", json_path = ".status.summary.orphaned"),
     printcolumn(name = "Problems", type_ = "integer", json_path = ".status.summary.problems"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(name = "Held", type_ = "integer", json_path = ".status.heldDeletions.count"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Control-Plane", type_ = "string", json_path = ".status.servers.controlPlane", priority = 1),
+    printcolumn(name = "Workspace", type_ = "string", json_path = ".status.servers.workspace", priority = 1)
 )]
 #[x_kube(
     validation = Rule::new("has(self.controlPlane) || has(self.workspace)")
@@ -174,6 +177,29 @@ pub struct KindSpec {
     /// Overrides the policy's orphans setting for this kind.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub orphans: Option<Orphans>,
+    /// Which of this kind's workspace deletions wait for a person's approval, with or without a deletionGuard. always: all. onNamespaceDeletion: those whose control-plane namespace is being deleted. The default is never.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold_deletions: Option<HoldDeletions>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum HoldDeletions {
+    #[default]
+    Never,
+    OnNamespaceDeletion,
+    Always,
+}
+
+impl HoldDeletions {
+    /// As the spec spells it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Never => "never",
+            Self::OnNamespaceDeletion => "onNamespaceDeletion",
+            Self::Always => "always",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -28,6 +28,9 @@ pub struct SyncPolicyStatus {
     /// The two clusters' ids: the UID of kube-system, or of default where there is none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clusters: Option<ClusterIds>,
+    /// The two API servers' addresses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub servers: Option<Servers>,
     /// Counts over all kinds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,
@@ -43,7 +46,7 @@ pub struct SyncPolicyStatus {
     /// The first 50 objects with a problem, by kind, namespace and name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<ProblemEntry>,
-    /// The workspace deletions that the deletion guard holds, while there are any.
+    /// The workspace deletions that await approval, while there are any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_deletions: Option<HeldDeletions>,
 }
@@ -58,6 +61,15 @@ pub struct ClusterIds {
     /// The control plane's id.
     pub control_plane: String,
     /// The workspace's id.
+    pub workspace: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Servers {
+    /// The control plane's host and port.
+    pub control_plane: String,
+    /// The workspace's host and port.
     pub workspace: String,
 }
 
@@ -158,9 +170,13 @@ pub struct ProblemEntry {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct HeldDeletions {
     /// How many deletions are held.
     pub count: i64,
     /// Annotate the policy sync.entigo.com/approve-deletions=TOKEN to let these deletions, and no others, go.
     pub token: String,
+    /// Whether the deletion guard has tripped, so that every further deletion is held too. False when only holdDeletions holds these. Absent means true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guard_tripped: Option<bool>,
 }

@@ -159,11 +159,11 @@ impl Home {
             control_plane: control_plane.id().await?.into(),
             workspace: workspace.id().await?.into(),
         };
-        let rules = plan::compile(policy, ids, &self.namespace, all.iter())?;
+        let peers = plan::Peers::new(&self.namespace, all);
+        let rules = plan::compile(policy, ids, &self.namespace, &peers)?;
         Limits::of(&policy.spec)?;
-        let names = all.iter().map(ResourceExt::name_any).collect();
         Ok(Connected {
-            cluster_pair: Arc::new(ClusterPair::without_operator(control_plane, workspace, names)),
+            cluster_pair: Arc::new(ClusterPair::without_operator(control_plane, workspace, peers)),
             rules,
         })
     }

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     api::{KindRef, ProblemReason, SyncPolicy, parse_selector},
     object::{Key, Side},
-    plan::{self, Behaviour, Scope},
+    plan::{self, Scope},
     sync::{KindSnapshot, PairObjects},
 };
 
@@ -46,10 +46,11 @@ impl Found {
 
     /// Why the policy does not cover the pair.
     pub fn exclusion(&self) -> Option<&'static str> {
-        let verdict = self
-            .snapshot
-            .ask(&self.pair, |pair| plan::in_scope(pair, Behaviour::of(pair.control_plane, pair.workspace)));
-        verdict.unwrap_or(Err("its namespace could not be read")).err()
+        match self.snapshot.ask(&self.pair, plan::check_scope) {
+            plan::ScopeCheck::InScope => None,
+            plan::ScopeCheck::Excluded(why) => Some(why),
+            plan::ScopeCheck::NamespaceNotCached => Some("its namespace could not be read"),
+        }
     }
 
     /// Lowest for the policy that has the say.

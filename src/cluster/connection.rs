@@ -218,6 +218,7 @@ impl Cluster {
                 (Method::PATCH, "patch", "?", JSON_PATCH, &rewritten)
             }
             (Write::Patch(body), _) => (Method::PATCH, "patch", "?", "application/merge-patch+json", body),
+            (Write::JsonPatch(body), _) => (Method::PATCH, "patch", "?", JSON_PATCH, body),
             (Write::Delete(options), WriteMode::Real) => (Method::DELETE, "delete", "?", JSON, options),
             // The server ignores the query of a delete that has a body, `dryRun` included.
             (Write::Delete(options), WriteMode::DryRun) => {

@@ -61,3 +61,17 @@ pub fn reaches(value: &Value, path: &[Segment]) -> bool {
         _ => false,
     }
 }
+
+/// Sets the field at `path`, a pointer of map keys, making the maps on the way. It does nothing where
+/// `root` has something other than a map, as content that a person wrote may.
+pub fn insert(root: &mut Value, path: &str, value: Value) {
+    let mut node = root;
+    for segment in Pointer::parse(path).0 {
+        let Segment::Key(key) = segment else { return };
+        if !node.is_object() && !node.is_null() {
+            return;
+        }
+        node = &mut node[key];
+    }
+    *node = value;
+}

@@ -21,6 +21,8 @@ pub enum Write {
     PatchStatus(Value),
     /// A JSON merge patch.
     Patch(Value),
+    /// A JSON patch. Its `test` operations are its conditions.
+    JsonPatch(Value),
     /// DELETE, with these options.
     Delete(Value),
 }
@@ -30,7 +32,7 @@ impl Write {
     pub fn verb(&self) -> &'static str {
         match self {
             Self::Create(_) | Self::ApplyNew(_) => "create",
-            Self::Apply(_) | Self::Replace(_) | Self::Patch(_) => "update",
+            Self::Apply(_) | Self::Replace(_) | Self::Patch(_) | Self::JsonPatch(_) => "update",
             Self::ReplaceStatus(_) | Self::PatchStatus(_) => "status",
             Self::Delete(_) => "delete",
         }

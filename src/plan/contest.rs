@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{content, step::DesiredHash};
+use super::{content, last_applied::DesiredHash};
 use crate::{
     api::{Problem, ProblemReason, marks},
     object::{Object, Side, Write, fields},
@@ -88,7 +88,11 @@ pub fn contested(side: Side, write: &Write, target: Option<&Object>) -> Problem 
     let wanted = match write {
         Write::Apply(body) | Write::Replace(body) | Write::ReplaceStatus(body) => Some(body),
         Write::Patch(_) => return contested_marks(target),
-        Write::Create(_) | Write::ApplyNew(_) | Write::PatchStatus(_) | Write::Delete(_) => None,
+        Write::Create(_)
+        | Write::ApplyNew(_)
+        | Write::PatchStatus(_)
+        | Write::JsonPatch(_)
+        | Write::Delete(_) => None,
     };
     let rival = target
         .zip(wanted)
@@ -112,7 +116,7 @@ fn contested_marks(target: Option<&Object>) -> Problem {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::step::Part, *};
+    use super::{super::last_applied::Part, *};
 
     fn problem() -> Problem {
         Problem::new(ProblemReason::Contested, "")

@@ -3,12 +3,15 @@
 use jiff::Timestamp;
 
 use super::{
-    matrix, request,
-    spec::rules::KindRules,
-    step::{Action, LastApplied, RefusedStep, Step},
+    content::builtin,
+    last_applied::LastApplied,
+    matrix::{self, Behaviour, Writable},
+    request,
+    spec::{claim::ResourceId, peers::Peers, rules::KindRules},
+    step::{Action, Down, RefusedStep, Step, Up},
 };
 use crate::{
-    api::{OrphanReason, Problem, ProblemReason, ReconcilePolicy, State, marks},
+    api::{HoldDeletions, OrphanReason, Problem, ProblemReason, ReconcilePolicy, State, marks},
     object::{Key, Object, Side, Write},
 };
 
@@ -19,19 +22,23 @@ pub struct PlanInput<'a> {
     pub key: &'a Key,
     pub control_plane: Option<&'a Object>,
     pub workspace: Option<&'a Object>,
-    /// The last state of a workspace object that was deleted since the previous pass.
+    /// The last state of a workspace object that was deleted since the last reconcile.
     pub tombstone: Option<&'a Object>,
     pub control_plane_namespace: Option<&'a Object>,
     pub workspace_namespace: Option<&'a Object>,
     /// Whether the kind has a status subresource in the control plane.
     pub status_subresource: bool,
-    /// A live read showed that the kind's CRD is being deleted in the control plane.
+    /// A live read showed that the source is being deleted because its CRD is, or was.
     pub crd_deleting: bool,
-    pub policy_exists: &'a dyn Fn(&str) -> bool,
+    pub peers: &'a Peers,
     pub refusals: &'a [RefusedStep],
     /// Set while another writer keeps undoing our writes.
     pub contested: Option<&'a Problem>,
     pub last_applied: LastApplied,
+    /// How many updates of the workspace object in a row have lost to another writer.
+    pub conflicts: u32,
+    /// An earlier decision about this source found [`Self::is_unsent_job`], and nothing was sent since.
+    pub job_known_unsent: bool,
     /// In whole seconds, as timestamps on objects are.
     pub now: Timestamp,
 }
@@ -55,7 +62,7 @@ pub struct Decision {
     pub pair_status: PairStatus,
     /// The next write. With none, the pair is settled.
     pub step: Option<Step>,
-    /// When to look again even if nothing changes.
+    /// When to reconcile again even if nothing changes.
     pub requeue_at: Option<Timestamp>,
 }
 
@@ -80,19 +87,69 @@ impl<'a> PlanInput<'a> {
         }
     }
 
+    pub fn behaviour(&self) -> Behaviour {
+        Behaviour::of(self.control_plane, self.workspace)
+    }
+
+    /// Whether the source is a Job of which no copy can ever have existed.
+    ///
+    /// The source is marked before its copy is sent, so a Job with our marks may have run, even if no
+    /// status came up. Only the annotation `never-sent`, or the operator's memory, says otherwise.
+    pub fn is_unsent_job(&self) -> bool {
+        let Some(source) = self.control_plane else { return false };
+        if !builtin::is_job(&self.rules.kind) || self.workspace.is_some() || self.tombstone.is_some() {
+            return false;
+        }
+        let was_marked = ResourceId::of(source).is_some_and(|id| id.name == source.meta.name);
+        !was_marked || source.annotation(marks::NEVER_SENT).is_some() || self.job_known_unsent
+    }
+
+    /// The `holdDeletions` value under which the deleted source's copy must wait for approval, if any.
+    pub fn deletion_hold(&self) -> Option<&'a str> {
+        let source = self.control_plane.filter(|source| source.is_deleting())?;
+        let applies = match self.rules.hold_deletions {
+            HoldDeletions::Never => false,
+            HoldDeletions::OnNamespaceDeletion => {
+                self.control_plane_namespace.is_some_and(Object::is_deleting)
+            }
+            HoldDeletions::Always => true,
+        };
+        // The annotation makes the hold outlast a restart, and the removal of the field.
+        match source.annotation(marks::DELETION_HELD) {
+            Some(recorded) => Some(recorded),
+            None if applies => Some(self.rules.hold_deletions.as_str()),
+            None => None,
+        }
+    }
+
+    /// A step that writes to the control plane.
+    pub(super) fn up(&self, action: Up, write: Write) -> Step {
+        Step::up(self.rules.scope(), self.key, action, write)
+    }
+
+    /// A step that writes to the workspace.
+    pub(super) fn down(&self, writable: Writable, action: Down, write: Write) -> Step {
+        Step::down(self.rules.scope(), self.key, writable, action, write)
+    }
+
     pub(super) fn refusal(&self, action: Action) -> Option<&'a RefusedStep> {
         self.refusals.iter().find(|refusal| refusal.action == action)
     }
 
-    /// `step`, unless it was refused in this pass.
-    pub(super) fn offer(&self, step: Step) -> Option<Step> {
-        self.refusal(step.action).is_none().then_some(step)
+    /// The problem of the first step that was refused with one in this reconcile.
+    pub(super) fn refusal_problem(&self) -> Option<Problem> {
+        self.refusals.iter().find_map(|refusal| refusal.problem.clone())
     }
 
-    /// The standing for `state`. One problem is shown, and `problem` comes first.
+    /// `step`, unless it was refused in this reconcile.
+    pub(super) fn offer(&self, step: Step) -> Option<Step> {
+        if self.refusal(step.action()).is_some() { None } else { Some(step) }
+    }
+
+    /// The status for `state`. One problem is shown, and `problem` comes first.
     pub(super) fn pair_status(&self, state: Option<State>, problem: Option<Problem>) -> PairStatus {
         let problem = problem
-            .or_else(|| self.refusals.iter().find_map(|refusal| refusal.problem.clone()))
+            .or_else(|| self.refusal_problem())
             .or_else(|| self.contested.cloned())
             .or_else(|| matrix::invalid_label(Side::Workspace, self.workspace))
             .or_else(|| matrix::invalid_label(Side::ControlPlane, self.control_plane));

@@ -67,7 +67,10 @@ pub fn adopt(input: &PlanInput<'_>, keep_workspace: bool) -> ManualWrites {
     }
     let mut labelled = object.clone();
     labelled.meta.labels.insert(marks::MANAGEMENT_POLICY.into(), Mode::Full.as_str().into());
-    if let Some(owner) = object.controller().filter(|_| Label::of_workspace(Some(&labelled)) != Label::Full) {
+    if let Some(owner) = object
+        .controller()
+        .filter(|_| Label::of_workspace(input.control_plane, Some(&labelled)) != Label::Full)
+    {
         return Err(format!(
             "{} {} controls it, and would undo what the control plane sends; adopt that instead",
             owner.kind, owner.name
@@ -109,7 +112,7 @@ fn import(input: &PlanInput<'_>, source: &Object) -> ManualWrites {
 /// Makes the workspace the truth again.
 pub fn hand_back(input: &PlanInput<'_>) -> ManualWrites {
     let object = input.workspace.ok_or("it is not in the workspace, so there is nothing to observe")?;
-    let is_full = Label::of_workspace(Some(object)) == Label::Full;
+    let is_full = Label::of_workspace(input.control_plane, Some(object)) == Label::Full;
     Ok(set_mode(Side::Workspace, object, Mode::Observed).filter(|_| is_full).into_iter().collect())
 }
 

@@ -1,5 +1,6 @@
 //! The matrix: which side of a pair is the truth.
 
+use super::spec::claim::ResourceId;
 use crate::{
     api::{Mode, OrphanReason, Problem, ProblemReason, marks},
     object::{Object, Side, fields},
@@ -15,7 +16,7 @@ pub enum Label {
     Invalid,
 }
 
-/// Leave to write in the workspace. Only the matrix grants it and every workspace step needs it,
+/// Permission to write in the workspace. Only the matrix grants it and every workspace step needs it,
 /// so no such step can be made for an observed object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Writable(());
@@ -46,7 +47,7 @@ pub fn behaviour(control_plane: Label, workspace: Label) -> Behaviour {
 
 impl Behaviour {
     pub fn of(control_plane: Option<&Object>, workspace: Option<&Object>) -> Self {
-        behaviour(Label::of(control_plane), Label::of_workspace(workspace))
+        behaviour(Label::of(control_plane), Label::of_workspace(control_plane, workspace))
     }
 
     /// The entry in `modes` that this behaviour needs.
@@ -70,21 +71,41 @@ impl Label {
         }
     }
 
-    /// Controllers copy labels to their children, so a child's `full` counts only if we wrote it.
-    pub fn of_workspace(object: Option<&Object>) -> Self {
-        let inherited = |object: &Object| {
-            object.controller().is_some()
-                && fields::ours(object).at(&["metadata", "labels", marks::MANAGEMENT_POLICY]).is_none()
-        };
-        match Self::of(object) {
-            Self::Full if object.is_some_and(inherited) => Self::Unset,
-            label => label,
-        }
+    /// The workspace object's label, as far as it counts: an inherited `full` is no label.
+    pub fn of_workspace(control_plane: Option<&Object>, workspace: Option<&Object>) -> Self {
+        if is_inherited(control_plane, workspace) { Self::Unset } else { Self::of(workspace) }
     }
 }
 
+/// Whether the workspace object has its `full` label from another object. Controllers copy labels and
+/// annotations to their children, and such a label is nobody's request to adopt the child.
+pub fn is_inherited(control_plane: Option<&Object>, workspace: Option<&Object>) -> bool {
+    let Some(object) = workspace else { return false };
+    if Label::of(workspace) != Label::Full {
+        return false;
+    }
+    // A restore drops owner references, so the mirror remembers what they once showed.
+    let is_recorded = control_plane.is_some_and(|mirror| mirror.annotation(marks::INHERITED).is_some());
+    let is_source = control_plane.is_some_and(|source| source.has_finalizer(marks::OBJECT_FINALIZER));
+    let looks_inherited = match ResourceId::of(object) {
+        Some(id) if id.name != object.meta.name => true,
+        // An id has no kind, so a child with its parent's name inherits one that seems to name it.
+        // Only a source in the control plane tells our copy from such a child.
+        Some(_) => object.controller().is_some() && !is_source,
+        None => object.controller().is_some(),
+    };
+    (is_recorded || looks_inherited) && !is_labelled_by_us(object)
+}
+
+fn is_labelled_by_us(object: &Object) -> bool {
+    fields::ours(object).at(&["metadata", "labels", marks::MANAGEMENT_POLICY]).is_some()
+}
+
 pub fn invalid_label(side: Side, object: Option<&Object>) -> Option<Problem> {
-    let value = object?.label(marks::MANAGEMENT_POLICY).filter(|_| Label::of(object) == Label::Invalid)?;
+    if Label::of(object) != Label::Invalid {
+        return None;
+    }
+    let value = object?.label(marks::MANAGEMENT_POLICY)?;
     let message =
         format!("{} is {value:?} in the {side}; set it to full or observed", marks::MANAGEMENT_POLICY);
     Some(Problem::new(ProblemReason::InvalidLabel, message))

@@ -10,11 +10,13 @@ pub mod content;
 mod contest;
 mod decide;
 mod input;
+mod last_applied;
 pub mod manual;
 mod marking;
 mod matrix;
 mod request;
 mod safety;
+mod scope_check;
 mod spec;
 mod step;
 #[cfg(test)]
@@ -23,14 +25,17 @@ mod tests;
 pub use behaviour::deletion::decide_unserved;
 pub use content::{builtin::own_types, crd::publish};
 pub use contest::{Contest, contested};
-pub use decide::{decide, decide_from_tombstone, in_scope};
+pub use decide::{decide, decide_from_tombstone};
 pub use input::{Decision, Orphan, PairStatus, PlanInput};
+pub use last_applied::LastApplied;
 pub use marking::release;
 pub use matrix::{Behaviour, Label};
 pub use safety::guard::{Guard, GuardDecision, InitialSync, Limits};
+pub use scope_check::{ScopeCheck, check_scope};
 pub use spec::{
     claim::PolicyIdentity,
+    peers::Peers,
     rules::{KindRules, compile},
     scope::Scope,
 };
-pub use step::{Action, Down, LastApplied, LiveCheck, RefusedStep, Step, Up};
+pub use step::{Action, Down, LiveCheck, RefusedStep, Step, Target, TargetResource, Up};

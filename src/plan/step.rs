@@ -1,12 +1,9 @@
 //! One write, with what it is for and what must be checked before it is sent.
 
-use serde::Serialize;
-use xxhash_rust::xxh3::xxh3_64;
-
-use super::matrix::Writable;
+use super::{last_applied::DesiredHash, matrix::Writable, spec::scope::Scope};
 use crate::{
-    api::{Problem, marks},
-    object::{Object, Side, Write, fields},
+    api::Problem,
+    object::{Key, Side, Write},
 };
 
 /// What a control-plane write is for.
@@ -37,6 +34,8 @@ pub enum Up {
 pub enum Down {
     CreateNamespace,
     Create,
+    /// Ask, by a dry run, whether the workspace would accept a copy that can be sent only once.
+    TryCreate,
     Update,
     /// Become an owner of an adopted object's fields, changing none of them.
     CoOwn,
@@ -80,6 +79,7 @@ impl Action {
             Self::Up(Up::RemoveFinalizer) => "finish deletion",
             Self::Up(Up::Release) => "release",
             Self::Down(Down::Create) => "create copy",
+            Self::Down(Down::TryCreate) => "check copy",
             Self::Down(Down::Update) => "update copy",
             Self::Down(Down::CoOwn) => "share fields",
             Self::Down(Down::TakeFields) => "take fields",
@@ -89,36 +89,83 @@ impl Action {
     }
 }
 
-/// A live read that must agree with the caches before a write that cannot be taken back.
+/// What must be read live before a write that cannot be undone. See `safety::gate`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum LiveCheck {
-    /// The source and its namespace are as cached, and its CRD is not being deleted.
+    /// The policy, the source and its namespace are as cached, and the source's deletion is not that
+    /// of its CRD.
     DeletionMeant,
     /// The workspace object does not exist.
     CopyGone,
-    /// The workspace has no CRD for the kind.
-    CrdGone,
-    /// The control plane would accept this replacement.
-    Accepted(Write),
+    /// The policy is as cached, and the workspace object does not exist.
+    StillOrphaned,
+    /// The workspace has no CRD for the kind, and does not serve it.
+    KindGone,
+    /// The policy is as cached, and the control plane would accept this creation.
+    Replaceable(Write),
 }
 
+/// The object that a step writes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Target {
+    pub side: Side,
+    pub resource: TargetResource,
+    /// As `side` spells it, so with the prefix in the control plane.
+    pub key: Key,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TargetResource {
+    /// The kind that is being synced.
+    Synced,
+    Namespace,
+}
+
+impl Target {
+    pub fn object(scope: &Scope, side: Side, pair_key: &Key) -> Self {
+        Self { side, resource: TargetResource::Synced, key: scope.key_on(side, pair_key) }
+    }
+
+    pub fn namespace(scope: &Scope, side: Side, pair_key: &Key) -> Self {
+        Self { side, resource: TargetResource::Namespace, key: scope.namespace_key(side, pair_key) }
+    }
+}
+
+/// Only the planner can make one, and only with a [`Writable`] for the workspace.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
-    pub action: Action,
-    pub write: Write,
-    pub check: Option<LiveCheck>,
-    pub desired_hash: Option<DesiredHash>,
+    action: Action,
+    target: Target,
+    write: Write,
+    check: Option<LiveCheck>,
+    desired_hash: Option<DesiredHash>,
 }
 
 impl Step {
-    pub(super) fn up(action: Up, write: Write) -> Self {
-        Self { action: Action::Up(action), write, check: None, desired_hash: None }
+    pub(super) fn up(scope: &Scope, pair_key: &Key, action: Up, write: Write) -> Self {
+        Self::new(scope, pair_key, Action::Up(action), write)
     }
 
-    pub(super) fn down(_: Writable, action: Down, write: Write) -> Self {
-        Self { action: Action::Down(action), write, check: None, desired_hash: None }
+    pub(super) fn down(scope: &Scope, pair_key: &Key, _: Writable, action: Down, write: Write) -> Self {
+        Self::new(scope, pair_key, Action::Down(action), write)
     }
 
+    fn new(scope: &Scope, pair_key: &Key, action: Action, write: Write) -> Self {
+        let target = if action.creates_namespace() {
+            Target::namespace(scope, action.side(), pair_key)
+        } else {
+            Target::object(scope, action.side(), pair_key)
+        };
+        // The check follows from the action, so that no caller can forget it.
+        let check = match action {
+            Action::Down(Down::Delete | Down::Detach) => Some(LiveCheck::DeletionMeant),
+            Action::Up(Up::Expire) => Some(LiveCheck::StillOrphaned),
+            _ => None,
+        };
+        Self { action, target, write, check, desired_hash: None }
+    }
+
+    /// Adds a check that the action does not always need.
     pub(super) fn after(self, check: LiveCheck) -> Self {
         Self { check: Some(check), ..self }
     }
@@ -126,80 +173,41 @@ impl Step {
     pub(super) fn with_desired_hash(self, desired_hash: DesiredHash) -> Self {
         Self { desired_hash: Some(desired_hash), ..self }
     }
+
+    pub fn action(&self) -> Action {
+        self.action
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
+    pub fn check(&self) -> Option<&LiveCheck> {
+        self.check.as_ref()
+    }
+
+    pub fn desired_hash(&self) -> Option<DesiredHash> {
+        self.desired_hash
+    }
+
+    /// The write, to look at or to send as a dry run. A real write takes the gate's `Permit` instead.
+    pub fn proposed_write(&self) -> &Write {
+        &self.write
+    }
 }
 
-/// A step that was tried in this pass, or held back, and must not be proposed again in it.
+/// A step that was refused or held back in this reconcile, and must not be proposed again in it.
 #[derive(Clone, Debug)]
 pub struct RefusedStep {
     pub action: Action,
+    /// None if the step was only held back.
     pub problem: Option<Problem>,
     /// The server found the result invalid, as it does when an immutable field changes.
     pub invalid: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
-    Content,
-    Status,
-    Marks,
-}
-
-/// A digest of the content, status or marks that a step asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DesiredHash {
-    pub part: Part,
-    digest: u64,
-}
-
-impl DesiredHash {
-    pub(super) fn new(part: Part, wanted: &impl Serialize) -> Self {
-        Self { part, digest: digest(wanted) }
+impl RefusedStep {
+    pub fn without_problem(action: Action) -> Self {
+        Self { action, problem: None, invalid: false }
     }
-
-    /// Whether we settle for what the server makes of it. Marks must be exactly as asked.
-    pub fn accepts_server_changes(self) -> bool {
-        self.part != Part::Marks
-    }
-
-    /// A digest of this wish together with what `object` holds of it.
-    pub fn outcome(self, object: &Object) -> u64 {
-        let meta = &object.meta;
-        match self.part {
-            Part::Status => digest(&(self.digest, &meta.uid, &object.status)),
-            Part::Marks => {
-                digest(&(self.digest, &meta.uid, &meta.labels, &meta.annotations, &meta.finalizers))
-            }
-            Part::Content => {
-                let annotations: Vec<_> =
-                    meta.annotations.iter().filter(|(key, _)| *key != marks::PROBLEM).collect();
-                let owned = meta
-                    .managed_fields
-                    .iter()
-                    .find(|entry| fields::is_ours(entry))
-                    .map(|ours| &ours.fields_v1);
-                digest(&(self.digest, &meta.uid, &meta.labels, annotations, &object.body, owned))
-            }
-        }
-    }
-}
-
-/// What the server made of our last wishes. Defaults and admission may leave an object different
-/// from what was asked for; asking again would change nothing, for ever.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct LastApplied([u64; 2]);
-
-impl LastApplied {
-    pub fn record(&mut self, desired_hash: DesiredHash, result: &Object) {
-        if desired_hash.accepts_server_changes() {
-            self.0[desired_hash.part as usize] = desired_hash.outcome(result);
-        }
-    }
-
-    pub(super) fn covers(&self, desired_hash: DesiredHash, object: &Object) -> bool {
-        self.0[desired_hash.part as usize] == desired_hash.outcome(object)
-    }
-}
-
-pub(super) fn digest(value: &impl Serialize) -> u64 {
-    xxh3_64(&serde_json::to_vec(value).unwrap_or_default())
 }

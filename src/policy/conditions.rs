@@ -165,7 +165,7 @@ fn orphaned(status: &SyncPolicyStatus, counts: Counts) -> ConditionParts {
 }
 
 fn degraded(policy: &str, status: &SyncPolicyStatus, counts: Counts) -> ConditionParts {
-    if let Some(HeldDeletions { count: held, token }) = &status.held_deletions {
+    if let Some(HeldDeletions { count: held, token, .. }) = &status.held_deletions {
         let message = format!(
             "{} held; to approve, run: kubectl annotate syncpolicy {policy} --overwrite {}={token}",
             count(*held, "workspace deletion"),

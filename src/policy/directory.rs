@@ -1,9 +1,6 @@
 //! Every SyncPolicy in the home cluster, whichever shard runs it: claims and overlaps concern them all.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use futures::StreamExt;
 use kube::{
@@ -25,7 +22,7 @@ pub type Policies = BTreeMap<String, Arc<SyncPolicy>>;
 pub struct PolicyStore {
     /// None until the first list.
     policies: watch::Sender<Option<Policies>>,
-    names: watch::Sender<BTreeSet<String>>,
+    names: watch::Sender<Arc<crate::plan::Peers>>,
 }
 
 impl PolicyStore {
@@ -37,7 +34,7 @@ impl PolicyStore {
         self.policies.subscribe()
     }
 
-    pub(super) fn names(&self) -> watch::Receiver<BTreeSet<String>> {
+    pub(super) fn names(&self) -> watch::Receiver<Arc<crate::plan::Peers>> {
         self.names.subscribe()
     }
 
@@ -76,8 +73,9 @@ impl PolicyStore {
 
     fn publish(&self, known: &BTreeMap<String, Option<Arc<SyncPolicy>>>) {
         self.names.send_if_modified(|names| {
-            let changed = !names.iter().eq(known.keys());
-            *names = known.keys().cloned().collect();
+            let peers = crate::plan::Peers::new("syncer-system", known.values().flatten().map(|p| &**p));
+            let changed = **names != peers;
+            *names = Arc::new(peers);
             changed
         });
         let policies = known.iter().filter_map(|(name, policy)| Some((name.clone(), policy.clone()?)));

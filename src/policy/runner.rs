@@ -186,7 +186,12 @@ impl PolicyReconciler {
     ) -> Result<Wanted, NotReady> {
         let clusters = ClusterIds { control_plane: control_plane.id, workspace: workspace.id };
         let others = policies.values().map(|other| &**other);
-        let rules = plan::compile(policy, clusters.clone(), &self.operator.settings.namespace, others)?;
+        let rules = plan::compile(
+            policy,
+            clusters.clone(),
+            &self.operator.settings.namespace,
+            &plan::Peers::new(&self.operator.settings.namespace, others),
+        )?;
         let (control_plane, workspace) = (control_plane.cluster, workspace.cluster);
         self.cluster_pair.take_if(|cluster_pair| {
             !Arc::ptr_eq(&cluster_pair.control_plane, &control_plane)

@@ -16,6 +16,7 @@ pub fn after(before: Option<&Object>, write: &Write, answer: Option<Object>) -> 
     let sent = |body: &Value| Object::parse(body.to_string().as_bytes()).ok();
     match write {
         Write::Delete(_) => None,
+        Write::JsonPatch(_) => answer.or_else(|| before.cloned()),
         Write::Create(body) | Write::ApplyNew(body) | Write::Replace(body) => answer.or_else(|| sent(body)),
         Write::ReplaceStatus(body) | Write::PatchStatus(body) => {
             Some(Object { status: answer.or_else(|| sent(body))?.status, ..before?.clone() })

@@ -59,10 +59,10 @@ impl PairEvents<'_> {
     /// `step` has been carried out. The control-plane object is as it was before; `after` is the result.
     pub fn wrote(&self, step: &Step, after: Option<&Object>, observed: bool) {
         let Some(before) = self.control_plane else { return };
-        if step.action == Action::Up(Up::Adopt) {
+        if step.action() == Action::Up(Up::Adopt) {
             self.on_object(&event(Severity::Normal, "Adopted", "the control plane is now the truth"));
         }
-        if step.action == Action::Down(Down::Detach) {
+        if step.action() == Action::Down(Down::Detach) {
             self.on_object(&event(
                 Severity::Normal,
                 "Detached",
@@ -70,7 +70,7 @@ impl PairEvents<'_> {
             ));
         }
         let Some(after) =
-            after.filter(|_| matches!(step.action, Action::Up(Up::Mark | Up::Displace | Up::UpdateMirror)))
+            after.filter(|_| matches!(step.action(), Action::Up(Up::Mark | Up::Displace | Up::UpdateMirror)))
         else {
             return;
         };

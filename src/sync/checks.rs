@@ -39,7 +39,7 @@ pub async fn verify(
             }
             Ok(())
         }
-        LiveCheck::CopyGone => {
+        LiveCheck::CopyGone | LiveCheck::StillOrphaned => {
             let copy = cluster_pair
                 .workspace
                 .get(views.resource(Side::Workspace), pair)
@@ -47,7 +47,7 @@ pub async fn verify(
                 .map_err(StepError::in_workspace)?;
             copy.map_or(Ok(()), |_| Err(StepError::Stale))
         }
-        LiveCheck::CrdGone => {
+        LiveCheck::KindGone => {
             let exists = match resource.crd() {
                 Some(crd) => cluster_pair
                     .workspace
@@ -76,7 +76,7 @@ pub async fn verify(
             Ok(())
         }
         // The server validates before it finds that the name is taken.
-        LiveCheck::Accepted(creation) => {
+        LiveCheck::Replaceable(creation) => {
             match cluster_pair.control_plane.write(resource, &key, creation, WriteMode::DryRun).await {
                 Err(error) if error.code() == Some(409) => Ok(()),
                 Err(error) => Err(StepError::in_control_plane(error)),
@@ -88,7 +88,7 @@ pub async fn verify(
 
 /// Deleting a CRD deletes all its objects, which nobody takes to mean "delete every database".
 pub async fn rule_out_crd_deletion(views: &KindCaches, pair: &Key, step: &Step) -> Result<(), StepError> {
-    if step.check != Some(LiveCheck::DeletionMeant) {
+    if step.check() != Some(&LiveCheck::DeletionMeant) {
         return Ok(());
     }
     let key = views.rules.scope().key_on(Side::ControlPlane, pair);

@@ -1,6 +1,6 @@
 //! What the kinds of one policy share.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use parking_lot::Mutex;
@@ -10,7 +10,7 @@ use super::{Slots, tenants::Tenants};
 use crate::{
     cluster::{Cluster, Recorder},
     object::Side,
-    plan::Guard,
+    plan::{Guard, Peers},
 };
 
 /// What lasts as long as the policy.
@@ -22,15 +22,15 @@ pub struct PolicyContext {
     /// Tells held deletions to ask the guard again.
     pub guard_changed: watch::Sender<()>,
     /// The names of all policies, which decide whose claims count.
-    pub policies: watch::Receiver<BTreeSet<String>>,
+    pub policies: watch::Receiver<Arc<Peers>>,
     /// Tells the policy's controller that there is something new to report.
     pub news: Arc<Notify>,
     pub slots: Slots,
 }
 
 impl PolicyContext {
-    pub fn policy_exists(&self, name: &str) -> bool {
-        self.policies.borrow().contains(name)
+    pub fn peers(&self) -> Arc<Peers> {
+        self.policies.borrow().clone()
     }
 }
 
@@ -60,17 +60,13 @@ impl ClusterPair {
     }
 
     /// For a command, which runs no controllers. `policies` are the names whose claims count.
-    pub fn without_operator(
-        control_plane: Arc<Cluster>,
-        workspace: Arc<Cluster>,
-        policies: BTreeSet<String>,
-    ) -> Self {
+    pub fn without_operator(control_plane: Arc<Cluster>, workspace: Arc<Cluster>, peers: Peers) -> Self {
         let shared = PolicyContext {
             policy: ObjectReference::default(),
             events: Recorder::new(control_plane.clone()),
             guard: Mutex::default(),
             guard_changed: Default::default(),
-            policies: watch::channel(policies).1,
+            policies: watch::channel(Arc::new(peers)).1,
             news: Arc::default(),
             slots: Slots::new(1),
         };

@@ -66,9 +66,7 @@ async fn publish(
     let (cluster, crds) = (&cluster_pair.control_plane, Resource::crds());
     loop {
         let published = cluster.get(&crds, key).await.map_err(|error| error.not_ready(Side::ControlPlane))?;
-        let write = plan::publish(rules, &source, published.as_ref(), &|name| {
-            cluster_pair.shared.policy_exists(name)
-        })?;
+        let write = plan::publish(rules, &source, published.as_ref(), &cluster_pair.shared.peers())?;
         let Some(write) = write else { return Ok(()) };
         match cluster.write(&crds, key, &write, WriteMode::Real).await {
             Ok(_) => {

@@ -229,7 +229,6 @@ async fn publication(
     };
     let (source, published) = (read(Side::Workspace).await?, read(Side::ControlPlane).await?);
     let Some(source) = source else { return Ok(None) };
-    let write =
-        plan::publish(rules, &source, published.as_ref(), &|name| cluster_pair.shared.policy_exists(name))?;
+    let write = plan::publish(rules, &source, published.as_ref(), &cluster_pair.shared.peers())?;
     Ok(write.map(|write| (key, write)))
 }

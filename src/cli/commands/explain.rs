@@ -236,7 +236,7 @@ impl Row {
             Label::Observed => "observed",
             Label::Invalid => "invalid label",
         };
-        let inherited = Label::of(workspace) != Label::of_workspace(workspace);
+        let inherited = Label::of(workspace) != Label::of_workspace(control_plane, workspace);
         let (behaviour, meaning) = match Behaviour::of(control_plane, workspace) {
             Behaviour::Full(_) => ("full", "content goes down, and status comes up"),
             Behaviour::Observe => {
@@ -261,7 +261,7 @@ impl Row {
 fn deletion_waits_for(found: &Found, policy: &SyncPolicy, preview: &Preview) -> Vec<String> {
     let source = found.pair.object(Side::ControlPlane).filter(|source| source.is_deleting());
     let held = source.is_some_and(|source| source.has_finalizer(marks::OBJECT_FINALIZER));
-    let next = found.snapshot.ask(&found.pair, plan::decide).step.map(|step| step.action);
+    let next = found.snapshot.ask(&found.pair, plan::decide).step.map(|step| step.action());
     let deletes = next == Some(plan::Action::Down(Down::Delete));
     let copy = found.pair.object(Side::Workspace).filter(|copy| deletes || copy.is_deleting());
 

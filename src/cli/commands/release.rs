@@ -163,8 +163,10 @@ fn show(pending: &Pending) -> Result<(), Failure> {
 async fn dry_run_on(release: &Release, pending: &Pending) -> Result<(), Failure> {
     let bar = output::progress("Checking", pending.len());
     let answers = stream::iter(pending).map(async |(resource, object, step)| {
-        let answer =
-            release.control_plane.write(resource, &object.key(), &step.write, WriteMode::DryRun).await;
+        let answer = release
+            .control_plane
+            .write(resource, &object.key(), step.proposed_write(), WriteMode::DryRun)
+            .await;
         bar.inc(1);
         answer.err().filter(|error| error.outcome() != WriteFailure::Conflict)
     });

@@ -2,12 +2,13 @@
 
 use serde_json::json;
 
+use super::full;
 use crate::{
     api::{Mode, ProblemReason, ReconcilePolicy, State, marks},
     object::Object,
     plan::{
         content::{builtin, status},
-        input::{Decision, PlanInput},
+        input::{Decision, PairStatus, PlanInput},
         marking,
         matrix::Writable,
         request,
@@ -22,68 +23,99 @@ pub fn decide(
     policy: ReconcilePolicy,
     writable: Writable,
 ) -> Decision {
-    let credential = input.credential().err();
-    let pair_status = input.pair_status(Some(State::Full), credential.clone());
     // Without the finalizer it was never a source: a mirror, or an object deleted before we saw it.
     if !source.has_finalizer(marks::OBJECT_FINALIZER) || source.annotation(marks::MIRRORED_UID).is_some() {
         return Decision::new(input.pair_status(None, None), remove_finalizer(input, source));
     }
+    let credential_problem = input.credential().err();
+    let has_credential = credential_problem.is_none();
+    let pair_status = input.pair_status(Some(State::Full), credential_problem);
     let Some(copy) = input.workspace else {
-        return Decision::new(
-            pair_status,
-            remove_finalizer(input, source).map(|step| step.after(LiveCheck::CopyGone)),
-        );
+        let step = remove_finalizer(input, source).map(|step| step.after(LiveCheck::CopyGone));
+        return Decision::new(pair_status, step);
     };
+    if input.crd_deleting || has_lost_credential_for_good(input, &pair_status) {
+        return Decision::new(pair_status, remove_finalizer(input, source));
+    }
 
-    // A terminating namespace cannot get its Secret back, and would wait for us for ever.
-    let stranded = input.control_plane_namespace.is_some_and(Object::is_deleting)
-        && pair_status
-            .problem
-            .as_ref()
-            .is_some_and(|problem| problem.reason == ProblemReason::CredentialMissing);
-    let down = match policy {
-        _ if input.crd_deleting || stranded => {
-            return Decision::new(pair_status, remove_finalizer(input, source));
-        }
+    let mut step = match policy {
         ReconcilePolicy::Skip => return Decision::new(pair_status, remove_finalizer(input, source)),
-        ReconcilePolicy::DetachOnDelete => {
-            let relabel = json!({
-                "labels": {marks::MANAGEMENT_POLICY: Mode::Observed.as_str()},
-                "annotations": {marks::RESOURCE_ID: null},
-            });
-            Some(Step::down(writable, Down::Detach, request::patch_metadata(copy, relabel)))
-        }
+        ReconcilePolicy::DetachOnDelete | ReconcilePolicy::Manage if !has_credential => None,
+        ReconcilePolicy::DetachOnDelete => detach(input, copy, writable),
         ReconcilePolicy::Manage if copy.is_deleting() => None,
-        ReconcilePolicy::Manage => Some(Step::down(writable, Down::Delete, request::delete_copy(copy))),
+        ReconcilePolicy::Manage => {
+            record_hold(input, source, &pair_status).or_else(|| delete(input, source, copy, writable))
+        }
     };
-    let step = down
-        .filter(|_| credential.is_none())
-        .and_then(|step| input.offer(step.after(LiveCheck::DeletionMeant)))
-        .or_else(|| status::copy(input, source, copy, false).filter(|_| !source.too_deep && !copy.too_deep))
-        .or_else(|| marking::mark(input, source, &pair_status));
+    if step.is_none() && !source.too_deep && !copy.too_deep {
+        step = status::copy(input, source, copy, false);
+    }
+    let step = step.or_else(|| marking::mark(input, source, &pair_status));
     Decision::new(pair_status, step)
+}
+
+/// A terminating namespace cannot get its tenant's Secret back, and would wait for us for ever.
+fn has_lost_credential_for_good(input: &PlanInput<'_>, pair_status: &PairStatus) -> bool {
+    let reason = pair_status.problem.as_ref().map(|problem| problem.reason);
+    reason == Some(ProblemReason::CredentialMissing)
+        && input.control_plane_namespace.is_some_and(Object::is_deleting)
+}
+
+/// A hold is written on the source before it is reported, so that none that was reported is lost.
+fn record_hold(input: &PlanInput<'_>, source: &Object, pair_status: &PairStatus) -> Option<Step> {
+    if input.deletion_hold().is_none() || source.annotation(marks::DELETION_HELD).is_some() {
+        return None;
+    }
+    marking::mark(input, source, pair_status)
+}
+
+fn detach(input: &PlanInput<'_>, copy: &Object, writable: Writable) -> Option<Step> {
+    let relabel = json!({
+        "labels": {marks::MANAGEMENT_POLICY: Mode::Observed.as_str()},
+        "annotations": {marks::RESOURCE_ID: null},
+    });
+    input.offer(input.down(writable, Down::Detach, request::patch_metadata(copy, relabel)))
+}
+
+fn delete(input: &PlanInput<'_>, source: &Object, copy: &Object, writable: Writable) -> Option<Step> {
+    let Some(refusal) = input.refusal(Action::Down(Down::Delete)) else {
+        return Some(input.down(writable, Down::Delete, request::delete_copy(copy)));
+    };
+    // The workspace may refuse because of a field such as `deletionProtection`, so edits still go down.
+    let is_rejected =
+        refusal.problem.as_ref().is_some_and(|problem| problem.reason == ProblemReason::Rejected);
+    if is_rejected && !source.too_deep && !copy.too_deep {
+        return full::update_copy(input, source, copy, writable);
+    }
+    None
 }
 
 /// Removes what we, or the lack of a kubelet or volume controller, keep a deleted object waiting on.
 pub fn remove_finalizer(input: &PlanInput<'_>, object: &Object) -> Option<Step> {
     let kind = &input.rules.kind;
     let mut meta = object.meta.clone();
-    meta.finalizers.retain(|name| {
-        name != marks::OBJECT_FINALIZER
-            && !(kind.group_kind() == builtin::CLAIM && name == builtin::CLAIM_PROTECTION)
-    });
-    let lingers = kind.group_kind() == builtin::POD
+    meta.finalizers.retain(|name| name != marks::OBJECT_FINALIZER);
+    if kind.group_kind() == builtin::CLAIM {
+        meta.finalizers.retain(|name| name != builtin::CLAIM_PROTECTION);
+    }
+    let waits_for_kubelet = kind.group_kind() == builtin::POD
         && meta.deletion_grace_period_seconds.is_some_and(|grace| grace > 0);
-    let write = request::patch_marks(object, &meta)
-        .or_else(|| lingers.then(|| request::delete_mirror(kind, object)))?;
-    input.offer(Step::up(Up::RemoveFinalizer, write))
+    let write = match request::patch_marks(object, &meta) {
+        Some(patch) => patch,
+        None if waits_for_kubelet => request::delete_mirror(kind, object),
+        None => return None,
+    };
+    input.offer(input.up(Up::RemoveFinalizer, write))
 }
 
 /// All that can be done while the workspace does not serve the kind: let our deleted objects go.
 pub fn decide_unserved(input: &PlanInput<'_>) -> Decision {
-    let ours = |object: &&Object| object.is_deleting() && input.rules.identity.holds(input.key, object);
-    let step = input.control_plane.filter(ours).and_then(|object| remove_finalizer(input, object));
-    let refused = input.refusal(Action::Up(Up::RemoveFinalizer)).and_then(|refusal| refusal.problem.clone());
-    let pair_status = crate::plan::input::PairStatus { problem: refused, ..Default::default() };
-    Decision::new(pair_status, step.map(|step| step.after(LiveCheck::CrdGone)))
+    let pair_status = PairStatus { problem: input.refusal_problem(), ..PairStatus::default() };
+    let step = match input.control_plane {
+        Some(object) if object.is_deleting() && input.rules.identity.holds(input.key, object) => {
+            remove_finalizer(input, object)
+        }
+        _ => None,
+    };
+    Decision::new(pair_status, step.map(|step| step.after(LiveCheck::KindGone)))
 }

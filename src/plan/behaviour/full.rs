@@ -15,10 +15,11 @@ use crate::{
             ignore, status, takeover,
         },
         input::{Decision, PlanInput},
+        last_applied::{DesiredHash, Part},
         marking,
         matrix::{Label, Writable},
         request,
-        step::{DesiredHash, Down, Part, Step, Up},
+        step::{Down, Step, Up},
     },
 };
 
@@ -81,6 +82,9 @@ fn provision(
         Some(Run::Unfinished) => {
             return not_found("a Job that has started is not run again; delete it and create a new one");
         }
+        None if builtin::is_job(kind) && !input.is_unsent_job() => {
+            return not_found("a Job that may have run is not run again; delete it and create a new one");
+        }
         None if policy == ReconcilePolicy::Skip => {
             return not_found("the reconcile policy is skip; set it to manage to make one");
         }
@@ -92,15 +96,31 @@ fn provision(
         return Ok(None);
     }
     if let Some(namespace) = room {
-        return Ok(input.offer(Step::down(writable, Down::CreateNamespace, namespace)));
+        return Ok(input.offer(input.down(writable, Down::CreateNamespace, namespace)));
     }
     let mut wanted = content::of(kind, source, Side::Workspace);
     add_sync_metadata(input, &mut wanted, Some(source));
     let desired_hash = DesiredHash::new(Part::Content, &wanted);
-    Ok(input.offer(
-        Step::down(writable, Down::Create, request::apply_new(kind, input.key, wanted))
-            .with_desired_hash(desired_hash),
-    ))
+    let creation = request::apply_new(kind, input.key, wanted);
+    // The annotation must come off before the Job is sent. The dry run keeps it from coming off, and
+    // going back on, with every retry of a Job that the workspace still refuses.
+    if source.annotation(marks::NEVER_SENT).is_some() {
+        return Ok(input.offer(input.down(writable, Down::TryCreate, creation)));
+    }
+    Ok(input.offer(input.down(writable, Down::Create, creation).with_desired_hash(desired_hash)))
+}
+
+/// The next step that brings the content of `source` down to `copy`, unless it is there.
+pub fn update_copy(
+    input: &PlanInput<'_>,
+    source: &Object,
+    copy: &Object,
+    writable: Writable,
+) -> Option<Step> {
+    let update =
+        Update::new(input, copy, content::of(&input.rules.kind, source, Side::Workspace), Some(source));
+    let (in_step, _) = update.compare();
+    update.step(in_step, writable)
 }
 
 /// Adds what a copy has and its source has not. With no source, only what claims the object.
@@ -159,7 +179,8 @@ impl<'a> Update<'a> {
 
     fn apply(self, action: Down, writable: Writable) -> Step {
         let desired_hash = self.desired_hash();
-        Step::down(writable, action, request::apply(&self.input.rules.kind, self.copy, self.wanted))
+        self.input
+            .down(writable, action, request::apply(&self.input.rules.kind, self.copy, self.wanted))
             .with_desired_hash(desired_hash)
     }
 
@@ -177,7 +198,7 @@ impl<'a> Update<'a> {
         let take = takeover::managed_fields(self.copy, ours, &self.wanted, &self.live, removable).and_then(
             |entries| {
                 let write = request::patch_metadata(self.copy, json!({"managedFields": entries}));
-                input.offer(Step::down(writable, Down::TakeFields, write))
+                input.offer(input.down(writable, Down::TakeFields, write))
             },
         );
         take.or_else(|| if in_step { None } else { input.offer(self.apply(Down::Update, writable)) })
@@ -237,6 +258,6 @@ fn adopt(
         true => request::patch_marks(mirror, &source.meta),
         false => Some(request::replace(kind, source)),
     };
-    let step = write.and_then(|write| input.offer(Step::up(Up::Adopt, write)));
+    let step = write.and_then(|write| input.offer(input.up(Up::Adopt, write)));
     step.map_or_else(|| stuck(None), |step| Decision::new(pair_status, Some(step)))
 }

@@ -8,10 +8,11 @@ use crate::{
     plan::{
         content::{self, argocd, builtin, status},
         input::{Decision, PairStatus, PlanInput},
+        last_applied::{DesiredHash, Part},
         marking,
         matrix::Label,
         request,
-        step::{Action, DesiredHash, LiveCheck, Part, Step, Up},
+        step::{Action, LiveCheck, Up},
     },
 };
 
@@ -77,8 +78,10 @@ impl Mirror<'_> {
 
     fn create(&self) -> Decision {
         let step = match self.input.namespace_to_create(Side::ControlPlane) {
-            Ok(None) => Step::up(Up::CreateMirror, self.creation()).with_desired_hash(self.desired_hash()),
-            Ok(Some(namespace)) => Step::up(Up::CreateNamespace, namespace),
+            Ok(None) => {
+                self.input.up(Up::CreateMirror, self.creation()).with_desired_hash(self.desired_hash())
+            }
+            Ok(Some(namespace)) => self.input.up(Up::CreateNamespace, namespace),
             Err(problem) => return Decision::new(self.pair_status(Some(problem)), None),
         };
         Decision::new(self.pair_status(None), self.input.offer(step))
@@ -101,13 +104,14 @@ impl Mirror<'_> {
                 );
                 pair_status.problem = Some(Problem::new(ProblemReason::Rejected, message));
             } else {
-                let step = Step::up(Up::ReplaceMirror, request::delete_mirror(kind, target));
-                replacement = input.offer(step.after(LiveCheck::Accepted(self.creation())));
+                let step = input.up(Up::ReplaceMirror, request::delete_mirror(kind, target));
+                replacement = input.offer(step.after(LiveCheck::Replaceable(self.creation())));
             }
         }
         let update = || {
             input.offer(
-                Step::up(Up::UpdateMirror, request::replace(kind, self.over(target)))
+                input
+                    .up(Up::UpdateMirror, request::replace(kind, self.over(target)))
                     .with_desired_hash(self.desired_hash()),
             )
         };
@@ -155,7 +159,7 @@ impl Mirror<'_> {
                 mirror.meta.annotations.entry(marks::DISPLACED.into()).or_insert(saved);
             }
             if let Some(step) = input.offer(
-                Step::up(Up::Displace, request::replace(kind, mirror)).with_desired_hash(self.desired_hash()),
+                input.up(Up::Displace, request::replace(kind, mirror)).with_desired_hash(self.desired_hash()),
             ) {
                 return Decision::new(self.pair_status(None), Some(step));
             }

@@ -1,12 +1,16 @@
 //! A pair with one side missing. Absence never deletes anything in the workspace.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
+
 use crate::{
     api::{OrphanReason, State, marks},
     object::Object,
     plan::{
         input::{Decision, Orphan, PlanInput},
         marking, request,
-        step::{LiveCheck, Step, Up},
+        step::Up,
     },
 };
 
@@ -17,17 +21,26 @@ pub fn decide(input: &PlanInput<'_>, reason: OrphanReason) -> Decision {
     pair_status.orphan = Some(Orphan { reason, since });
     let Some(object) = input.control_plane else { return Decision::new(pair_status, None) };
 
+    let (mut step, mut requeue_at) = (None, None);
+    match expiry(input, object, since) {
+        Some(expiry) if expiry <= input.now => {
+            step = input.offer(input.up(Up::Expire, request::delete_mirror(&input.rules.kind, object)));
+        }
+        Some(expiry) => requeue_at = Some(expiry),
+        None => {}
+    }
+    let step = step.or_else(|| marking::mark(input, object, &pair_status));
+    Decision { pair_status, step, requeue_at }
+}
+
+/// When `orphans.deleteAfter` deletes the orphan, if it ever does.
+fn expiry(input: &PlanInput<'_>, orphan: &Object, since: Timestamp) -> Option<Timestamp> {
+    let lifetime = input.rules.delete_orphans_after?;
+    if !is_pure_mirror(orphan) {
+        return None;
+    }
     // `since` is rounded down to a second, so one more keeps the deletion from coming early.
-    let lifetime = input.rules.delete_orphans_after.filter(|_| is_pure_mirror(object));
-    let expiry = lifetime.and_then(|after| since.checked_add(after + std::time::Duration::from_secs(1)).ok());
-    let expire = expiry.filter(|expiry| *expiry <= input.now).and_then(|_| {
-        input.offer(
-            Step::up(Up::Expire, request::delete_mirror(&input.rules.kind, object))
-                .after(LiveCheck::CopyGone),
-        )
-    });
-    let step = expire.or_else(|| marking::mark(input, object, &pair_status));
-    Decision { pair_status, step, requeue_at: expiry.filter(|expiry| *expiry > input.now) }
+    since.checked_add(lifetime + Duration::from_secs(1)).ok()
 }
 
 /// Whether the syncer made the object and nobody else ever wrote to it.

@@ -4,7 +4,10 @@ use serde_json::Value;
 
 use crate::{
     api::{KindRef, Mode},
-    object::{Object, Side, fields, pointer::Pointer},
+    object::{
+        Object, Side, fields,
+        pointer::{self, Pointer},
+    },
 };
 
 type GroupKind = (&'static str, &'static str);
@@ -116,8 +119,7 @@ pub fn keep_allocated(kind: &KindRef, target: &Object, live: &Value, content: &m
             IfChosen | DownIfChosen => false,
         };
         if let Some(value) = live.pointer(path).filter(|_| own) {
-            let keys = path.split('/').skip(1).map(|key| key.replace("~1", "/"));
-            *keys.fold(&mut *content, |parent, key| &mut parent[key]) = value.clone();
+            pointer::insert(content, path, value.clone());
         }
     }
 }
@@ -158,6 +160,10 @@ pub fn is_cluster_own(kind: &KindRef, object: &Object) -> bool {
         ("sync.entigo.com", "SyncPolicy") => true,
         _ => false,
     }
+}
+
+pub fn is_job(kind: &KindRef) -> bool {
+    kind.group_kind() == JOB
 }
 
 #[derive(Clone, Copy, PartialEq)]

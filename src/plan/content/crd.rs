@@ -5,7 +5,10 @@ use serde_json::{Value, json};
 use crate::{
     api::{KindRef, NotReady, ReadyReason, marks},
     object::{Key, Meta, Object, Side, Write},
-    plan::{request, spec::rules::KindRules},
+    plan::{
+        request,
+        spec::{peers::Peers, rules::KindRules},
+    },
 };
 
 /// A CRD in a `*.k8s.io` group is refused without this.
@@ -17,7 +20,7 @@ pub fn publish(
     rules: &KindRules,
     source: &Object,
     published: Option<&Object>,
-    policy_exists: &dyn Fn(&str) -> bool,
+    peers: &Peers,
 ) -> Result<Option<Write>, NotReady> {
     let (identity, key) = (&rules.identity, Key::new("", &source.meta.name));
     let ours = |crd: &Object| {
@@ -34,7 +37,7 @@ pub fn publish(
         && stored != rules.kind.version()
     {
         let publisher =
-            crd.label(marks::POLICY).filter(|name| *name != identity.policy && policy_exists(name));
+            crd.label(marks::POLICY).filter(|name| *name != identity.policy && peers.exists(name));
         let converts =
             source.body.get("spec").is_some_and(|spec| spec["conversion"]["strategy"] == "Webhook");
         let refuse = |message| Err(NotReady::new(ReadyReason::KindNotServed, message));

@@ -6,8 +6,9 @@ use crate::{
     object::Object,
     plan::{
         input::PlanInput,
+        last_applied::{DesiredHash, Part},
         request,
-        step::{DesiredHash, Part, Step, Up},
+        step::{Step, Up},
     },
 };
 
@@ -58,7 +59,7 @@ pub fn copy(input: &PlanInput<'_>, target: &Object, source: &Object, in_step: bo
         true => request::replace_status(&input.rules.kind, Object { status, ..target.clone() }),
         false => request::patch_status(target, status),
     };
-    input.offer(Step::up(Up::Status, write).with_desired_hash(desired_hash))
+    input.offer(input.up(Up::Status, write).with_desired_hash(desired_hash))
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use std::{
 use crate::{
     api::{HeldDeletions, KindRef, NotReady, ReadyReason, SyncPolicySpec},
     object::Key,
-    plan::step::digest,
+    plan::last_applied::hash,
 };
 
 /// How many tokens stay valid after newer deletions have changed the count.
@@ -144,11 +144,11 @@ impl Guard {
         if uids.is_empty() {
             return None;
         }
-        let token = format!("{}-{:016x}", uids.len(), digest(&uids));
+        let token = format!("{}-{:016x}", uids.len(), hash(&uids));
         self.tokens.retain(|(known, _)| *known != token);
         self.tokens.push_front((token.clone(), self.numbered));
         self.tokens.truncate(TOKENS_KEPT);
-        Some(HeldDeletions { count: uids.len().try_into().unwrap_or(i64::MAX), token })
+        Some(HeldDeletions { count: uids.len().try_into().unwrap_or(i64::MAX), token, guard_tripped: None })
     }
 }
 

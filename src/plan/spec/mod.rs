@@ -1,5 +1,6 @@
 //! A policy's spec, compiled: each kind's rules, the namespaces in scope, and whose claims count.
 
 pub mod claim;
+pub mod peers;
 pub mod rules;
 pub mod scope;

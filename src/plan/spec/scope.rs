@@ -51,11 +51,7 @@ impl Scope {
         self.spec.is_some()
     }
 
-    pub fn operator_namespace(&self) -> &str {
-        &self.operator_namespace
-    }
-
-    fn prefix(&self, side: Side) -> &str {
+    pub fn prefix(&self, side: Side) -> &str {
         match (side, &self.spec) {
             (Side::ControlPlane, Some(spec)) => &spec.control_plane_prefix,
             (Side::ControlPlane, None) | (Side::Workspace, _) => "",
@@ -73,6 +69,11 @@ impl Scope {
             "" => key.clone(),
             _ => Key::new(&self.name_on(side, key.namespace()), key.name()),
         }
+    }
+
+    /// The key of the Namespace object that holds the pair on `side`.
+    pub fn namespace_key(&self, side: Side, pair_key: &Key) -> Key {
+        Key::new("", &self.name_on(side, pair_key.namespace()))
     }
 
     /// The namespace that is called `name` on `side`, if the prefix fits.
@@ -98,7 +99,10 @@ impl Scope {
         let plain = |name: &String| !name.contains(['*', '?', '[', '{']);
         let names = spec.include.iter().filter(|name| self.admits_name(name)).cloned();
         let names: std::collections::BTreeSet<_> = names.collect();
-        (!spec.include.is_empty() && spec.include.iter().all(plain)).then(|| names.into_iter().collect())
+        if spec.include.is_empty() || !spec.include.iter().all(plain) {
+            return None;
+        }
+        Some(names.into_iter().collect())
     }
 
     /// What `status.namespaces` must hold before objects are marked.
@@ -110,11 +114,13 @@ impl Scope {
     pub fn admits_name(&self, namespace: &str) -> bool {
         let reserved = |name: &str| SYSTEM.contains(&name) || name == self.operator_namespace;
         let named = || self.spec.iter().flat_map(|spec| &spec.include).any(|name| name == namespace);
-        namespace.is_empty()
-            || self.include.is_match(namespace)
-                && !self.exclude.is_match(namespace)
-                && (!(reserved(namespace) || reserved(&self.name_on(Side::ControlPlane, namespace)))
-                    || named())
+        if namespace.is_empty() {
+            return true;
+        }
+        if reserved(namespace) || reserved(&self.name_on(Side::ControlPlane, namespace)) {
+            return named() && !self.exclude.is_match(namespace);
+        }
+        self.include.is_match(namespace) && !self.exclude.is_match(namespace)
     }
 
     pub fn admits_labels(&self, namespace: &Object) -> bool {

@@ -9,8 +9,11 @@ use serde_json::{Value, json};
 use super::{
     decide::decide,
     input::{Decision, PlanInput},
-    spec::rules::{KindRules, compile},
-    step::LastApplied,
+    last_applied::LastApplied,
+    spec::{
+        peers::Peers,
+        rules::{KindRules, compile},
+    },
 };
 use crate::{
     api::{ClusterIds, NotReady, SyncPolicy},
@@ -26,7 +29,7 @@ fn compiled(kinds: Value) -> Result<Vec<KindRules>, NotReady> {
     let spec = json!({"kinds": kinds, "namespaces": {"include": ["ns"]}});
     let policy = SyncPolicy::new("p", serde_json::from_value(spec).unwrap());
     let clusters = ClusterIds { control_plane: "cp".into(), workspace: "ws".into() };
-    compile(&policy, clusters, "syncer-system", std::iter::empty())
+    compile(&policy, clusters, "syncer-system", &Peers::default())
 }
 
 fn widget_rules() -> KindRules {
@@ -51,7 +54,9 @@ fn decision(
         workspace_namespace: Some(&namespace),
         status_subresource: true,
         crd_deleting: false,
-        policy_exists: &|_| true,
+        peers: &Peers::default(),
+        conflicts: 0,
+        job_known_unsent: false,
         refusals: &[],
         contested: None,
         last_applied,

@@ -58,7 +58,7 @@ impl State {
         let mut json = json!({"status": self.status, "metadata": {
             "name": "a", "namespace": "ns", "uid": self.uid.to_string(), "resourceVersion": self.version.to_string(),
             "generation": self.generation, "finalizers": self.finalizers,
-            "deletionTimestamp": self.deleting.then_some("now"),
+            "deletionTimestamp": self.deleting.then_some("2026-01-01T00:00:00Z"),
             "managedFields": self.owners.iter().filter(|(_, owned)| !owned.is_empty()).map(entry).collect::<Vec<_>>(),
         }});
         self.fields.iter().for_each(|(path, value)| put(&mut json, "", path, value.clone()));
@@ -168,6 +168,7 @@ impl Slot {
             Write::ReplaceStatus(body) | Write::PatchStatus(body) => {
                 holds(&body["metadata"]) && self.update(|state| state.status = body["status"].clone())
             }
+            Write::JsonPatch(_) => unreachable!("the model has no busy writer"),
             Write::Delete(options) => {
                 holds(&options["preconditions"]) && self.update(|state| state.deleting = true)
             }

@@ -13,8 +13,9 @@ use crate::{
     api::marks,
     object::{Side, Write},
     plan::{
+        last_applied::LastApplied,
         spec::rules::KindRules,
-        step::{LastApplied, LiveCheck, Step},
+        step::{LiveCheck, Step},
     },
 };
 
@@ -111,21 +112,21 @@ impl World {
     }
 
     fn carry_out(&mut self, step: &Step) {
-        let agrees = match step.check {
+        let agrees = match step.check() {
             Some(LiveCheck::DeletionMeant) => self.caches[CP] == self.slots[CP].0.len() - 1,
-            Some(LiveCheck::CopyGone) => self.slots[WS].live().is_none(),
-            Some(LiveCheck::CrdGone | LiveCheck::Accepted(_)) | None => true,
+            Some(LiveCheck::CopyGone | LiveCheck::StillOrphaned) => self.slots[WS].live().is_none(),
+            Some(LiveCheck::KindGone | LiveCheck::Replaceable(_)) | None => true,
         };
-        let side = step.action.side() as usize;
+        let side = step.action().side() as usize;
         let before = self.slots[side].live().cloned();
-        if !agrees || !self.slots[side].write(&step.write) {
+        if !agrees || !self.slots[side].write(step.proposed_write()) {
             return;
         }
         match side {
             WS => self.check_workspace_write(step, before.as_ref()),
             _ => self.check_control_plane_write(step, before.as_ref()),
         }
-        if let Some((desired_hash, result)) = step.desired_hash.zip(self.slots[side].live()) {
+        if let Some((desired_hash, result)) = step.desired_hash().zip(self.slots[side].live()) {
             self.last_applied.record(desired_hash, &result.object());
         }
     }
@@ -138,7 +139,7 @@ impl World {
         let decided_on = self.cached(CP).expect("wrote with no source");
         assert_ne!(decided_on.get(ANNOTATIONS, marks::RECONCILE_POLICY), Some("skip"), "{step:?}");
         assert!(before.is_some() || is_held(decided_on), "made a copy before the finalizer was on");
-        if let Write::Delete(_) = step.write {
+        if let Write::Delete(_) = step.proposed_write() {
             let source = self.slots[CP].live().expect("deleted because the source is absent");
             assert!(source.deleting && is_held(source), "deleted the copy of {source:?}");
             assert_eq!(

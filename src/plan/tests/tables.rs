@@ -8,7 +8,8 @@ use crate::{
     object::{Side, fields, pointer::Pointer},
     plan::{
         content::{self, ignore},
-        step::{Action, Down, LastApplied, Up},
+        last_applied::LastApplied,
+        step::{Action, Down, Up},
     },
 };
 
@@ -38,8 +39,10 @@ fn each_row_of_the_matrix_has_its_state_and_first_step() {
         {
             let decided =
                 decision(&widget_rules(), side(up).as_ref(), side(down).as_ref(), LastApplied::default());
-            let found =
-                (decided.pair_status.state.map(|state| state.as_str()), decided.step.map(|step| step.action));
+            let found = (
+                decided.pair_status.state.map(|state| state.as_str()),
+                decided.step.map(|step| step.action()),
+            );
             assert_eq!(found, (state, action), "{up:?} and {down:?}");
             assert_eq!(
                 decided.pair_status.problem.is_some(),
@@ -60,7 +63,7 @@ fn a_deletion_reaches_only_a_copy_that_is_full_and_ours() {
     let (delete, remove_finalizer) = (Action::Down(Down::Delete), Action::Up(Up::RemoveFinalizer));
     let cases = [
         ("ours", "manage", id("cp/ns/a"), delete),
-        ("an id inherited from another object", "manage", id("other/ns/b"), delete),
+        ("an id inherited from another object", "manage", id("other/ns/b"), remove_finalizer),
         ("another control plane's", "manage", id("other/ns/a"), remove_finalizer),
         ("another namespace's", "manage", id("cp/other/a"), remove_finalizer),
         ("observed", "manage", json!({}), remove_finalizer),
@@ -75,7 +78,7 @@ fn a_deletion_reaches_only_a_copy_that_is_full_and_ours() {
     ];
     for (case, policy, copy, expected) in cases {
         let source = object(&json!({"metadata": {
-            "deletionTimestamp": "now", "finalizers": [marks::OBJECT_FINALIZER], "annotations": {marks::RECONCILE_POLICY: policy},
+            "deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": [marks::OBJECT_FINALIZER], "annotations": {marks::RECONCILE_POLICY: policy},
         }}));
         let decided = decision(
             &widget_rules(),
@@ -83,7 +86,7 @@ fn a_deletion_reaches_only_a_copy_that_is_full_and_ours() {
             Some(&object(&json!({"metadata": copy}))),
             LastApplied::default(),
         );
-        assert_eq!(decided.step.map(|step| step.action), Some(expected), "{case}");
+        assert_eq!(decided.step.map(|step| step.action()), Some(expected), "{case}");
     }
 }
 

@@ -14,8 +14,8 @@ use crate::{
 impl Pass {
     /// Holds a workspace delete back if the deletion guard says so.
     fn ask_guard(&mut self, step: &Step) -> Result<(), StepError> {
-        self.guarded &= step.action != Action::Up(Up::RemoveFinalizer);
-        if step.action != Action::Down(Down::Delete) {
+        self.guarded &= step.action() != Action::Up(Up::RemoveFinalizer);
+        if step.action() != Action::Down(Down::Delete) {
             return Ok(());
         }
         (self.guarded, self.memory.guarded) = (true, true);
@@ -32,10 +32,10 @@ impl Pass {
 
     /// Holds a repair back if another writer keeps undoing it.
     fn wait_out_contest(&mut self, step: &Step) -> Result<(), StepError> {
-        let side = step.action.side();
-        let problem = || plan::contested(side, &step.write, self.objects[side as usize].as_ref());
+        let side = step.action().side();
+        let problem = || plan::contested(side, step.proposed_write(), self.objects[side as usize].as_ref());
         let Some(left) = step
-            .desired_hash
+            .desired_hash()
             .and_then(|desired_hash| self.memory.contest.delay(desired_hash, Instant::now(), problem))
         else {
             return Ok(());
@@ -54,8 +54,8 @@ impl Pass {
     }
 
     pub(super) async fn attempt(&mut self, step: &Step) -> Result<(), StepError> {
-        let (views, side) = (self.views.clone(), step.action.side());
-        if step.action.creates_namespace() {
+        let (views, side) = (self.views.clone(), step.action().side());
+        if step.action().creates_namespace() {
             return self.create_namespace(step).await;
         }
         self.wait_out_contest(step)?;
@@ -67,7 +67,7 @@ impl Pass {
             Side::ControlPlane => views.cluster_pair.control_plane.clone(),
         };
         permit?;
-        if let Some(check) = &step.check {
+        if let Some(check) = step.check() {
             let namespace = self.namespaces[Side::ControlPlane as usize].as_deref();
             checks::verify(&views, &self.key, check, self.object(Side::ControlPlane), namespace).await?;
         }
@@ -76,7 +76,7 @@ impl Pass {
             return Ok(());
         }
         let json = self.send(&cluster, views.resource(side), &key, step).await?;
-        let result = Object::parse(&json).ok().filter(|_| !matches!(step.write, Write::Delete(_)));
+        let result = Object::parse(&json).ok().filter(|_| !matches!(step.proposed_write(), Write::Delete(_)));
         let observed = Behaviour::of(self.object(Side::ControlPlane), self.object(Side::Workspace))
             == Behaviour::Observe;
         PairEvents { views: &views, at: &key, control_plane: self.object(Side::ControlPlane) }.wrote(
@@ -95,20 +95,21 @@ impl Pass {
     /// at the first sight of an object that defaults or admission may keep different from our wish,
     /// and when the write was refused before. Restarts and retries then write nothing.
     async fn is_futile(&mut self, cluster: &Cluster, key: &Key, step: &Step) -> Result<bool, StepError> {
-        let side = step.action.side();
+        let side = step.action().side();
         let update = step
-            .desired_hash
+            .desired_hash()
             .filter(|desired_hash| desired_hash.accepts_server_changes())
             .zip(self.objects[side as usize].as_ref());
         let first_sight = !self.memory.known && !self.wrote && update.is_some();
         if !(self.doubtful || first_sight) {
             return Ok(false);
         }
-        let rehearsal = cluster.write(self.views.resource(side), key, &step.write, WriteMode::DryRun).await;
+        let rehearsal =
+            cluster.write(self.views.resource(side), key, step.proposed_write(), WriteMode::DryRun).await;
         let result =
             Object::parse(&rehearsal.map_err(|error| StepError::Request(side, Box::new(error)))?).ok();
         let futile = update.zip(result).filter(|((desired_hash, live), result)| {
-            desired_hash.outcome(live) == desired_hash.outcome(result)
+            desired_hash.hash_with(live) == desired_hash.hash_with(result)
         });
         Ok(futile
             .map(|((desired_hash, live), _)| self.memory.last_applied.record(desired_hash, live))
@@ -124,15 +125,15 @@ impl Pass {
     ) -> Result<bytes::Bytes, StepError> {
         let answer = send(&self.views.rules.identity.policy, cluster, resource, key, step).await;
         self.wrote |= answer.is_ok();
-        answer.map_err(|error| StepError::Request(step.action.side(), Box::new(error)))
+        answer.map_err(|error| StepError::Request(step.action().side(), Box::new(error)))
     }
 
     /// Goes on from the server's answer to `step`.
     fn accept(&mut self, step: &Step, result: Object) {
-        let side = step.action.side();
+        let side = step.action().side();
         let changed =
             self.object(side).is_none_or(|old| old.meta.resource_version != result.meta.resource_version);
-        if let Some(desired_hash) = step.desired_hash {
+        if let Some(desired_hash) = step.desired_hash() {
             self.memory.last_applied.record(desired_hash, &result);
             if changed {
                 self.memory.contest.wrote(desired_hash, Instant::now());
@@ -144,13 +145,14 @@ impl Pass {
 
     /// Namespaces are made with the policy's own credential: a tenant's would have no rights yet.
     async fn create_namespace(&mut self, step: &Step) -> Result<(), StepError> {
-        let (views, side) = (self.views.clone(), step.action.side());
+        let (views, side) = (self.views.clone(), step.action().side());
         let _turn = views.cluster_pair.creating_namespace.lock().await;
         if views.namespace(side, &self.key).is_none() {
             let (cluster, key) = (views.cluster_pair.cluster(side), views.namespace_key(side, &self.key));
             if self.doubtful {
-                let rehearsal =
-                    cluster.write(&Resource::namespaces(), &key, &step.write, WriteMode::DryRun).await;
+                let rehearsal = cluster
+                    .write(&Resource::namespaces(), &key, step.proposed_write(), WriteMode::DryRun)
+                    .await;
                 rehearsal.map_err(|error| StepError::Request(side, Box::new(error)))?;
             }
             let json = self.send(cluster, &Resource::namespaces(), &key, step).await?;
@@ -171,17 +173,17 @@ pub async fn send(
     key: &Key,
     step: &Step,
 ) -> Result<bytes::Bytes, cluster::Error> {
-    let side = step.action.side();
-    let answer = cluster.write(resource, key, &step.write, WriteMode::Real).await;
+    let side = step.action().side();
+    let answer = cluster.write(resource, key, step.proposed_write(), WriteMode::Real).await;
     let result = match answer.as_ref().map_err(cluster::Error::outcome) {
         Ok(_) => "ok",
         Err(WriteFailure::Conflict) => "conflict",
         Err(WriteFailure::Rejected) => "rejected",
         Err(WriteFailure::Failed) => "error",
     };
-    metrics::count_write(policy, side, step.write.verb(), result);
+    metrics::count_write(policy, side, step.proposed_write().verb(), result);
     if answer.is_ok() {
-        tracing::info!(%policy, kind = %resource.kind, object = %key, cluster = %side.as_str(), "{}", step.action.describe());
+        tracing::info!(%policy, kind = %resource.kind, object = %key, cluster = %side.as_str(), "{}", step.action().describe());
     }
     answer
 }

@@ -143,7 +143,9 @@ impl Pass {
             workspace_namespace: self.namespaces[Side::Workspace as usize].as_deref(),
             status_subresource: self.views.served.control_plane.status_subresource,
             crd_deleting: self.crd_deleting,
-            policy_exists: &|name| self.views.cluster_pair.shared.policy_exists(name),
+            peers: &self.views.cluster_pair.shared.peers(),
+            conflicts: 0,
+            job_known_unsent: true,
             refusals: &self.refusals,
             contested: self.memory.contest.problem(),
             last_applied: self.memory.last_applied,
@@ -183,7 +185,7 @@ impl Pass {
                 break (decision, true);
             };
             steps += 1;
-            if self.views.rules.suspend && step.action != Action::Up(Up::Release) {
+            if self.views.rules.suspend && step.action() != Action::Up(Up::Release) {
                 decision.pair_status.problem = decision.pair_status.problem.or_else(|| self.marked_problem());
                 break (decision, true);
             }
@@ -194,10 +196,10 @@ impl Pass {
             };
             match attempt {
                 // What a delete led to, only the watch can say.
-                Ok(()) if matches!(step.write, Write::Delete(_)) => break (decision, true),
+                Ok(()) if matches!(step.proposed_write(), Write::Delete(_)) => break (decision, true),
                 Ok(()) => {}
                 Err(setback) => {
-                    if !self.absorb(step.action, setback) {
+                    if !self.absorb(step.action(), setback) {
                         decision.pair_status.problem =
                             decision.pair_status.problem.or(before.problem.clone());
                         break (decision, self.memory.failures >= PATIENCE);

@@ -84,7 +84,7 @@ impl Rehearsal {
         let mut steps = Vec::new();
         for _ in 0..MOST_STEPS {
             let allowed =
-                |step: &Step| !self.pass.views.rules.suspend || step.action == Action::Up(Up::Release);
+                |step: &Step| !self.pass.views.rules.suspend || step.action() == Action::Up(Up::Release);
             let Some(step) = self.pass.decide().step.filter(allowed) else { break };
             match self.attempt(&step).await {
                 Ok(rehearsed) => steps.extend(rehearsed),
@@ -95,7 +95,7 @@ impl Rehearsal {
                     return Err(error.not_ready(side));
                 }
                 Err(setback) => {
-                    if !self.pass.absorb(step.action, setback) {
+                    if !self.pass.absorb(step.action(), setback) {
                         return Ok(None);
                     }
                 }
@@ -112,7 +112,7 @@ impl Rehearsal {
 
     /// `None` for a write that would change nothing.
     async fn attempt(&mut self, step: &Step) -> Result<Option<DryRunStep>, StepError> {
-        let (action, side) = (step.action, step.action.side());
+        let (action, side) = (step.action(), step.action().side());
         let namespace = action.creates_namespace();
         let cluster_pair = &self.pass.views.cluster_pair;
         if !self.unreal[Side::ControlPlane as usize] {
@@ -123,27 +123,28 @@ impl Rehearsal {
             false => cluster_pair.cluster(side).clone(),
         };
         // The copy that this check looks for may be gone only in our imagination.
-        if let Some(check) = step.check.as_ref().filter(|check| **check != LiveCheck::CopyGone)
+        if let Some(check) =
+            step.check().filter(|check| !matches!(check, LiveCheck::CopyGone | LiveCheck::StillOrphaned))
             && !self.unreal[Side::ControlPlane as usize]
         {
             let source = self.pass.object(Side::ControlPlane);
             checks::verify(&self.pass.views, &self.pass.key, check, source, None).await?;
         }
-        let answer = match self.dry_run(&cluster, side, namespace, &step.write).await {
+        let answer = match self.dry_run(&cluster, side, namespace, step.proposed_write()).await {
             // The operator is exempt from those rules; the person who makes its dry runs is not.
             Err(error) if error.is_ownership_denial() => None,
             answer => answer.map_err(|error| StepError::Request(side, Box::new(error)))?,
         };
         let checked = answer.is_some();
         let outcome = |pass: &Pass| {
-            step.desired_hash
+            step.desired_hash()
                 .zip(pass.object(side))
-                .map(|(desired_hash, object)| desired_hash.outcome(object))
+                .map(|(desired_hash, object)| desired_hash.hash_with(object))
         };
         let before = outcome(&self.pass);
-        self.assume(side, namespace, &step.write, answer);
+        self.assume(side, namespace, step.proposed_write(), answer);
         let pass = &mut self.pass;
-        if let Some((desired_hash, result)) = step.desired_hash.zip(pass.objects[side as usize].as_ref()) {
+        if let Some((desired_hash, result)) = step.desired_hash().zip(pass.objects[side as usize].as_ref()) {
             pass.memory.last_applied.record(desired_hash, result);
         }
         match pass.object(side) {

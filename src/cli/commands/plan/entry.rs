@@ -40,9 +40,8 @@ impl Change {
             Action::Up(Up::CreateMirror | Up::UpdateMirror | Up::ReplaceMirror) => Self::Mirror,
             Action::Down(Down::Update | Down::TakeFields) => Self::Update,
             Action::Up(Up::Adopt) | Action::Down(Down::CoOwn) => Self::Adopt,
-            Action::Up(Up::CreateNamespace) | Action::Down(Down::Create | Down::CreateNamespace) => {
-                Self::Create
-            }
+            Action::Up(Up::CreateNamespace)
+            | Action::Down(Down::Create | Down::TryCreate | Down::CreateNamespace) => Self::Create,
             Action::Up(Up::Displace) => Self::Displace,
             Action::Down(Down::Detach) => Self::Detach,
             Action::Up(Up::Expire) | Action::Down(Down::Delete) => Self::Delete,
@@ -175,10 +174,10 @@ impl Entry {
                 ..Self::new(policy, kind, &object.key(), Vec::new())
             };
         }
-        let after = simulate::after(Some(object), &step.write, None);
+        let after = simulate::after(Some(object), step.proposed_write(), None);
         let diff =
             with_diff.then(|| diff::of_objects(kind, Side::ControlPlane, [Some(object), after.as_ref()]));
-        let step = DryRunStep { action: step.action, checked: error.is_none() };
+        let step = DryRunStep { action: step.action(), checked: error.is_none() };
         Self { diff, ..Self::new(policy, kind, &object.key(), vec![(&step).into()]) }
     }
 

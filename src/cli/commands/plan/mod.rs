@@ -184,7 +184,8 @@ impl Plan {
         let (cluster, name) = (&cluster_pair.control_plane, policy.name_any());
         let pending = recorded.release(&spec, cluster.clone(), identity).pending().await?;
         let entries = stream::iter(pending).map(async |(resource, object, step)| {
-            let answer = cluster.write(&resource, &object.key(), &step.write, WriteMode::DryRun).await;
+            let answer =
+                cluster.write(&resource, &object.key(), step.proposed_write(), WriteMode::DryRun).await;
             Entry::of_release(&name, &resource.kind, &object, &step, answer.err(), self.diff)
         });
         let entries: Vec<_> = entries.buffered(CONCURRENCY).collect().await;

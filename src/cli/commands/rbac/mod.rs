@@ -123,7 +123,7 @@ async fn grants(
     let Some(side) = side else { return Ok(grants) };
     // Rights do not depend on which clusters these are, as long as they are two.
     let ids = ClusterIds { control_plane: "control-plane".into(), workspace: "workspace".into() };
-    let rules = plan::compile(policy, ids, &home.namespace, std::iter::empty())
+    let rules = plan::compile(policy, ids, &home.namespace, &plan::Peers::default())
         .map_err(|not_ready| source.locate(not_ready))?;
     for (index, rules) in rules.iter().enumerate() {
         let at = |message: String| source.at(&format!("spec.kinds[{index}].kind"), message);

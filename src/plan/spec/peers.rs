@@ -1,0 +1,222 @@
+//! What one policy must know of all the others in its home cluster.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::{claim::PolicyIdentity, scope::Scope};
+use crate::{
+    api::{ClusterIds, NotReady, Problem, ProblemReason, ReadyReason, SecretRef, SyncPolicy},
+    object::{Key, PerSide, Side},
+};
+
+/// The part of a policy that concerns other policies.
+#[derive(Debug, PartialEq)]
+struct Peer {
+    created: Timestamp,
+    /// None until the policy has reached both clusters.
+    clusters: Option<ClusterIds>,
+    kubeconfigs: PerSide<Option<SecretRef>>,
+    tenant_secret: Option<String>,
+    prefix: String,
+    /// None if its namespaces are not valid.
+    scope: Option<Scope>,
+}
+
+impl Peer {
+    fn new(policy: &SyncPolicy, operator_namespace: &str) -> Self {
+        Self {
+            // A policy that is not yet applied is the newest.
+            created: policy.creation_timestamp().map_or(Timestamp::MAX, |time| time.0),
+            clusters: policy.status.as_ref().and_then(|status| status.clusters.clone()),
+            kubeconfigs: PerSide::from_fn(|side| policy.spec.kubeconfig(side).cloned()),
+            tenant_secret: policy.spec.namespace_secret().map(String::from),
+            prefix: policy.spec.prefix().into(),
+            scope: Scope::new(policy.spec.namespaces.as_ref(), operator_namespace).ok(),
+        }
+    }
+
+    /// Whether this policy leads from the same control plane as `ours` to another workspace.
+    fn has_another_workspace(&self, ours: &PolicyIdentity) -> bool {
+        match &self.clusters {
+            Some(ids) => {
+                ids.control_plane == ours.clusters.control_plane && ids.workspace != ours.clusters.workspace
+            }
+            // It has not connected yet, so its Secrets are all there is to go by.
+            None => {
+                self.kubeconfigs.control_plane == ours.kubeconfigs.control_plane
+                    && self.kubeconfigs.workspace != ours.kubeconfigs.workspace
+            }
+        }
+    }
+
+    fn admits(&self, control_plane_namespace: &str) -> bool {
+        let Some(namespace) = control_plane_namespace.strip_prefix(&self.prefix) else { return false };
+        // A typing error in a glob must not hand the policy's namespaces to another workspace.
+        !namespace.is_empty() && self.scope.as_ref().is_none_or(|scope| scope.admits_name(namespace))
+    }
+}
+
+/// Every policy in the home cluster, whichever shard runs it. A change of status or of kinds does not
+/// change this, so policies do not disturb each other.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Peers {
+    operator_namespace: String,
+    /// None for a policy that this release cannot read. It is not run, and keeps its claims.
+    policies: BTreeMap<String, Option<Arc<Peer>>>,
+    kubeconfig_secrets: BTreeSet<String>,
+    tenant_secrets: BTreeSet<String>,
+}
+
+impl Peers {
+    pub fn new<'a>(operator_namespace: &str, policies: impl IntoIterator<Item = &'a SyncPolicy>) -> Self {
+        let mut peers = Self { operator_namespace: operator_namespace.into(), ..Self::default() };
+        for policy in policies {
+            let peer = Peer::new(policy, operator_namespace);
+            peers.policies.insert(policy.name_any(), Some(Arc::new(peer)));
+        }
+        peers.index_secrets();
+        peers
+    }
+
+    /// The peers after a policy was created or changed, unless they are the same. `policy` is `None`
+    /// if it cannot be read.
+    pub fn with(&self, name: &str, policy: Option<&SyncPolicy>) -> Option<Self> {
+        let peer = policy.map(|policy| Arc::new(Peer::new(policy, &self.operator_namespace)));
+        if self.policies.get(name) == Some(&peer) {
+            return None;
+        }
+        let mut peers = self.clone();
+        peers.policies.insert(name.into(), peer);
+        peers.index_secrets();
+        Some(peers)
+    }
+
+    pub fn without(&self, name: &str) -> Self {
+        let mut peers = self.clone();
+        peers.policies.remove(name);
+        peers.index_secrets();
+        peers
+    }
+
+    fn index_secrets(&mut self) {
+        self.kubeconfig_secrets.clear();
+        self.tenant_secrets.clear();
+        for peer in self.policies.values().flatten() {
+            let kubeconfigs = [&peer.kubeconfigs.control_plane, &peer.kubeconfigs.workspace];
+            self.kubeconfig_secrets
+                .extend(kubeconfigs.into_iter().flatten().map(|secret| secret.name.clone()));
+            self.tenant_secrets.extend(peer.tenant_secret.clone());
+        }
+    }
+
+    fn readable(&self) -> impl Iterator<Item = (&String, &Peer)> {
+        self.policies.iter().filter_map(|(name, peer)| Some((name, peer.as_deref()?)))
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.policies.keys()
+    }
+
+    pub fn exists(&self, name: &str) -> bool {
+        self.policies.contains_key(name)
+    }
+
+    /// Whether any policy uses the Secret `pair_key` as a kubeconfig or as a tenant's credential.
+    pub fn names_secret(&self, scope: &Scope, pair_key: &Key) -> bool {
+        if self.tenant_secrets.contains(pair_key.name()) {
+            return true;
+        }
+        let is_operators = |side| scope.name_on(side, pair_key.namespace()) == self.operator_namespace;
+        self.kubeconfig_secrets.contains(pair_key.name()) && Side::BOTH.into_iter().any(is_operators)
+    }
+
+    /// The problem, if the pair's control-plane namespace belongs to a policy with a longer prefix.
+    pub fn namespace_claim(&self, ours: &PolicyIdentity, pair_key: &Key) -> Option<Problem> {
+        let namespace = ours.scope.name_on(Side::ControlPlane, pair_key.namespace());
+        let our_length = ours.scope.prefix(Side::ControlPlane).len();
+        let (owner, peer) = self.readable().find(|(_, peer)| {
+            peer.prefix.len() > our_length && peer.admits(&namespace) && peer.has_another_workspace(ours)
+        })?;
+        let message = format!(
+            "namespace {namespace} in the control plane belongs to SyncPolicy {owner}, which has another \
+             workspace and the prefix {:?}; leave it out of this policy with spec.namespaces.exclude",
+            peer.prefix
+        );
+        Some(Problem::new(ProblemReason::ClaimedElsewhere, message))
+    }
+
+    /// Stalls the newer of two policies that would map different workspaces onto the same namespaces.
+    pub fn check_overlap(&self, ours: &PolicyIdentity) -> Result<(), NotReady> {
+        let our_prefix = ours.scope.prefix(Side::ControlPlane);
+        let our_peer = self.policies.get(&ours.policy).and_then(Option::as_deref);
+        let our_age = (our_peer.map_or(Timestamp::MAX, |peer| peer.created), &ours.policy);
+        let begins = |prefix: &str, other: &str| !prefix.is_empty() && other.starts_with(prefix);
+        for (name, peer) in self.readable() {
+            let prefixes_meet = begins(our_prefix, &peer.prefix) || begins(&peer.prefix, our_prefix);
+            if prefixes_meet && peer.has_another_workspace(ours) && (peer.created, name) < our_age {
+                let message = format!(
+                    "controlPlanePrefix {our_prefix:?} overlaps {:?} of the older SyncPolicy {name}, which has \
+                     the same control plane and another workspace; make this policy anew with a prefix that \
+                     does not",
+                    peer.prefix,
+                );
+                return Err(NotReady::new(ReadyReason::Overlap, message));
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn policy(name: &str, workspace: &str, prefix: &str, include: &str) -> SyncPolicy {
+        let spec = json!({
+            "kinds": [],
+            "workspace": {"kubeconfigSecretRef": {"name": workspace}},
+            "namespaces": {"include": [include], "controlPlanePrefix": prefix},
+        });
+        SyncPolicy::new(name, serde_json::from_value(spec).unwrap())
+    }
+
+    #[test]
+    fn a_namespace_belongs_to_the_longer_prefix_of_another_workspace() {
+        let dev = policy("dev", "dev", "", "*");
+        let cases = [
+            ("a longer prefix", policy("p", "prod", "prod-", "team-*"), "prod-team-q", true),
+            ("a name that it does not include", policy("p", "prod", "prod-", "team-*"), "prod-other", false),
+            ("a name without its prefix", policy("p", "prod", "prod-", "*"), "team-q", false),
+            ("the same workspace", policy("p", "dev", "prod-", "team-*"), "prod-team-q", false),
+            ("a prefix as short", policy("p", "prod", "", "*"), "team-q", false),
+            ("a broken glob", policy("p", "prod", "prod-", "team-["), "prod-team-q", true),
+            ("a cluster-scoped object", policy("p", "prod", "prod-", "*"), "", false),
+        ];
+        let identity = PolicyIdentity::new(&dev, ClusterIds::default(), "syncer-system").unwrap();
+        for (case, other, namespace, expected) in cases {
+            let peers = Peers::new("syncer-system", [&dev, &other]);
+            assert_eq!(
+                peers.namespace_claim(&identity, &Key::new(namespace, "a")).is_some(),
+                expected,
+                "{case}"
+            );
+        }
+    }
+
+    #[test]
+    fn only_what_concerns_other_policies_changes_the_peers() {
+        let mut prod = policy("prod", "prod", "prod-", "team-*");
+        let peers = Peers::new("syncer-system", [&prod]);
+        prod.spec.suspend = true;
+        prod.status = Some(Default::default());
+        assert_eq!(peers.with("prod", Some(&prod)), None);
+        assert!(peers.with("prod", Some(&policy("prod", "prod", "prod-", "*"))).is_some());
+    }
+}
