@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
@@ -224,6 +224,21 @@ impl Cluster {
     pub async fn id(&self) -> Result<String> {
         let namespace = self.objects(NAMESPACE, "").wait_for("kube-system", json!({})).await?;
         Ok(namespace["metadata"]["uid"].as_str().context("kube-system has no UID")?.into())
+    }
+
+    /// Waits until the times that the server records, which have whole seconds, differ from those so far.
+    pub async fn wait_next_second(&self) -> Result<()> {
+        let now = async || {
+            let probe = json!({"metadata": {"name": "clock"}});
+            let mut answer = self.request(Method::POST, "/api/v1/namespaces?dryRun=All", &probe).await?;
+            anyhow::Ok(answer["metadata"]["creationTimestamp"].take())
+        };
+        let start = now().await?;
+        eventually("the server's clock moves on", async || {
+            ensure!(now().await? != start, "it is still {start}");
+            Ok(())
+        })
+        .await
     }
 
     /// Sets the RBAC `rules` of a user in a namespace, or cluster-wide if that is empty.

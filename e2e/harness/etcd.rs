@@ -4,7 +4,12 @@ use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::Request;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+use serde_json::json;
 
 use super::{Port, Process, Tool, eventually, run, scratch_dir};
 
@@ -55,6 +60,14 @@ impl Etcd {
 
     pub fn address(&self) -> SocketAddr {
         self.client.address
+    }
+
+    pub async fn put(&self, key: &str, value: &str) -> Result<()> {
+        let body = json!({"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(value)});
+        let request = Request::post(format!("http://{}/v3/kv/put", self.address())).body(body.to_string())?;
+        let status = Client::builder(TokioExecutor::new()).build_http().request(request).await?.status();
+        ensure!(status.is_success(), "etcd answers {status} to a write of {key}");
+        Ok(())
     }
 
     /// Copies the data folder while the process is stopped, so that the files agree with each other.

@@ -12,6 +12,7 @@ use hyper::service::service_fn;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
 
 use super::wait::PATIENCE;
 use super::{Answer, Cluster, Https, Kind};
@@ -39,7 +40,12 @@ impl Call {
 
     /// Whether it is about a kind, or one of its objects.
     pub fn is_for(&self, kind: Kind) -> bool {
-        self.path.split('/').any(|segment| segment == kind.plural)
+        let after_version = if self.path.starts_with("/api/") { 3 } else { 4 };
+        let segments: Vec<_> = self.path.split('/').skip(after_version).collect();
+        match segments[..] {
+            ["namespaces", _, resource, ..] | [resource, ..] => resource == kind.plural,
+            [] => false,
+        }
     }
 
     pub fn is_list_of(&self, kind: Kind) -> bool {
@@ -51,6 +57,7 @@ enum Action {
     Count,
     Hold,
     HoldAnswer,
+    HoldEvents,
     Answer(Answer),
 }
 
@@ -64,12 +71,18 @@ struct Matcher {
     matches: Box<dyn Fn(&Call) -> bool + Send + Sync>,
     action: Action,
     caught: watch::Sender<usize>,
+    waiting: TaskTracker,
     lifted: CancellationToken,
 }
 
 impl Matcher {
     fn count_one(&self) {
         self.caught.send_modify(|count| *count += 1);
+    }
+
+    async fn hold(&self) {
+        self.count_one();
+        self.waiting.track_future(self.lifted.cancelled()).await;
     }
 }
 
@@ -97,6 +110,11 @@ impl Rule {
     pub fn count(&self) -> usize {
         *self.matcher.caught.borrow()
     }
+
+    /// How many of the requests that it holds their client has given up.
+    pub fn abandoned(&self) -> usize {
+        self.count() - self.matcher.waiting.len()
+    }
 }
 
 #[derive(Clone)]
@@ -117,6 +135,26 @@ struct Shared {
     rules: Mutex<Vec<Weak<Matcher>>>,
     watches_paused: watch::Sender<bool>,
     watch_end: watch::Sender<WatchEnd>,
+}
+
+impl Shared {
+    /// Rules that only count come first, so that they also see what another rule stops.
+    fn rules_in_force(&self) -> Vec<Arc<Matcher>> {
+        let mut rules: Vec<_> = self.rules.lock().iter().filter_map(Weak::upgrade).collect();
+        rules.retain(|rule| !rule.lifted.is_cancelled());
+        rules.sort_by_key(|rule| !matches!(rule.action, Action::Count));
+        rules
+    }
+
+    async fn wait_until_events_pass(&self, watch: &Call) -> Result<()> {
+        for rule in self.rules_in_force() {
+            if matches!(rule.action, Action::HoldEvents) && (rule.matches)(watch) {
+                rule.hold().await;
+            }
+        }
+        self.watches_paused.subscribe().wait_for(|paused| !paused).await?;
+        Ok(())
+    }
 }
 
 /// It ends TLS, so the server sees a request as coming from the user given to [`Gate::start`], unless it
@@ -153,6 +191,11 @@ impl Gate {
         self.add(Box::new(matches), Action::HoldAnswer)
     }
 
+    /// Keeps back the events of the watches on one kind, open ones too, until the rule is dropped.
+    pub fn hold_events(&self, kind: Kind) -> Rule {
+        self.add(Box::new(move |call| call.is_for(kind)), Action::HoldEvents)
+    }
+
     /// Counts matching requests and lets them pass.
     pub fn count(&self, matches: impl Fn(&Call) -> bool + Send + Sync + 'static) -> Rule {
         self.add(Box::new(matches), Action::Count)
@@ -179,9 +222,15 @@ impl Gate {
         self.shared.watch_end.send_replace(WatchEnd::Reset);
     }
 
-    /// Sends all further requests to another server, as its user, and ends the open watches cleanly.
-    pub fn move_to(&self, upstream: &Cluster) -> Result<()> {
+    /// Sends all further requests to another server, as its user. Open watches stay where they are.
+    pub fn route_to(&self, upstream: &Cluster) -> Result<()> {
         *self.shared.upstream.lock() = Upstream::new(upstream)?;
+        Ok(())
+    }
+
+    /// [`Self::route_to`], and ends the open watches cleanly, as a proxy that drains does.
+    pub fn move_to(&self, upstream: &Cluster) -> Result<()> {
+        self.route_to(upstream)?;
         self.end_watches();
         Ok(())
     }
@@ -193,8 +242,13 @@ impl Gate {
 
     fn add(&self, matches: Box<dyn Fn(&Call) -> bool + Send + Sync>, action: Action) -> Rule {
         let lifted = CancellationToken::new();
-        let matcher =
-            Arc::new(Matcher { matches, action, caught: watch::Sender::new(0), lifted: lifted.clone() });
+        let matcher = Arc::new(Matcher {
+            matches,
+            action,
+            caught: watch::Sender::new(0),
+            waiting: TaskTracker::new(),
+            lifted: lifted.clone(),
+        });
         self.shared.rules.lock().push(Arc::downgrade(&matcher));
         Rule { matcher, _lift: lifted.drop_guard() }
     }
@@ -209,20 +263,17 @@ async fn forward(request: Request<Incoming>, shared: Arc<Shared>) -> Result<Resp
         body: body.collect().await?.to_bytes(),
     };
     let mut answer_held_until = None;
-    let mut rules: Vec<_> = shared.rules.lock().iter().filter_map(Weak::upgrade).collect();
-    // Rules that only count come first, so that they also see what another rule stops.
-    rules.sort_by_key(|rule| !matches!(rule.action, Action::Count));
-    for rule in rules {
-        if rule.lifted.is_cancelled() || !(rule.matches)(&call) {
+    for rule in shared.rules_in_force() {
+        if !(rule.matches)(&call) {
             continue;
         }
         match &rule.action {
             Action::Count => rule.count_one(),
             Action::Hold => {
-                rule.count_one();
-                rule.lifted.cancelled().await;
+                rule.hold().await;
                 break;
             }
+            Action::HoldEvents => {}
             Action::HoldAnswer => answer_held_until = Some(rule),
             Action::Answer(answer) => {
                 rule.count_one();
@@ -238,14 +289,13 @@ async fn forward(request: Request<Incoming>, shared: Arc<Shared>) -> Result<Resp
     let upstream = if head.headers.contains_key(header::AUTHORIZATION) { anonymous } else { user };
     let response = upstream.send(Request::from_parts(head, Full::new(call.body.clone()))).await?;
     if let Some(rule) = answer_held_until {
-        rule.count_one();
-        rule.lifted.cancelled().await;
+        rule.hold().await;
     }
     if !call.is_watch() {
         return Ok(response.map(Body::new));
     }
     Ok(response.map(|events| {
-        let watch = Watch { events, paused: shared.watches_paused.subscribe(), end: watch_end };
+        let watch = Watch { call, events, shared, end: watch_end };
         Body::from_stream(futures::stream::try_unfold(watch, async |mut watch| {
             anyhow::Ok(watch.next_chunk().await?.map(|chunk| (chunk, watch)))
         }))
@@ -254,8 +304,9 @@ async fn forward(request: Request<Incoming>, shared: Arc<Shared>) -> Result<Resp
 
 /// An open watch on its way through the gate.
 struct Watch {
+    call: Call,
     events: Incoming,
-    paused: watch::Receiver<bool>,
+    shared: Arc<Shared>,
     end: watch::Receiver<WatchEnd>,
 }
 
@@ -268,7 +319,7 @@ impl Watch {
                 let Some(frame) = self.events.frame().await else { break };
                 chunk.extend(frame?.into_data().unwrap_or_default());
             }
-            self.paused.wait_for(|paused| !paused).await?;
+            self.shared.wait_until_events_pass(&self.call).await?;
             Ok(if chunk.is_empty() { None } else { Some(chunk.into()) })
         };
         tokio::select! {

@@ -19,6 +19,7 @@ pub const APPROVE_DELETIONS: &str = "sync.entigo.com/approve-deletions";
 pub const RESOURCE_ID: &str = "sync.entigo.com/resource-id";
 pub const MIRRORED_UID: &str = "sync.entigo.com/mirrored-uid";
 pub const DISPLACED: &str = "sync.entigo.com/displaced";
+pub const INHERITED: &str = "sync.entigo.com/inherited";
 pub const ORPHANED_AT: &str = "sync.entigo.com/orphaned-at";
 pub const PROBLEM: &str = "sync.entigo.com/problem";
 pub const FINALIZER: &str = "sync.entigo.com/workspace-object";
@@ -48,6 +49,11 @@ pub fn annotated(key: &str, value: &str, fields: Value) -> Value {
 
 pub fn state(state: &str) -> Value {
     labels(json!({STATE: state}))
+}
+
+/// The pattern of this very object, whatever has been written to it since.
+pub fn same_uid(object: &Value) -> Value {
+    json!({"metadata": {"uid": object["metadata"]["uid"]}})
 }
 
 /// The pattern of a control-plane object that no policy holds.

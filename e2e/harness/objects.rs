@@ -125,6 +125,11 @@ impl Objects {
             .await
     }
 
+    /// Asks for the deletion of all of them in one request.
+    pub async fn delete_all(&self) -> Result<()> {
+        self.cluster.request(Method::DELETE, &self.path(""), &Value::Null).await.map(drop)
+    }
+
     /// The object, which must match `pattern` now; see [`check`].
     pub async fn assert(&self, name: &str, pattern: Value) -> Result<Value> {
         self.passing(name, |object| check(object, &pattern)).await

@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::kinds::{EVENT, LEASE};
+use super::kinds::{EVENT, GADGET, LEASE};
 use super::marks::{PROBLEM, annotations, state};
-use super::{Audit, Kind, Objects, Operator, Scenario, check, eventually};
+use super::{Audit, Kind, Objects, Operator, Scenario, check, eventually, merged};
 
 /// Longer than the operator may take to write a policy's status.
 const SILENCE: Duration = Duration::from_millis(2500);
@@ -19,6 +19,19 @@ impl Scenario {
         control_plane.create(name, fields).await?;
         control_plane.wait_for(name, state("full")).await?;
         workspace.wait_for(name, json!({})).await
+    }
+
+    /// Creates `count` objects in the control plane, waits for their copies, and returns their names.
+    pub async fn push_many(&self, kind: Kind, count: usize) -> Result<Vec<String>> {
+        let (control_plane, workspace) = self.sides(kind);
+        let names: Vec<_> = (0..count).map(|number| format!("n{number:03}")).collect();
+        for name in &names {
+            control_plane.create(name, json!({})).await?;
+        }
+        for name in &names {
+            workspace.wait_for(name, json!({})).await?;
+        }
+        Ok(names)
     }
 
     /// Creates an object in the workspace, and returns it once it has a mirror.
@@ -52,6 +65,33 @@ impl Scenario {
             eventually("the operator watches again", watching).await?;
         }
         assert_silent(&control_plane, &workspace).await
+    }
+
+    /// Waits until a timer of this length, started now, has fired in the operator, and with it all that
+    /// were started earlier. The timer is the deletion guard of a second policy, which syncs one Gadget.
+    pub async fn outlast(&self, timer: &str) -> Result<()> {
+        let name = format!("timer-{:08x}", fastrand::u32(..));
+        self.create_namespace(&name).await?;
+        let spec = json!({
+            "kinds": [GADGET.entry()],
+            "namespaces": {"include": [name]},
+            "deletionGuard": {"max": 1, "window": timer},
+        });
+        let connection = self.connection(&name, &self.remote().as_admin(&name)?).await?;
+        self.policies().apply(&name, self.policy(merged(connection, spec))).await?;
+        let (control_plane, workspace) = self.sides_in(GADGET, &name);
+        control_plane.create("timer", json!({})).await?;
+        workspace.wait_for("timer", json!({})).await?;
+        control_plane.delete("timer").await?;
+        control_plane.wait_gone("timer").await?;
+        self.policies().delete(&name).await?;
+        self.policies().wait_gone(&name).await
+    }
+
+    /// Waits until so many deletions are held, and returns their token.
+    pub async fn wait_held(&self, count: usize) -> Result<String> {
+        let status = self.wait_status(json!({"heldDeletions": {"count": count}})).await?;
+        Ok(status["heldDeletions"]["token"].as_str().context("there is no token")?.into())
     }
 
     /// Waits until `Ready` is false for a reason, and returns the message.

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use http::Method;
+use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use super::etcd::{Etcd, Snapshot};
 use super::kinds::{self, SERVICE_ACCOUNT};
 use super::server::{Role, Server};
-use super::{Cluster, Tool};
+use super::{Cluster, Kind, Tool, merged};
 
 #[derive(Clone)]
 pub struct Options {
@@ -64,6 +65,21 @@ impl Pair {
         Ok(Self { control_plane, workspace, options })
     }
 
+    /// The shared workspace with a control plane of the caller's own, which it may restart or restore.
+    pub async fn with_own_control_plane() -> Result<Self> {
+        let shared = Self::shared().await?;
+        Ok(Self { control_plane: Cluster::start(Role::CONTROL_PLANE, &shared.options).await?, ..shared })
+    }
+
+    /// The shared control plane with a second workspace, which tests share in the same way.
+    pub async fn with_second_workspace() -> Result<Self> {
+        static SECOND: OnceCell<Result<Cluster>> = OnceCell::const_new();
+        let shared = Self::shared().await?;
+        let second = SECOND.get_or_init(async || shared.another_workspace().await).await.as_ref();
+        let second = second.map_err(|error| anyhow!("cannot start the second workspace: {error:#}"))?;
+        Ok(Self { workspace: second.as_admin("admin")?, ..shared })
+    }
+
     /// One more workspace, for a hub with several.
     pub async fn another_workspace(&self) -> Result<Cluster> {
         Cluster::start(Role::WORKSPACE, &self.options).await
@@ -112,6 +128,23 @@ impl Cluster {
     pub async fn rebuild(&self) -> Result<()> {
         self.server.replace_storage(Etcd::start_empty().await?);
         self.boot().await
+    }
+
+    /// Writes an object straight into etcd, so that it keeps its UID, generation, times and `managedFields`.
+    pub async fn store(&self, kind: Kind, object: &Value) -> Result<()> {
+        let (group, _) = kind.group_and_version();
+        let metadata = &object["metadata"];
+        let mut key = String::from("/registry");
+        // Kubernetes' oldest groups, whose names have no dot, are not part of the key.
+        if group.contains('.') {
+            key += &format!("/{group}");
+        }
+        key += &format!("/{}", kind.plural);
+        for part in [metadata["namespace"].as_str(), metadata["name"].as_str()].into_iter().flatten() {
+            key += &format!("/{part}");
+        }
+        let stored = merged(object.clone(), json!({"metadata": {"resourceVersion": null}}));
+        self.server.etcd().put(&key, &stored.to_string()).await
     }
 
     /// Backs the cluster's storage up. Requests wait for a moment meanwhile.

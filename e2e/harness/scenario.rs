@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::kinds::{SECRET, SYNC_POLICY};
-use super::{Audit, Cluster, Kind, Launch, Objects, Operator, Pair, check, merged};
+use super::{Audit, Cluster, Gate, Kind, Launch, Objects, Operator, Pair, Relay, check, merged};
 
 /// The label by which a test's operator selects its policies.
 pub const TEST_LABEL: &str = "test.example.com/scenario";
@@ -33,6 +33,11 @@ impl Scenario {
     /// An agent on the shared pair.
     pub async fn new(name: &str) -> Result<Self> {
         Self::on(&Pair::shared().await?, name, Layout::Agent).await
+    }
+
+    /// A hub on the shared pair.
+    pub async fn hub(name: &str) -> Result<Self> {
+        Self::on(&Pair::shared().await?, name, Layout::Hub).await
     }
 
     pub async fn on(pair: &Pair, name: &str, layout: Layout) -> Result<Self> {
@@ -91,9 +96,41 @@ impl Scenario {
         self.set_kubeconfig(&remote.kubeconfig()).await
     }
 
+    /// Puts a gate between the policy and the remote cluster.
+    pub async fn gate_remote(&self) -> Result<Gate> {
+        let gate = Gate::start(&self.remote().as_admin(&self.user)?).await?;
+        self.connect_through(&gate.cluster).await?;
+        Ok(gate)
+    }
+
+    /// Puts a relay between the policy and the remote cluster.
+    pub async fn relay_remote(&self) -> Result<Relay> {
+        let relay = Relay::start(&self.remote().as_admin(&self.user)?).await?;
+        self.connect_through(&relay.cluster).await?;
+        Ok(relay)
+    }
+
+    /// The part of a policy's spec that reaches the remote side as `remote`, through a new Secret `name`.
+    pub async fn connection(&self, name: &str, remote: &Cluster) -> Result<Value> {
+        self.store_kubeconfig(name, &remote.kubeconfig()).await?;
+        Ok(self.secret_reference(name))
+    }
+
+    fn secret_reference(&self, name: &str) -> Value {
+        let side = match self.layout {
+            Layout::Agent => "controlPlane",
+            Layout::Hub => "workspace",
+        };
+        json!({side: {"kubeconfigSecretRef": {"name": name}}})
+    }
+
     pub async fn set_kubeconfig(&self, kubeconfig: &str) -> Result<()> {
+        self.store_kubeconfig("remote", kubeconfig).await
+    }
+
+    async fn store_kubeconfig(&self, name: &str, kubeconfig: &str) -> Result<()> {
         let secrets = self.home().objects(SECRET, &self.operator_namespace);
-        secrets.apply("remote", json!({"stringData": {"kubeconfig": kubeconfig}})).await.map(drop)
+        secrets.apply(name, json!({"stringData": {"kubeconfig": kubeconfig}})).await.map(drop)
     }
 
     pub fn policies(&self) -> Objects {
@@ -102,11 +139,8 @@ impl Scenario {
 
     /// The test's policy: `spec` merged into one that names the remote cluster and the test's namespace.
     pub fn policy(&self, spec: Value) -> Value {
-        let side = match self.layout {
-            Layout::Agent => "controlPlane",
-            Layout::Hub => "workspace",
-        };
-        let defaults = json!({side: {"kubeconfigSecretRef": {"name": "remote"}}, "namespaces": {"include": [self.name]}});
+        let defaults =
+            merged(self.secret_reference("remote"), json!({"namespaces": {"include": [self.name]}}));
         json!({"metadata": {"labels": {TEST_LABEL: self.name}}, "spec": merged(defaults, spec)})
     }
 
@@ -127,6 +161,17 @@ impl Scenario {
         let operator = self.launch()?.start()?;
         self.wait_ready().await?;
         Ok(operator)
+    }
+
+    /// Like [`Self::run`], with a gate between the operator and its home cluster.
+    pub async fn run_behind_gate(&self, spec: Value) -> Result<(Operator, Gate)> {
+        let gate = Gate::start(&self.home().as_admin(&self.user)?).await?;
+        self.apply_policy(spec).await?;
+        let mut launch = self.launch()?;
+        launch.home = gate.cluster.clone();
+        let operator = launch.start()?;
+        self.wait_ready().await?;
+        Ok((operator, gate))
     }
 
     /// [`Self::run`] with default settings.

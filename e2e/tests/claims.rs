@@ -5,8 +5,7 @@ use crate::harness::prelude::*;
 #[tokio::test]
 async fn two_agents_with_one_policy_name_keep_to_their_own_objects() -> Result<()> {
     let shared = Pair::shared().await?;
-    let mut other = shared.clone();
-    other.workspace = shared.another_workspace().await?;
+    let other = Pair::with_second_workspace().await?;
     let first = Scenario::on(&shared, "two-agents", Layout::Agent).await?;
     let second = Scenario::on(&other, "two-agents", Layout::Agent).await?;
     let (cp, _) = first.sides(WIDGET);
@@ -121,7 +120,7 @@ async fn a_second_policy_gets_an_object_only_when_the_first_lets_go() -> Result<
 async fn the_newer_of_two_overlapping_prefixes_is_stalled() -> Result<()> {
     let pair = Pair::shared().await?;
     let t = Scenario::on(&pair, "overlap", Layout::Hub).await?;
-    let other = pair.another_workspace().await?;
+    let other = Pair::with_second_workspace().await?.workspace;
     let secret = json!({"stringData": {"kubeconfig": other.kubeconfig()}});
     t.home().objects(SECRET, &t.operator_namespace).create("other", secret).await?;
     let prefixed = |secret: &str, prefix: &str| {

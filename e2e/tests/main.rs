@@ -34,5 +34,6 @@ mod shared_watches;
 mod soak;
 mod status;
 mod tools;
+mod upgrade;
 mod validation;
 mod workloads;

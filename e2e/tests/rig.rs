@@ -107,7 +107,8 @@ async fn the_gate_holds_and_refuses_single_requests() -> Result<()> {
     mentions(format!("{refusal:#}"), &["403", "User \"system:serviceaccount:rig-gate:tenant\""])?;
 
     let watch = async || {
-        let request = Request::get(format!("{}?watch=true", maps.path(""))).body(Full::default())?;
+        let request =
+            Request::get(format!("{}?watch=true&resourceVersion=0", maps.path(""))).body(Full::default())?;
         anyhow::Ok(gate.cluster.send(request).await?.into_body())
     };
     let events = watch().await?;

@@ -26,12 +26,12 @@ impl Scenario {
     }
 
     /// Runs a command on objects of this test's namespace and policy.
-    async fn syncer_here(&self, line: &str) -> Result<Output> {
+    pub async fn syncer_here(&self, line: &str) -> Result<Output> {
         self.syncer(&format!("{line} -n {0} --policy {0}", self.name)).await
     }
 
     /// Runs a command with this test's policy as its `-f`.
-    async fn syncer_with(&self, line: &str, spec: &Value) -> Result<Output> {
+    pub async fn syncer_with(&self, line: &str, spec: &Value) -> Result<Output> {
         let policy = self.policies().manifest(&self.name, self.policy(spec.clone()));
         run(self.admin_command(&format!("{line} -f -"))?, &serde_saphyr::to_string(&policy)?).await
     }
