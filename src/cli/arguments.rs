@@ -40,7 +40,8 @@ fn position_of_command(cli: &Command, words: &[OsString]) -> Option<usize> {
     while let Some(flag) = words.get(index)?.to_str().filter(|word| word.starts_with('-')) {
         index += 1 + usize::from(takes_next(flag));
     }
-    cli.find_subcommand(&words[index]).map(|_| index)
+    cli.find_subcommand(&words[index])?;
+    Some(index)
 }
 
 /// An unset shell variable must not select everything. Only a list of identities may be empty.

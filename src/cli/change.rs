@@ -10,7 +10,7 @@ use futures::{StreamExt, stream};
 use super::{
     Failure, confirm, diff,
     home::CONCURRENCY,
-    lookup::Found,
+    lookup::PolicyPair,
     output::{self, BOLD, GOOD, PLAIN, Text, cell},
 };
 use crate::{
@@ -25,7 +25,7 @@ const TRIES: usize = 5;
 const POLL: Duration = Duration::from_millis(250);
 
 /// What a command wants of one pair.
-pub trait Intent {
+pub trait PairOperation {
     /// Such as "adopt".
     const VERB: &str;
     /// Such as "adopted".
@@ -34,19 +34,19 @@ pub trait Intent {
     const SENT: Option<&str>;
 
     /// The ways to get there, best first. One that the control plane refuses gives way to the next.
-    fn ways(&self, found: &Found) -> Result<Vec<Vec<ManualWrite>>, String>;
+    fn alternatives(&self, target: &PolicyPair) -> Result<Vec<Vec<ManualWrite>>, String>;
 
     /// Refuses an outcome that is not what the person asked for.
-    fn judge(&self, _: &Preview) -> Result<(), String> {
+    fn check_outcome(&self, _: &Preview) -> Result<(), String> {
         Ok(())
     }
 
     /// What to send when the operator has done its part.
-    fn afterwards(&self, _: &PairObjects) -> Option<ManualWrite> {
+    fn final_write(&self, _: &PairObjects) -> Option<ManualWrite> {
         None
     }
 
-    fn warnings(&self, _: &Found) -> Vec<String> {
+    fn warnings(&self, _: &PolicyPair) -> Vec<String> {
         Vec::new()
     }
 }
@@ -64,7 +64,7 @@ pub struct Wait {
 }
 
 impl Wait {
-    pub fn patience(&self) -> Option<Duration> {
+    pub fn timeout(&self) -> Option<Duration> {
         self.wait.then_some(self.timeout)
     }
 }
@@ -79,34 +79,34 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 
 /// A pair with the requests that were rehearsed on it.
 struct Change {
-    found: Found,
+    target: PolicyPair,
     requests: Vec<ManualWrite>,
     preview: Preview,
 }
 
 pub struct Command<'a, I> {
-    pub intent: I,
+    pub operation: I,
     pub confirm: &'a confirm::Args,
     pub diff: bool,
     /// How long to wait for the operator, if at all.
-    pub patience: Option<Duration>,
+    pub timeout: Option<Duration>,
 }
 
-impl<I: Intent> Command<'_, I> {
+impl<I: PairOperation> Command<'_, I> {
     /// Changes every pair that can be changed, and fails if any cannot.
-    pub async fn run(&self, found: Vec<Found>) -> Result<(), Failure> {
-        let total = found.len();
-        let prepared = each("Checking", found, async |found| self.prepare(found).await).await;
+    pub async fn run(&self, target: Vec<PolicyPair>) -> Result<(), Failure> {
+        let total = target.len();
+        let prepared = each("Checking", target, async |target| self.prepare(target).await).await;
         let (changes, idle): (Vec<_>, Vec<_>) =
             prepared.into_iter().partition(|change| !self.is_idle(change));
         let mut text = Text::default();
         for change in &idle {
-            text.line(PLAIN, format_args!("{} needs no change", change.found));
+            text.line(PLAIN, format_args!("{} needs no change", change.target));
         }
         text.append(&self.describe(&changes)).print()?;
-        changes.iter().flat_map(|change| self.intent.warnings(&change.found)).for_each(output::warn);
-        let waiting = changes.iter().chain(&idle).map(|change| &change.found).filter(|_| I::SENT.is_some());
-        let suspended = waiting.filter(|found| found.snapshot.rules().suspend).map(Found::policy);
+        changes.iter().flat_map(|change| self.operation.warnings(&change.target)).for_each(output::warn);
+        let waiting = changes.iter().chain(&idle).map(|change| &change.target).filter(|_| I::SENT.is_some());
+        let suspended = waiting.filter(|target| target.snapshot.rules().suspend).map(PolicyPair::policy);
         for policy in BTreeSet::from_iter(suspended) {
             output::warn(format_args!(
                 "SyncPolicy {policy} is suspended, so the operator will act only when it is resumed"
@@ -118,7 +118,7 @@ impl<I: Intent> Command<'_, I> {
             let sent = each("Writing", changes, async |change| self.send(change).await).await;
             let start = Instant::now();
             let done =
-                each("Waiting for the operator", sent, async |found| self.finish(found, start).await).await;
+                each("Waiting for the operator", sent, async |target| self.finish(target, start).await).await;
             let mut text = Text::default();
             for line in &done {
                 text.line(GOOD, line);
@@ -134,43 +134,43 @@ impl<I: Intent> Command<'_, I> {
 
     fn is_idle(&self, change: &Change) -> bool {
         let Change { requests, preview, .. } = change;
-        requests.is_empty() && is_settled(preview) && self.intent.afterwards(&preview.after).is_none()
+        requests.is_empty() && is_settled(preview) && self.operation.final_write(&preview.after).is_none()
     }
 
-    async fn prepare(&self, mut found: Found) -> Result<Change, String> {
+    async fn prepare(&self, mut target: PolicyPair) -> Result<Change, String> {
         let outcome = async {
             for _ in 0..TRIES {
-                if let Some((requests, preview)) = self.dry_run_on(&found).await? {
+                if let Some((requests, preview)) = self.dry_run_on(&target).await? {
                     return Ok((requests, preview));
                 }
-                found.pair = found.snapshot.pair(&found.pair.key).await?;
+                target.pair = target.snapshot.pair(&target.pair.key).await?;
             }
             Err::<_, Failure>("it keeps changing; try again".into())
         };
         match outcome.await {
-            Ok((requests, preview)) => Ok(Change { found, requests, preview }),
-            Err(why) => Err(format!("cannot {} {found}: {why}", I::VERB)),
+            Ok((requests, preview)) => Ok(Change { target, requests, preview }),
+            Err(why) => Err(format!("cannot {} {target}: {why}", I::VERB)),
         }
     }
 
     /// `None` if the pair has changed since it was read.
-    async fn dry_run_on(&self, found: &Found) -> Result<Option<(Vec<ManualWrite>, Preview)>, Failure> {
-        if let Some(why) = found.exclusion() {
-            return Err(format!("SyncPolicy {} does not cover it: {why}", found.policy()).into());
+    async fn dry_run_on(&self, target: &PolicyPair) -> Result<Option<(Vec<ManualWrite>, Preview)>, Failure> {
+        if let Some(why) = target.exclusion() {
+            return Err(format!("SyncPolicy {} does not cover it: {why}", target.policy()).into());
         }
-        let pair_status = found.snapshot.ask(&found.pair, plan::decide).pair_status;
+        let pair_status = target.snapshot.ask(&target.pair, plan::decide).pair_status;
         if let Some(claim) =
             pair_status.problem.filter(|problem| problem.reason == ProblemReason::ClaimedElsewhere)
         {
             return Err(claim.to_string().into());
         }
         let mut refusal = String::new();
-        for requests in self.intent.ways(found)? {
-            let Some(preview) = found.snapshot.try_preview(&found.pair, &requests).await? else {
+        for requests in self.operation.alternatives(target)? {
+            let Some(preview) = target.snapshot.try_preview(&target.pair, &requests).await? else {
                 return Ok(None);
             };
             let Some((side, why)) = &preview.refused else {
-                self.intent.judge(&preview)?;
+                self.operation.check_outcome(&preview)?;
                 return Ok(Some((requests, preview)));
             };
             refusal = format!("{why}; to use other rights, pass --{}-context", side.as_str());
@@ -183,82 +183,84 @@ impl<I: Intent> Command<'_, I> {
 
     fn describe(&self, changes: &[Change]) -> Text {
         let mut text = Text::default();
-        for Change { found, requests, preview } in changes {
+        for Change { target, requests, preview } in changes {
             let own =
                 |request: &ManualWrite| vec![cell(format_args!("  {}:", request.side)), cell(&request.what)];
             let steps: Vec<_> = preview.steps.iter().map(|step| step.action.describe()).collect();
             let operator = (!steps.is_empty()).then(|| vec![cell("  the operator:"), cell(steps.join(", "))]);
-            let last = self.intent.afterwards(&preview.after);
+            let last = self.operation.final_write(&preview.after);
             let problem =
                 preview.pair_status.problem.as_ref().map(|problem| vec![cell("  problem:"), cell(problem)]);
             let rows = requests.iter().map(own).chain(operator).chain(last.as_ref().map(own)).chain(problem);
-            text.line(BOLD, format_args!("{found} (SyncPolicy {})", found.policy())).table(&[], rows);
+            text.line(BOLD, format_args!("{target} (SyncPolicy {})", target.policy())).table(&[], rows);
             if self.diff {
-                text.diff(&diff::of_change(found.kind(), &found.pair, &preview.after));
+                text.diff(&diff::of_change(target.kind(), &target.pair, &preview.after));
             }
         }
         text
     }
 
     /// A pair that has changed meanwhile is prepared again, and must need nothing that was not shown.
-    async fn send(&self, change: Change) -> Result<Found, String> {
+    async fn send(&self, change: Change) -> Result<PolicyPair, String> {
         let identity = |pair: &PairObjects| {
             let displaced =
                 pair.object(Side::ControlPlane).and_then(|object| object.annotation(marks::DISPLACED));
             (pair.object(Side::Workspace).map(|object| object.meta.uid.clone()), displaced.map(String::from))
         };
         let shown: Vec<_> = change.requests.iter().map(|request| request.what.clone()).collect();
-        let (uid, displaced) = identity(&change.found.pair);
-        let Change { mut found, mut requests, .. } = change;
+        let (uid, displaced) = identity(&change.target.pair);
+        let Change { mut target, mut requests, .. } = change;
         let version = |pair: &PairObjects| {
             pair.object(Side::ControlPlane).map(|object| object.meta.resource_version.clone())
         };
         for _ in 0..TRIES {
-            let failed = |why: &dyn std::fmt::Display| format!("cannot {} {found}: {why}", I::VERB);
+            let failed = |why: &dyn std::fmt::Display| format!("cannot {} {target}: {why}", I::VERB);
             // A relabelling is conditional on the workspace object alone, and the question may have stood for long.
-            let live = found.snapshot.pair(&found.pair.key).await.map_err(|not_ready| failed(&not_ready))?;
-            let mut current = version(&live) == version(&found.pair);
+            let live =
+                target.snapshot.pair(&target.pair.key).await.map_err(|not_ready| failed(&not_ready))?;
+            let mut current = version(&live) == version(&target.pair);
             for request in &requests {
-                current =
-                    current && found.snapshot.send(&found.pair, request).await.map_err(|why| failed(&why))?;
+                current = current
+                    && target.snapshot.send(&target.pair, request).await.map_err(|why| failed(&why))?;
             }
             if current {
-                return Ok(found);
+                return Ok(target);
             }
-            let pair = found.snapshot.pair(&found.pair.key).await.map_err(|not_ready| failed(&not_ready))?;
+            let pair =
+                target.snapshot.pair(&target.pair.key).await.map_err(|not_ready| failed(&not_ready))?;
             let (new_uid, newly_displaced) = identity(&pair);
             let same = new_uid == uid && (newly_displaced.is_none() || newly_displaced == displaced);
-            requests = self.prepare(Found { pair: pair.clone(), ..found.clone() }).await?.requests;
+            requests = self.prepare(PolicyPair { pair: pair.clone(), ..target.clone() }).await?.requests;
             if !same || !requests.iter().all(|request| shown.contains(&request.what)) {
                 break;
             }
-            found.pair = pair;
+            target.pair = pair;
         }
-        Err(format!("cannot {} {found}: it has changed since it was shown; run the command again", I::VERB))
+        Err(format!("cannot {} {target}: it has changed since it was shown; run the command again", I::VERB))
     }
 
-    async fn finish(&self, mut found: Found, start: Instant) -> Result<String, String> {
-        let Some(patience) = self.patience else {
-            return Ok(format!("{found} {}", I::SENT.unwrap_or(I::DONE)));
+    async fn finish(&self, mut target: PolicyPair, start: Instant) -> Result<String, String> {
+        let Some(timeout) = self.timeout else {
+            return Ok(format!("{target} {}", I::SENT.unwrap_or(I::DONE)));
         };
         let outcome = async {
-            if found.snapshot.rules().suspend {
+            if target.snapshot.rules().suspend {
                 return Err("the policy is suspended".into());
             }
             loop {
-                found.pair = found.snapshot.pair(&found.pair.key).await?;
-                let preview = found.snapshot.preview(&mut found.pair).await?;
+                target.pair = target.snapshot.pair(&target.pair.key).await?;
+                let preview = target.snapshot.preview(&mut target.pair).await?;
                 if is_settled(&preview) {
-                    self.intent.judge(&preview)?;
-                    match self.intent.afterwards(&found.pair) {
-                        Some(request) if !found.snapshot.send(&found.pair, &request).await? => {}
+                    self.operation.check_outcome(&preview)?;
+                    match self.operation.final_write(&target.pair) {
+                        Some(request) if !target.snapshot.send(&target.pair, &request).await? => {}
                         _ => return Ok::<_, Failure>(()),
                     }
                 }
-                if start.elapsed() >= patience {
-                    let policy = found.policy();
+                if start.elapsed() >= timeout {
+                    let policy = target.policy();
                     return Err(format!(
-                        "the operator has not acted in {patience:?}; see `syncer status {policy}`"
+                        "the operator has not acted in {timeout:?}; see `syncer status {policy}`"
                     )
                     .into());
                 }
@@ -266,8 +268,8 @@ impl<I: Intent> Command<'_, I> {
             }
         };
         match outcome.await {
-            Ok(()) => Ok(format!("{found} {}", I::DONE)),
-            Err(why) => Err(format!("{found} is labelled, but {why}")),
+            Ok(()) => Ok(format!("{target} {}", I::DONE)),
+            Err(why) => Err(format!("{target} is labelled, but {why}")),
         }
     }
 }

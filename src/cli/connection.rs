@@ -35,10 +35,18 @@ impl Args {
 
     /// The flags that would make another command connect in the same way.
     pub fn flags(&self) -> Vec<String> {
+        let mut flags = self.kubectl_flags(None);
+        if self.allow_kubeconfig_exec {
+            flags.push("--allow-kubeconfig-exec".into());
+        }
+        flags
+    }
+
+    /// The flags that would make kubectl use `context`, or else the home cluster.
+    pub fn kubectl_flags(&self, context: Option<&str>) -> Vec<String> {
         let kubeconfig = self.kubeconfig.as_ref().map(|path| format!("--kubeconfig={}", path.display()));
-        let context = self.context.as_ref().map(|name| format!("--context={name}"));
-        let exec = self.allow_kubeconfig_exec.then(|| "--allow-kubeconfig-exec".into());
-        [kubeconfig, context, exec].into_iter().flatten().collect()
+        let context = context.or(self.context.as_deref()).map(|name| format!("--context={name}"));
+        kubeconfig.into_iter().chain(context).collect()
     }
 }
 

@@ -12,7 +12,8 @@ use crate::{
 };
 
 /// These repeat the whole object on one line.
-const COPIES: [&str; 2] = ["kubectl.kubernetes.io/last-applied-configuration", marks::DISPLACED];
+const WHOLE_OBJECT_ANNOTATIONS: [&str; 2] =
+    ["kubectl.kubernetes.io/last-applied-configuration", marks::DISPLACED];
 
 /// What would change on each side, marks included and status left out.
 pub fn of_change(kind: &KindRef, before: &PairObjects, after: &PairObjects) -> String {
@@ -47,11 +48,17 @@ pub fn of_sides(kind: &KindRef, pair: &PairObjects) -> Option<String> {
 }
 
 fn unified(kind: &KindRef, names: [&str; 2], mut states: [Option<Value>; 2]) -> String {
-    states.iter_mut().flatten().for_each(tidy);
+    for state in states.iter_mut().flatten() {
+        tidy(state);
+    }
     if kind.group_kind() == ("", "Secret") {
         let [before, after] = states.clone();
-        states[0].iter_mut().for_each(|own| hide(own, after.as_ref(), "(hidden, before)"));
-        states[1].iter_mut().for_each(|own| hide(own, before.as_ref(), "(hidden, after)"));
+        if let Some(secret) = &mut states[0] {
+            hide(secret, after.as_ref(), "(hidden, before)");
+        }
+        if let Some(secret) = &mut states[1] {
+            hide(secret, before.as_ref(), "(hidden, after)");
+        }
     }
     let yaml = |state: &Value| serde_saphyr::to_string(state).unwrap_or_else(|_| format!("{state:#}\n"));
     let [before, after] = states.map(|state| state.as_ref().map(yaml).unwrap_or_default());
@@ -61,15 +68,18 @@ fn unified(kind: &KindRef, names: [&str; 2], mut states: [Option<Value>; 2]) -> 
 
 fn tidy(state: &mut Value) {
     if let Some(annotations) = state["metadata"]["annotations"].as_object_mut() {
-        let copies = annotations.iter_mut().filter(|(key, _)| COPIES.contains(&key.as_str()));
-        copies.for_each(|(_, value)| *value = "(left out)".into());
+        for key in WHOLE_OBJECT_ANNOTATIONS {
+            if let Some(value) = annotations.get_mut(key) {
+                *value = "(left out)".into();
+            }
+        }
     }
     if let Some(metadata) = state["metadata"].as_object_mut() {
         metadata.retain(|_, section| section.as_object().is_none_or(|section| !section.is_empty()));
     }
 }
 
-/// Annotations too, because deployment tools keep copies of what they applied in them.
+/// Replaces a Secret's values with placeholders. Its annotations are hidden too, because deployment tools keep copies of what they applied in them.
 fn hide(secret: &mut Value, other: Option<&Value>, changed: &str) {
     for section in ["/data", "/stringData", "/metadata/annotations"] {
         let theirs = other.and_then(|other| other.pointer(section));

@@ -3,18 +3,21 @@
 use std::sync::Arc;
 
 use kube::ResourceExt;
+use serde::de::DeserializeOwned;
 
 use super::{Failure, connection, names};
 use crate::{
     api::{ClusterIds, NotReady, SyncPolicy},
-    cluster::{Cluster, Pool, Resource},
+    cluster::{Cluster, Error, Pool, Resource, Selection},
     object::{Key, Side},
-    plan::{self, KindRules, Limits},
+    plan::{self, KindRules, Limits, Scope},
     policy::connect,
     sync::ClusterPair,
 };
 
 pub const HOME: &str = "home cluster";
+pub const NO_POLICY_CRD: &str =
+    "this cluster has no SyncPolicy CRD; use --context to name the one that the operator runs in";
 /// How many objects a command works on at once.
 pub const CONCURRENCY: usize = 16;
 
@@ -63,13 +66,13 @@ impl Args {
 
 pub struct Home {
     pool: Pool,
-    /// The operator's.
+    /// The operator's namespace.
     pub namespace: String,
     args: Args,
 }
 
-/// A policy that can run.
-pub struct Connected {
+/// A valid policy whose two clusters answer.
+pub struct ConnectedPolicy {
     pub cluster_pair: Arc<ClusterPair>,
     pub rules: Vec<KindRules>,
 }
@@ -81,25 +84,15 @@ impl Home {
 
     /// Every policy, or `None` if their CRD is not installed.
     pub async fn installed_policies(&self) -> Result<Option<Vec<SyncPolicy>>, Failure> {
-        let (all, mut policies) = (Resource::policies().within(""), Vec::new());
-        let mut listing = self.cluster().list(&all);
-        loop {
-            match listing
-                .next_page(|json| serde_json::from_slice(json).map(|policy| policies.push(policy)))
-                .await
-            {
-                Ok(true) => {}
-                Ok(false) => return Ok(Some(policies)),
-                Err(error) if error.code() == Some(404) => return Ok(None),
-                Err(error) => return Err(error.not_ready(HOME).into()),
-            }
+        match list_as(self.cluster(), &Resource::policies().within("")).await {
+            Ok(policies) => Ok(Some(policies)),
+            Err(error) if error.code() == Some(404) => Ok(None),
+            Err(error) => Err(error.not_ready(HOME).into()),
         }
     }
 
     pub async fn policies(&self) -> Result<Vec<SyncPolicy>, Failure> {
-        let missing =
-            "this cluster has no SyncPolicy CRD; use --context to name the one that the operator runs in";
-        Ok(self.installed_policies().await?.ok_or(missing)?)
+        Ok(self.installed_policies().await?.ok_or(NO_POLICY_CRD)?)
     }
 
     /// A connection to one of the policy's clusters, which has not been asked anything yet.
@@ -113,15 +106,18 @@ impl Home {
     /// One of the policy's clusters, known to answer and to be the right one.
     pub async fn side(&self, policy: &SyncPolicy, side: Side) -> Result<Arc<Cluster>, Failure> {
         let (flag, context) = (format!("--{}-context", side.as_str()), self.args.context(side));
-        let advise = |error: Failure| match (context, policy.spec.kubeconfig(side)) {
-            (None, Some(_)) => {
-                format!("{error}\nCheck --operator-namespace, or use a context of your own with {flag}.")
-                    .into()
+        let with_advice = |error: NotReady| {
+            if context.is_some() || policy.spec.kubeconfig(side).is_none() {
+                return error;
             }
-            _ => error,
+            let advice = format!("Check --operator-namespace, or use a context of your own with {flag}.");
+            NotReady { message: format!("{error}\n{advice}"), ..error }
         };
-        let cluster = self.dial(policy, side).await.map_err(advise)?;
-        let id = cluster.id().await.map_err(|error| advise(error.not_ready(side).into()))?;
+        let cluster = match self.args.own(side).await? {
+            Some(cluster) => cluster,
+            None => self.stored(policy, side).await.map_err(with_advice)?,
+        };
+        let id = cluster.id().await.map_err(|error| with_advice(error.not_ready(side)))?;
         let Some(context) = context else { return Ok(cluster) };
         // In the wrong cluster every object would look like an orphan.
         let recorded =
@@ -152,7 +148,7 @@ impl Home {
     }
 
     /// Connects `policy`, one of `all`, and compiles it.
-    pub async fn connect(&self, policy: &SyncPolicy, all: &[SyncPolicy]) -> Result<Connected, Failure> {
+    pub async fn connect(&self, policy: &SyncPolicy, all: &[SyncPolicy]) -> Result<ConnectedPolicy, Failure> {
         let (control_plane, workspace) =
             tokio::try_join!(self.side(policy, Side::ControlPlane), self.side(policy, Side::Workspace))?;
         let ids = ClusterIds {
@@ -162,7 +158,7 @@ impl Home {
         let peers = plan::Peers::new(&self.namespace, all);
         let rules = plan::compile(policy, ids, &self.namespace, &peers)?;
         Limits::of(&policy.spec)?;
-        Ok(Connected {
+        Ok(ConnectedPolicy {
             cluster_pair: Arc::new(ClusterPair::without_operator(control_plane, workspace, peers)),
             rules,
         })
@@ -185,13 +181,31 @@ impl Home {
 pub fn select<'a>(all: &'a [SyncPolicy], name: Option<&str>) -> Result<Vec<&'a SyncPolicy>, Failure> {
     // As `kubectl get -o name` prints it.
     let name = name.and_then(|name| name.rsplit('/').next());
-    let chosen: Vec<_> =
-        all.iter().filter(|policy| name.is_none_or(|name| policy.name_any() == name)).collect();
-    match name.filter(|_| chosen.is_empty()) {
-        Some(name) => {
-            let guess = names::closest(name, all.iter().filter_map(|policy| policy.metadata.name.as_deref()));
-            Err(format!("there is no SyncPolicy {name}{}", names::hint(guess)).into())
-        }
-        None => Ok(chosen),
+    let Some(name) = name else { return Ok(all.iter().collect()) };
+    if let Some(policy) = all.iter().find(|policy| policy.name_any() == name) {
+        return Ok(vec![policy]);
+    }
+    let guess = names::closest(name, all.iter().filter_map(|policy| policy.metadata.name.as_deref()));
+    Err(format!("there is no SyncPolicy {name}{}", names::hint(guess)).into())
+}
+
+/// Lists objects, and keeps of each only what `T` reads.
+pub async fn list_as<T: DeserializeOwned>(cluster: &Cluster, selection: &Selection) -> Result<Vec<T>, Error> {
+    let mut objects = Vec::new();
+    let mut keep = |json: &[u8]| {
+        objects.push(serde_json::from_slice(json)?);
+        Ok(())
+    };
+    let mut listing = cluster.list(selection);
+    while listing.next_page(&mut keep).await? {}
+    Ok(objects)
+}
+
+/// The workspace namespaces to list a resource in. An empty name stands for all. Named namespaces are
+/// listed one by one, because the credential may have only Roles.
+pub fn namespaces_to_list(scope: &Scope, resource: &Resource) -> Vec<String> {
+    match scope.named() {
+        Some(names) if resource.namespaced => names,
+        _ => vec![String::new()],
     }
 }

@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use tracing_subscriber::EnvFilter;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum LogFormat {
     Text,
     Json,
 }
@@ -15,7 +15,7 @@ enum Format {
 pub struct Args {
     /// How log lines are written to standard error; RUST_LOG sets their level
     #[arg(long, env = "SYNCER_LOG_FORMAT", value_enum, default_value = "text")]
-    log_format: Format,
+    log_format: LogFormat,
 }
 
 impl Args {
@@ -25,8 +25,8 @@ impl Args {
         let filter = EnvFilter::new(format!("{wanted},kube_client=off,kube_runtime=off"));
         let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
         match self.log_format {
-            Format::Json => logs.json().flatten_event(true).with_target(false).init(),
-            Format::Text => {
+            LogFormat::Json => logs.json().flatten_event(true).with_target(false).init(),
+            LogFormat::Text => {
                 let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
                 logs.with_ansi(colour).with_target(false).init();
             }

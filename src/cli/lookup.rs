@@ -14,7 +14,7 @@ use kube::{
 
 use super::{
     Failure,
-    home::{self, Connected, HOME, Home},
+    home::{self, ConnectedPolicy, HOME, Home},
     names, output,
 };
 use crate::{
@@ -26,12 +26,12 @@ use crate::{
 
 /// A pair, as one policy sees it.
 #[derive(Clone)]
-pub struct Found {
+pub struct PolicyPair {
     pub snapshot: Rc<KindSnapshot>,
     pub pair: PairObjects,
 }
 
-impl Found {
+impl PolicyPair {
     pub fn policy(&self) -> &str {
         &self.snapshot.rules().identity.policy
     }
@@ -68,7 +68,7 @@ impl Found {
     }
 }
 
-impl Display for Found {
+impl Display for PolicyPair {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.kind().kind, self.place())
     }
@@ -88,7 +88,11 @@ pub struct Query<'a> {
 impl Query<'_> {
     /// Every pair that fits, once for each policy that names its kind and namespace, and why any
     /// policy or kind could not be read.
-    pub async fn find(&self, home: &Home, all: &[SyncPolicy]) -> Result<(Vec<Found>, Vec<String>), Failure> {
+    pub async fn find(
+        &self,
+        home: &Home,
+        all: &[SyncPolicy],
+    ) -> Result<(Vec<PolicyPair>, Vec<String>), Failure> {
         let (mut found, mut failures) = (Vec::new(), Vec::new());
         let mut covered = false;
         for (policy, kinds) in self.kinds(home, home::select(all, self.policy)?).await? {
@@ -102,7 +106,7 @@ impl Query<'_> {
             }
             covered = true;
             let connected = home.connect(policy, all).await;
-            let Ok(Connected { cluster_pair, rules }) =
+            let Ok(ConnectedPolicy { cluster_pair, rules }) =
                 connected.map_err(|error| failures.push(failed(&error)))
             else {
                 continue;
@@ -113,7 +117,9 @@ impl Query<'_> {
                     let snapshot = Rc::new(KindSnapshot::open(rules, cluster_pair.clone()).await?);
                     snapshot.not_ready().map_or(Ok(()), Err)?;
                     let pairs = self.pairs(&snapshot, &namespaces).await?;
-                    found.extend(pairs.into_iter().map(|pair| Found { snapshot: snapshot.clone(), pair }));
+                    found.extend(
+                        pairs.into_iter().map(|pair| PolicyPair { snapshot: snapshot.clone(), pair }),
+                    );
                     Ok::<_, Failure>(())
                 };
                 failures.extend(search.await.err().map(|error| failed(&error)));
@@ -289,7 +295,7 @@ impl Args {
     }
 
     /// The named pairs, or those that `many` selects, each under the policy that has the say.
-    pub async fn find(&self, home: &Home, many: &Many) -> Result<Vec<Found>, Failure> {
+    pub async fn find(&self, home: &Home, many: &Many) -> Result<Vec<PolicyPair>, Failure> {
         let selector = many.selector.as_ref();
         let (kinds, names) = self.kind_and_names()?;
         let kind = kinds[0];
@@ -325,7 +331,7 @@ impl Args {
             output::note("no object in scope matches the selector");
         }
         // Within one namespace, policies with different prefixes are rivals for the name that was typed.
-        let identity = |found: &Found| match many.all_namespaces {
+        let identity = |found: &PolicyPair| match many.all_namespaces {
             true => found.snapshot.rules().scope().key_on(Side::ControlPlane, &found.pair.key),
             false => Key::new("", found.pair.key.name()),
         };

@@ -20,9 +20,9 @@ pub fn is_called(kind: &KindRef, served: &[APIResource], typed: &str) -> bool {
         && (kind.kind.eq_ignore_ascii_case(name) || names.any(|known| known == name))
 }
 
-/// The one of `known` that `typed` is a slip for.
+/// The one of `known` that `typed` is most likely a misspelling of.
 pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let typed: String = typed.to_lowercase().chars().take(100).collect();
+    let typed: String = typed.chars().take(100).flat_map(char::to_lowercase).collect();
     let distances = known.into_iter().map(|name| (strsim::osa_distance(&typed, &name.to_lowercase()), name));
     distances.filter(|(distance, name)| *distance <= (name.len() / 3).min(3)).min().map(|(_, name)| name)
 }
@@ -37,12 +37,13 @@ pub fn program() -> &'static str {
     if path.file_stem().is_some_and(|name| name == "kubectl-syncer") { "kubectl syncer" } else { "syncer" }
 }
 
-/// RBAC names may hold anything that a shell would act on.
+/// Quotes a word for a shell. RBAC names may hold anything that a shell would act on.
 pub fn quoted(word: &str) -> String {
-    match !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=@,".contains(c)) {
-        true => word.into(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=@,".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        return word.into();
     }
+    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 #[cfg(test)]

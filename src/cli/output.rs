@@ -52,16 +52,18 @@ fn is_unsafe(c: char) -> bool {
 }
 
 fn escape(text: &str, escaped: impl Fn(char) -> bool) -> String {
-    text.chars().fold(String::with_capacity(text.len()), |mut safe, c| {
-        match escaped(c) {
-            true => drop(write!(safe, "\\u{:04x}", u32::from(c))),
-            false => safe.push(c),
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        if escaped(c) {
+            let _ = write!(safe, "\\u{:04x}", u32::from(c));
+        } else {
+            safe.push(c);
         }
-        safe
-    })
+    }
+    safe
 }
 
-/// One line that cannot command a terminal.
+/// The text as one line, with everything escaped that a terminal would act on.
 pub fn clean(text: impl Display) -> String {
     escape(&text.to_string(), is_unsafe)
 }
@@ -118,10 +120,12 @@ impl Text {
     /// Aligned columns under `headings`, if there are any. No rows make no table.
     pub fn table(&mut self, headings: &[&str], rows: impl IntoIterator<Item = Vec<Cell>>) -> &mut Self {
         let mut rows = rows.into_iter().peekable();
-        let headings: Vec<_> = headings.iter().map(|heading| (BOLD, heading.to_string())).collect();
-        let headings = (rows.peek().is_some() && !headings.is_empty()).then_some(headings);
+        let mut heading_row = None;
+        if rows.peek().is_some() && !headings.is_empty() {
+            heading_row = Some(headings.iter().map(|heading| (BOLD, heading.to_string())).collect());
+        }
         let mut columns = tabwriter::TabWriter::new(Vec::new()).padding(3).ansi(true);
-        for row in headings.into_iter().chain(rows) {
+        for row in heading_row.into_iter().chain(rows) {
             let cells = row.iter().map(|(style, text)| format!("{style}{}{style:#}", clean(text)));
             let _ = writeln!(columns, "{}", cells.collect::<Vec<_>>().join("\t"));
         }
@@ -147,21 +151,21 @@ pub fn print(text: &[u8]) -> Result<bool, Failure> {
     }
 }
 
-fn complain(style: Style, word: &str, message: impl Display) {
+fn print_to_stderr(style: Style, word: &str, message: impl Display) {
     let message = escape(&message.to_string(), |c| c != '\n' && is_unsafe(c));
     let _ = writeln!(anstream::stderr(), "{style}{word}:{style:#} {message}");
 }
 
 pub fn error(message: impl Display) {
-    complain(BAD.bold(), "error", message);
+    print_to_stderr(BAD.bold(), "error", message);
 }
 
 pub fn warn(message: impl Display) {
-    complain(NOTABLE.bold(), "warning", message);
+    print_to_stderr(NOTABLE.bold(), "warning", message);
 }
 
 pub fn note(message: impl Display) {
-    complain(BOLD, "note", message);
+    print_to_stderr(BOLD, "note", message);
 }
 
 /// A bar on standard error if that is a terminal. It is cleared when dropped.

@@ -1,6 +1,6 @@
 //! The flags that configure the ownership rules, which `webhook` enforces and `explain` describes.
 
-use crate::ownership::{Identities, KubectlAction, Links, Rules};
+use crate::ownership::{Identities, KubectlAction, Links, OwnershipRules};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Identities (separated by commas)")]
@@ -61,7 +61,7 @@ impl From<IdentityArgs> for Identities {
     }
 }
 
-impl From<RuleArgs> for Rules {
+impl From<RuleArgs> for OwnershipRules {
     fn from(RuleArgs { kubectl_action, argocd_url, flux_url_template }: RuleArgs) -> Self {
         Self { kubectl: kubectl_action, links: Links { argocd_url, flux_url_template } }
     }

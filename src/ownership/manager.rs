@@ -10,22 +10,22 @@ use crate::api::marks::MANAGED_BY;
 /// Everything but RFC 3986's unreserved characters, so a value is safe in a path and in a query.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 /// The longest name in Kubernetes. An annotation can be far longer, and a message must not be.
-const LONGEST_NAME: usize = 253;
+const MAX_NAME_LENGTH: usize = 253;
 
-/// The tool that manages an object. One known only by `managed-by` has no [`Source`].
+/// The tool that manages an object. One known only by `managed-by` has no [`ManagerRef`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Manager<'a> {
     WebUi,
-    ArgoCd(Option<Source<'a>>),
-    Flux(Option<Source<'a>>),
-    Helm(Option<Source<'a>>),
+    ArgoCd(Option<ManagerRef<'a>>),
+    Flux(Option<ManagerRef<'a>>),
+    Helm(Option<ManagerRef<'a>>),
     Kustomize,
     Other(&'a str),
 }
 
 /// The application, Kustomization, HelmRelease or release that an object belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Source<'a> {
+pub struct ManagerRef<'a> {
     pub kind: &'static str,
     pub namespace: Option<&'a str>,
     pub name: &'a str,
@@ -62,9 +62,9 @@ impl<'a> Manager<'a> {
         }
     }
 
-    pub fn source(self) -> Option<Source<'a>> {
+    pub fn reference(self) -> Option<ManagerRef<'a>> {
         match self {
-            Self::ArgoCd(source) | Self::Flux(source) | Self::Helm(source) => source,
+            Self::ArgoCd(reference) | Self::Flux(reference) | Self::Helm(reference) => reference,
             Self::WebUi | Self::Kustomize | Self::Other(_) => None,
         }
     }
@@ -72,7 +72,7 @@ impl<'a> Manager<'a> {
     /// The page of the object's source, where the settings and the marks are enough to make one.
     pub fn url(self, links: &Links) -> Option<String> {
         let encode = |text| utf8_percent_encode(text, ESCAPED).to_string();
-        let Source { kind, namespace, name } = self.source()?;
+        let ManagerRef { kind, namespace, name } = self.reference()?;
         match self {
             Self::ArgoCd(_) => {
                 let base = links.argocd_url.as_deref()?.trim_end_matches('/');
@@ -84,7 +84,8 @@ impl<'a> Manager<'a> {
                 let url = template.replace("{kind}", kind).replace("{name}", &encode(name));
                 match namespace {
                     Some(namespace) => Some(url.replace("{namespace}", &encode(namespace))),
-                    None => (!url.contains("{namespace}")).then_some(url),
+                    None if url.contains("{namespace}") => None,
+                    None => Some(url),
                 }
             }
             Self::WebUi | Self::Helm(_) | Self::Kustomize | Self::Other(_) => None,
@@ -116,7 +117,7 @@ impl fmt::Display for Manager<'_> {
             Self::Kustomize => f.write_str("Kustomize"),
             Self::Other(name) => f.write_str(&printable(name)),
         }?;
-        let Some(Source { kind, namespace, name }) = self.source() else { return Ok(()) };
+        let Some(ManagerRef { kind, namespace, name }) = self.reference() else { return Ok(()) };
         let namespace = namespace.map(|namespace| printable(namespace) + "/").unwrap_or_default();
         write!(f, " ({kind} {namespace}{})", printable(name))
     }
@@ -124,7 +125,7 @@ impl fmt::Display for Manager<'_> {
 
 /// An annotation is anybody's text, and messages end up on terminals and in HTTP headers.
 fn printable(text: &str) -> String {
-    text.chars().take(LONGEST_NAME).flat_map(char::escape_debug).collect()
+    text.chars().take(MAX_NAME_LENGTH).flat_map(char::escape_debug).collect()
 }
 
 fn label_or_annotation<'a>(object: &'a Metadata, key: &str) -> Option<&'a str> {
@@ -133,7 +134,7 @@ fn label_or_annotation<'a>(object: &'a Metadata, key: &str) -> Option<&'a str> {
 
 /// A tracking id is `<instance>:<group>/<kind>:<namespace>/<name>`. The instance is the application's name,
 /// with `<namespace>_` before it when the application is outside Argo CD's own namespace.
-fn argocd_application(object: &Metadata) -> Option<Source<'_>> {
+fn argocd_application(object: &Metadata) -> Option<ManagerRef<'_>> {
     let tracked = object.annotation("argocd.argoproj.io/tracking-id").and_then(|id| id.split(':').next());
     let instance = tracked
         .filter(|instance| !instance.is_empty())
@@ -142,19 +143,19 @@ fn argocd_application(object: &Metadata) -> Option<Source<'_>> {
         Some((namespace, name)) if !namespace.is_empty() && !name.is_empty() => (Some(namespace), name),
         _ => (None, instance),
     };
-    Some(Source { kind: "Application", namespace, name })
+    Some(ManagerRef { kind: "Application", namespace, name })
 }
 
-fn flux_source(object: &Metadata) -> Option<Source<'_>> {
+fn flux_source(object: &Metadata) -> Option<ManagerRef<'_>> {
     [("Kustomization", "kustomize"), ("HelmRelease", "helm")].into_iter().find_map(|(kind, controller)| {
         let mark = |key| label_or_annotation(object, &format!("{controller}.toolkit.fluxcd.io/{key}"));
-        Some(Source { kind, namespace: mark("namespace"), name: mark("name")? })
+        Some(ManagerRef { kind, namespace: mark("namespace"), name: mark("name")? })
     })
 }
 
-fn helm_release(object: &Metadata) -> Option<Source<'_>> {
+fn helm_release(object: &Metadata) -> Option<ManagerRef<'_>> {
     let name = object.annotation("meta.helm.sh/release-name")?;
-    Some(Source { kind: "Release", namespace: object.annotation("meta.helm.sh/release-namespace"), name })
+    Some(ManagerRef { kind: "Release", namespace: object.annotation("meta.helm.sh/release-namespace"), name })
 }
 
 /// kustomize writes `kustomize-<version>`, and a build without a version number has a word there.

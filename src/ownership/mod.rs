@@ -11,5 +11,5 @@ mod rules;
 mod tests;
 
 pub use manager::{Links, Manager};
-pub use object::{Metadata, Object};
-pub use rules::{Action, Client, Identities, KubectlAction, Rules, Verdict};
+pub use object::{Metadata, ReviewedObject};
+pub use rules::{AdmissionDecision, ClientType, Identities, KubectlAction, OwnershipRules, RequestEffect};

@@ -6,7 +6,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::Action;
+use super::RequestEffect;
 use crate::api::{State, marks};
 
 /// What kubectl notes about an apply. It is neither content nor a mark, so applying again changes nothing.
@@ -61,12 +61,12 @@ impl Metadata {
 /// An object whose content and status stay text. The API server writes both versions in a request with one
 /// encoder, so equal values are equal text, and no depth of nesting or size of number can trouble us.
 #[derive(Debug)]
-pub struct Object<'a> {
+pub struct ReviewedObject<'a> {
     pub metadata: Metadata,
     body: BTreeMap<String, &'a str>,
 }
 
-impl<'de: 'a, 'a> Deserialize<'de> for Object<'a> {
+impl<'de: 'a, 'a> Deserialize<'de> for ReviewedObject<'a> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let mut fields = BTreeMap::<String, &RawValue>::deserialize(from)?;
         let metadata = fields.remove("metadata").map_or("{}", RawValue::get);
@@ -77,20 +77,20 @@ impl<'de: 'a, 'a> Deserialize<'de> for Object<'a> {
     }
 }
 
-impl Object<'_> {
+impl ReviewedObject<'_> {
     /// What replacing this object with `new` amounts to.
-    pub fn update_to(&self, new: &Self) -> Action {
+    pub fn update_to(&self, new: &Self) -> RequestEffect {
         let (before, after) = (&self.metadata, &new.metadata);
         let edited = self.body != new.body
             || before.has_our_finalizer() != after.has_our_finalizer()
             || changed_keys(&before.annotations, &after.annotations).next().is_some()
             || changed_keys(&before.labels, &after.labels).any(|key| key != marks::MANAGEMENT_POLICY);
         if edited {
-            Action::Edit
+            RequestEffect::Edit
         } else if changed_keys(&before.labels, &after.labels).next().is_some() {
-            Action::Relabel
+            RequestEffect::Relabel
         } else {
-            Action::Touch
+            RequestEffect::Touch
         }
     }
 }

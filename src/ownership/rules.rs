@@ -15,7 +15,7 @@ use crate::api::{
 
 /// What a request would do to an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
+pub enum RequestEffect {
     /// Changes content, status or one of the syncer's marks.
     Edit,
     /// Changes the management-policy label, and nothing else that counts as an edit.
@@ -26,7 +26,7 @@ pub enum Action {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Client {
+pub enum ClientType {
     /// The syncer, the namespace controller or the garbage collector.
     Exempt,
     WebUi,
@@ -45,7 +45,7 @@ pub enum KubectlAction {
 
 /// A warning or a denial says who manages the object and where to change it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum AdmissionDecision {
     Allow,
     Warn(String),
     Deny(String),
@@ -61,68 +61,73 @@ pub struct Identities {
 
 impl Identities {
     /// Any client can choose its field manager, so that decides only what the identity leaves open.
-    pub fn client(&self, user: &str, groups: &[String], field_manager: Option<&str>) -> Client {
+    pub fn client(&self, user: &str, groups: &[String], field_manager: Option<&str>) -> ClientType {
         let is_among = |users: &[String]| users.iter().any(|known| known == user);
         if is_among(&self.exempt_users) {
-            Client::Exempt
+            ClientType::Exempt
         } else if is_among(&self.web_ui_users)
             || groups.iter().any(|group| self.web_ui_groups.contains(group))
         {
-            Client::WebUi
+            ClientType::WebUi
         } else if field_manager.is_some_and(|name| name.starts_with("kubectl")) {
-            Client::Kubectl
+            ClientType::Kubectl
         } else {
-            Client::Other
+            ClientType::Other
         }
     }
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Rules {
+pub struct OwnershipRules {
     pub kubectl: KubectlAction,
     pub links: Links,
 }
 
-impl Rules {
+impl OwnershipRules {
     /// Judges `object` as it was before the request, so no request can free an object by unmarking it.
-    pub fn decide(&self, object: &Metadata, client: Client, action: Action) -> Verdict {
-        let Some(state) = object.state() else { return Verdict::Allow };
+    pub fn decide(&self, object: &Metadata, client: ClientType, effect: RequestEffect) -> AdmissionDecision {
+        let Some(state) = object.state() else { return AdmissionDecision::Allow };
         // Somebody declared this object before it became a mirror, and may take that back.
-        let withdrawn = action == Action::Delete && object.annotations.contains_key(DISPLACED);
-        if client == Client::Exempt || action == Action::Touch || withdrawn {
-            return Verdict::Allow;
+        let withdrawn = effect == RequestEffect::Delete && object.annotations.contains_key(DISPLACED);
+        if client == ClientType::Exempt || effect == RequestEffect::Touch || withdrawn {
+            return AdmissionDecision::Allow;
         }
         let tool = Manager::of(object).filter(|manager| *manager != Manager::WebUi);
         match (state, tool) {
-            (State::Full, None) => Verdict::Allow,
-            (State::Full, Some(tool)) => self.managed_elsewhere(tool, client, action),
-            (State::Observed, None) => Verdict::Deny(format!(
+            (State::Full, None) => AdmissionDecision::Allow,
+            (State::Full, Some(tool)) => self.managed_elsewhere(tool, client, effect),
+            (State::Observed, None) => AdmissionDecision::Deny(format!(
                 "this object is a read-only mirror of one that the workspace manages: change it there, \
                  or label it {MANAGEMENT_POLICY}=full there to manage it from here"
             )),
-            (State::Observed, Some(tool)) => Verdict::Deny(format!(
+            (State::Observed, Some(tool)) => AdmissionDecision::Deny(format!(
                 "this object is a read-only mirror of one that {tool} manages in the workspace: {}",
                 tool.advice(&self.links)
             )),
-            (State::Orphaned, _) if action == Action::Edit => Verdict::Deny(format!(
+            (State::Orphaned, _) if effect == RequestEffect::Edit => AdmissionDecision::Deny(format!(
                 "this object mirrors one that is gone from the workspace: delete it, \
                  or label it {MANAGEMENT_POLICY}=full to provision it, and edit it afterwards"
             )),
-            (State::Orphaned, _) => Verdict::Allow,
+            (State::Orphaned, _) => AdmissionDecision::Allow,
         }
     }
 
-    fn managed_elsewhere(&self, tool: Manager<'_>, client: Client, action: Action) -> Verdict {
+    fn managed_elsewhere(
+        &self,
+        tool: Manager<'_>,
+        client: ClientType,
+        effect: RequestEffect,
+    ) -> AdmissionDecision {
         let reason = || format!("{tool} manages this object: {}", tool.advice(&self.links));
         match client {
-            Client::WebUi => Verdict::Deny(reason()),
+            ClientType::WebUi => AdmissionDecision::Deny(reason()),
             // A delete carries no field manager, so admission cannot tell that it came from kubectl.
-            Client::Kubectl if action != Action::Delete => match self.kubectl {
-                KubectlAction::Allow => Verdict::Allow,
-                KubectlAction::Warn => Verdict::Warn(reason()),
-                KubectlAction::Deny => Verdict::Deny(reason()),
+            ClientType::Kubectl if effect != RequestEffect::Delete => match self.kubectl {
+                KubectlAction::Allow => AdmissionDecision::Allow,
+                KubectlAction::Warn => AdmissionDecision::Warn(reason()),
+                KubectlAction::Deny => AdmissionDecision::Deny(reason()),
             },
-            Client::Kubectl | Client::Other | Client::Exempt => Verdict::Allow,
+            ClientType::Kubectl | ClientType::Other | ClientType::Exempt => AdmissionDecision::Allow,
         }
     }
 }

@@ -16,8 +16,8 @@ fn annotated(annotations: Value) -> Metadata {
     serde_json::from_value(json!({"annotations": annotations})).unwrap()
 }
 
-fn update(old: &str, new: &str) -> Action {
-    serde_json::from_str::<Object>(old).unwrap().update_to(&serde_json::from_str(new).unwrap())
+fn update(old: &str, new: &str) -> RequestEffect {
+    serde_json::from_str::<ReviewedObject>(old).unwrap().update_to(&serde_json::from_str(new).unwrap())
 }
 
 fn merged(mut target: Value, patch: &Value) -> Value {
@@ -43,17 +43,17 @@ fn every_case_gets_its_verdict() {
     for case in cases::all() {
         let metadata = serde_json::from_value(case.object["metadata"].clone()).unwrap();
         let client = identities.client(case.user, &[case.group.into()], Some(case.field_manager));
-        let action = case.patch.as_ref().map_or(Action::Delete, |patch| {
+        let effect = case.patch.as_ref().map_or(RequestEffect::Delete, |patch| {
             update(&case.object.to_string(), &merged(case.object.clone(), patch).to_string())
         });
         for kubectl in [KubectlAction::Allow, KubectlAction::Warn, KubectlAction::Deny] {
-            let (verdict, message) =
-                match (Rules { kubectl, links: links() }).decide(&metadata, client, action) {
-                    Verdict::Allow => ("Allow", String::new()),
-                    Verdict::Warn(message) => ("Warn", message),
-                    Verdict::Deny(message) => ("Deny", message),
+            let (decision, message) =
+                match (OwnershipRules { kubectl, links: links() }).decide(&metadata, client, effect) {
+                    AdmissionDecision::Allow => ("Allow", String::new()),
+                    AdmissionDecision::Warn(message) => ("Warn", message),
+                    AdmissionDecision::Deny(message) => ("Deny", message),
                 };
-            case.check(&format!("{kubectl:?}"), verdict, &message).unwrap();
+            case.check(&format!("{kubectl:?}"), decision, &message).unwrap();
         }
     }
 }
@@ -72,8 +72,8 @@ fn a_link_needs_its_setting_and_every_value_that_it_names() {
 #[test]
 fn deep_nesting_and_huge_integers_are_compared_exactly() {
     let nested = |leaf: &str| format!(r#"{{"spec":{}{leaf}{}}}"#, "[".repeat(5000), "]".repeat(5000));
-    assert_eq!(update(&nested("9007199254740993"), &nested("9007199254740993")), Action::Touch);
-    assert_eq!(update(&nested("9007199254740993"), &nested("9007199254740992")), Action::Edit);
+    assert_eq!(update(&nested("9007199254740993"), &nested("9007199254740993")), RequestEffect::Touch);
+    assert_eq!(update(&nested("9007199254740993"), &nested("9007199254740992")), RequestEffect::Edit);
 }
 
 proptest! {

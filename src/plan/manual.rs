@@ -19,14 +19,14 @@ pub struct ManualWrite {
     pub check: Option<LiveCheck>,
     /// It creates the pair's namespace, not its object.
     pub namespace: bool,
-    /// In a few words.
+    /// What the write does, in a few words for the person who is asked to confirm it.
     pub what: String,
 }
 
-/// Why a request cannot be made, with the remedy.
+/// The writes to send in order, or why they cannot be made, with the remedy.
 pub type ManualWrites = Result<Vec<ManualWrite>, String>;
 
-fn request(side: Side, what: impl Into<String>, write: Write) -> ManualWrite {
+fn manual_write(side: Side, what: impl Into<String>, write: Write) -> ManualWrite {
     ManualWrite { side, write, check: None, namespace: false, what: what.into() }
 }
 
@@ -34,7 +34,7 @@ fn request(side: Side, what: impl Into<String>, write: Write) -> ManualWrite {
 pub fn label(side: Side, object: &Object, key: &str, value: &str) -> Option<ManualWrite> {
     let mut meta = object.meta.clone();
     meta.labels.insert(key.into(), value.into());
-    Some(request(side, format!("label {key}={value}"), request::patch_marks(object, &meta)?))
+    Some(manual_write(side, format!("label {key}={value}"), request::patch_marks(object, &meta)?))
 }
 
 fn set_mode(side: Side, object: &Object, mode: Mode) -> Option<ManualWrite> {
@@ -50,7 +50,7 @@ fn as_mirror(mut meta: Meta, source: &Object) -> Meta {
 }
 
 /// Whether the control plane holds content of its own, which an adoption would send down.
-pub fn has_intent(input: &PlanInput<'_>) -> bool {
+pub fn has_own_content(input: &PlanInput<'_>) -> bool {
     let own = |object: &Object| {
         object.annotation(marks::DISPLACED).is_some()
             || object.annotation(marks::MIRRORED_UID).is_none()
@@ -67,9 +67,8 @@ pub fn adopt(input: &PlanInput<'_>, keep_workspace: bool) -> ManualWrites {
     }
     let mut labelled = object.clone();
     labelled.meta.labels.insert(marks::MANAGEMENT_POLICY.into(), Mode::Full.as_str().into());
-    if let Some(owner) = object
-        .controller()
-        .filter(|_| Label::of_workspace(input.control_plane, Some(&labelled)) != Label::Full)
+    if let Some(owner) = object.controller()
+        && Label::of_workspace(input.control_plane, Some(&labelled)) != Label::Full
     {
         return Err(format!(
             "{} {} controls it, and would undo what the control plane sends; adopt that instead",
@@ -78,48 +77,63 @@ pub fn adopt(input: &PlanInput<'_>, keep_workspace: bool) -> ManualWrites {
     }
     let relabel = set_mode(Side::Workspace, object, Mode::Full);
     let Some(target) = input.control_plane else {
-        // In this order, because the mirror of a kind that is never observed must not be seen as one.
+        // The label goes first. Otherwise the operator would see an observed pair, which the kind's modes may forbid.
         return Ok(relabel.into_iter().chain(import(input, object)?).collect());
     };
-    let forget = request::patch_marks(target, &as_mirror(target.meta.clone(), object))
-        .filter(|_| keep_workspace && has_intent(input))
-        .map(|write| request(Side::ControlPlane, "drop its own content", write));
-    Ok(forget.into_iter().chain(relabel).collect())
+    let mut writes = Vec::new();
+    if keep_workspace
+        && has_own_content(input)
+        && let Some(write) = request::patch_marks(target, &as_mirror(target.meta.clone(), object))
+    {
+        writes.push(manual_write(Side::ControlPlane, "drop its own content", write));
+    }
+    writes.extend(relabel);
+    Ok(writes)
 }
 
 /// Drops displaced content where admission keeps a mirror read-only, which still lets it be deleted.
-pub fn adopt_afresh(input: &PlanInput<'_>) -> Option<Vec<ManualWrite>> {
+pub fn adopt_by_reimport(input: &PlanInput<'_>) -> Option<Vec<ManualWrite>> {
+    let mirror = input.control_plane?;
     // With our finalizer on it, the deletion could reach the workspace.
-    let mirror = input.control_plane.filter(|mirror| mirror.meta.finalizers.is_empty())?;
-    mirror.annotation(marks::DISPLACED)?;
+    if !mirror.meta.finalizers.is_empty() || mirror.annotation(marks::DISPLACED).is_none() {
+        return None;
+    }
     let delete = request::delete_mirror(&input.rules.kind, mirror);
     let rest = adopt(&PlanInput { control_plane: None, ..*input }, true).ok()?;
-    Some([vec![request(Side::ControlPlane, "delete the mirror and its own content", delete)], rest].concat())
+    Some(
+        [vec![manual_write(Side::ControlPlane, "delete the mirror and its own content", delete)], rest]
+            .concat(),
+    )
 }
 
 fn import(input: &PlanInput<'_>, source: &Object) -> ManualWrites {
     let (kind, side) = (&input.rules.kind, Side::ControlPlane);
     let namespace = input.namespace_to_create(side).map_err(|problem| problem.message)?;
-    let namespace =
-        namespace.map(|write| ManualWrite { namespace: true, ..request(side, "create namespace", write) });
+    let namespace = namespace
+        .map(|write| ManualWrite { namespace: true, ..manual_write(side, "create namespace", write) });
     let key = input.rules.scope().key_on(side, input.key);
     let meta = Meta { name: key.name().into(), namespace: key.namespace().into(), ..Meta::default() };
     let blank = Object { meta: as_mirror(meta, source), ..Object::default() };
     let mirror = content::replace(kind, &blank, content::of(kind, source, side));
-    Ok(namespace.into_iter().chain([request(side, "import", request::create(kind, mirror))]).collect())
+    Ok(namespace.into_iter().chain([manual_write(side, "import", request::create(kind, mirror))]).collect())
 }
 
 /// Makes the workspace the truth again.
 pub fn hand_back(input: &PlanInput<'_>) -> ManualWrites {
     let object = input.workspace.ok_or("it is not in the workspace, so there is nothing to observe")?;
-    let is_full = Label::of_workspace(input.control_plane, Some(object)) == Label::Full;
-    Ok(set_mode(Side::Workspace, object, Mode::Observed).filter(|_| is_full).into_iter().collect())
+    if Label::of_workspace(input.control_plane, Some(object)) != Label::Full {
+        return Ok(Vec::new());
+    }
+    Ok(set_mode(Side::Workspace, object, Mode::Observed).into_iter().collect())
 }
 
 fn orphaned_mirror<'a>(input: &PlanInput<'a>) -> Result<&'a Object, String> {
     let orphaned = Behaviour::of(input.control_plane, input.workspace)
         == Behaviour::Orphaned(OrphanReason::MissingInWorkspace);
-    input.control_plane.filter(|_| orphaned).ok_or_else(|| "it is not an orphaned mirror".into())
+    match input.control_plane {
+        Some(mirror) if orphaned => Ok(mirror),
+        _ => Err("it is not an orphaned mirror".into()),
+    }
 }
 
 pub fn delete_orphan(input: &PlanInput<'_>) -> ManualWrites {
@@ -131,7 +145,7 @@ pub fn delete_orphan(input: &PlanInput<'_>) -> ManualWrites {
         Some(_) => "delete the mirror and the content that it displaced",
         None => "delete the mirror",
     };
-    let delete = request(Side::ControlPlane, what, request::delete_mirror(&input.rules.kind, mirror));
+    let delete = manual_write(Side::ControlPlane, what, request::delete_mirror(&input.rules.kind, mirror));
     Ok(vec![ManualWrite { check: Some(LiveCheck::CopyGone), ..delete }])
 }
 

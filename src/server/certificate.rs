@@ -72,12 +72,14 @@ impl Certificate {
 
     /// Takes up each new certificate. While the files are unusable, as between the writes of the two, the
     /// last good one stays.
-    pub async fn follow(self: Arc<Self>) {
+    pub async fn reload_forever(self: Arc<Self>) {
         let mut last_failure = None;
         loop {
             tokio::time::sleep(CHECK_EVERY).await;
             let failure = self.reload().await.err().map(|error| error.to_string());
-            if let Some(error) = failure.as_deref().filter(|_| failure != last_failure) {
+            if let Some(error) = &failure
+                && failure != last_failure
+            {
                 tracing::warn!(error, "keeping the previous certificate");
             }
             last_failure = failure;

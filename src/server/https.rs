@@ -18,9 +18,9 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use super::certificate::{Certificate, crypto};
 
 /// How long a client may take over its handshake, and over its last request at shutdown.
-const PATIENCE: Duration = Duration::from_secs(10);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than Go's 90 s, so it is the API server that closes an idle connection, never in mid-request.
-const IDLE: Duration = Duration::from_secs(120);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Returns once `stop` has come and the requests in flight have their answers.
 pub async fn serve(
@@ -30,7 +30,7 @@ pub async fn serve(
     stop: impl Future<Output = ()>,
 ) -> Result<(), rustls::Error> {
     let certificate = Arc::new(certificate);
-    let _following = AbortOnDropHandle::new(tokio::spawn(certificate.clone().follow()));
+    let _reloading = AbortOnDropHandle::new(tokio::spawn(certificate.clone().reload_forever()));
     let mut tls = ServerConfig::builder_with_provider(crypto().into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
@@ -46,7 +46,7 @@ pub async fn serve(
             accepted = axum::serve::Listener::accept(&mut listener) => accepted,
             () = &mut stop => break,
         };
-        let connection = converse(stream, tls.clone(), routes.clone(), closing.clone());
+        let connection = serve_connection(stream, tls.clone(), routes.clone(), closing.clone());
         connections.spawn(async move {
             if let Err(error) = connection.await {
                 tracing::debug!(%peer, error, "connection failed");
@@ -56,23 +56,23 @@ pub async fn serve(
     drop(listener);
     closing.cancel();
     connections.close();
-    if timeout(PATIENCE, connections.wait()).await.is_err() {
+    if timeout(CLIENT_TIMEOUT, connections.wait()).await.is_err() {
         tracing::warn!(connections = connections.len(), "stopping with connections still open");
     }
     Ok(())
 }
 
-async fn converse(
+async fn serve_connection(
     stream: TcpStream,
     tls: TlsAcceptor,
     routes: Router,
     closing: CancellationToken,
 ) -> Result<(), BoxError> {
     stream.set_nodelay(true)?;
-    let stream = TokioIo::new(timeout(PATIENCE, tls.accept(stream)).await??);
+    let stream = TokioIo::new(timeout(CLIENT_TIMEOUT, tls.accept(stream)).await??);
     let mut http = auto::Builder::new(TokioExecutor::new());
-    http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE);
-    http.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE);
+    http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+    http.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE_TIMEOUT);
     let mut connection = pin!(http.serve_connection(stream, TowerToHyperService::new(routes)));
     if let Some(outcome) = closing.run_until_cancelled(connection.as_mut()).await {
         return outcome;

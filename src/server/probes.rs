@@ -10,9 +10,12 @@ use crate::metrics;
 
 /// `is_ready` says whether the policies have been listed.
 pub fn router(is_ready: impl Fn() -> bool + Clone + Send + Sync + 'static) -> Router {
-    let ready = async move || match is_ready() {
-        true => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "the SyncPolicies have not been listed; see the log\n"),
+    let ready = async move || {
+        if is_ready() {
+            (StatusCode::OK, "ok\n")
+        } else {
+            (StatusCode::SERVICE_UNAVAILABLE, "the SyncPolicies have not been listed; see the log\n")
+        }
     };
     let metrics = async || {
         let text = metrics::encode().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;

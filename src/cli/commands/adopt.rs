@@ -4,9 +4,9 @@ use std::process::ExitCode;
 
 use crate::cli::{
     Failure,
-    change::{Command, Intent, Wait},
+    change::{Command, PairOperation, Wait},
     confirm, home,
-    lookup::{self, Found},
+    lookup::{self, PolicyPair},
 };
 use crate::{
     api::{Mode, State, marks},
@@ -63,36 +63,36 @@ fn label_value(text: &str) -> Result<String, &'static str> {
 
 impl Args {
     pub async fn run(self) -> Result<ExitCode, Failure> {
-        let patience = self.wait.patience();
-        if self.adoption.managed_by.is_some() && patience.is_none() {
+        let timeout = self.wait.timeout();
+        if self.adoption.managed_by.is_some() && timeout.is_none() {
             return Err("--managed-by is set after the handover, so it cannot go with --wait=false".into());
         }
-        let found = self.target.find(&self.home.open().await?, &self.many).await?;
-        Command { intent: self.adoption, confirm: &self.confirm, diff: true, patience }.run(found).await?;
+        let target = self.target.find(&self.home.open().await?, &self.many).await?;
+        Command { operation: self.adoption, confirm: &self.confirm, diff: true, timeout }.run(target).await?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
-impl Intent for Adoption {
+impl PairOperation for Adoption {
     const VERB: &str = "adopt";
     const DONE: &str = "adopted";
     const SENT: Option<&str> = Some("labelled for adoption, which the operator carries out");
 
-    fn ways(&self, found: &Found) -> Result<Vec<Vec<ManualWrite>>, String> {
-        if !found.snapshot.rules().modes.contains(&Mode::Full) {
+    fn alternatives(&self, target: &PolicyPair) -> Result<Vec<Vec<ManualWrite>>, String> {
+        if !target.snapshot.rules().modes.contains(&Mode::Full) {
             return Err(format!(
                 "SyncPolicy {} only observes this kind; add full to its modes",
-                found.policy()
+                target.policy()
             ));
         }
         let keep_workspace = self.keep == Keep::Workspace;
-        found.snapshot.ask(&found.pair, |pair| {
-            let afresh = manual::adopt_afresh(pair).filter(|_| keep_workspace);
+        target.snapshot.ask(&target.pair, |pair| {
+            let afresh = manual::adopt_by_reimport(pair).filter(|_| keep_workspace);
             Ok(std::iter::once(manual::adopt(pair, keep_workspace)?).chain(afresh).collect())
         })
     }
 
-    fn judge(&self, preview: &Preview) -> Result<(), String> {
+    fn check_outcome(&self, preview: &Preview) -> Result<(), String> {
         match (&preview.pair_status.problem, preview.pair_status.state) {
             (Some(problem), _) => Err(format!("it would have the problem {problem}")),
             (None, Some(State::Full)) => Ok(()),
@@ -101,25 +101,26 @@ impl Intent for Adoption {
     }
 
     /// Not sooner, because the handover copies the workspace's labels one last time.
-    fn afterwards(&self, pair: &PairObjects) -> Option<ManualWrite> {
+    fn final_write(&self, pair: &PairObjects) -> Option<ManualWrite> {
         let side = Side::ControlPlane;
         manual::label(side, pair.object(side)?, marks::MANAGED_BY, self.managed_by.as_ref()?)
     }
 
-    fn warnings(&self, found: &Found) -> Vec<String> {
-        let metadata = found.pair.object(Side::Workspace).map(Metadata::from).unwrap_or_default();
+    fn warnings(&self, target: &PolicyPair) -> Vec<String> {
+        let metadata = target.pair.object(Side::Workspace).map(Metadata::from).unwrap_or_default();
         let tool = Manager::of(&metadata)
             .filter(|manager| matches!(manager, Manager::ArgoCd(_) | Manager::Flux(_) | Manager::Helm(_)));
         let tool = tool.map(|tool| {
             format!(
-                "{tool} still manages {found} in the workspace, and will contest changes from the control \
+                "{tool} still manages {target} in the workspace, and will contest changes from the control \
                  plane; take it out there without deleting it"
             )
         });
-        let intent = self.keep == Keep::ControlPlane && found.snapshot.ask(&found.pair, manual::has_intent);
-        let intent = intent.then(|| {
-            format!("the control plane's own content for {found} will replace the workspace's; --keep workspace drops it instead")
+        let operation =
+            self.keep == Keep::ControlPlane && target.snapshot.ask(&target.pair, manual::has_own_content);
+        let operation = operation.then(|| {
+            format!("the control plane's own content for {target} will replace the workspace's; --keep workspace drops it instead")
         });
-        tool.into_iter().chain(intent).collect()
+        tool.into_iter().chain(operation).collect()
     }
 }

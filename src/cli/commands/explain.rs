@@ -6,14 +6,14 @@ use serde::Serialize;
 
 use crate::cli::{
     Failure, diff, home,
-    lookup::{self, Found},
+    lookup::{self, PolicyPair},
     output::{self, BAD, BOLD, PLAIN, ProblemOutput, Text, cell},
     ownership_flags::RuleArgs,
 };
 use crate::{
     api::{Mode, ObjectRef, OrphanReason, Problem, ProblemReason, ReconcilePolicy, State, SyncPolicy, marks},
     object::{Object, Side},
-    ownership::{Action, Client, Manager, Metadata, Rules, Verdict},
+    ownership::{AdmissionDecision, ClientType, Manager, Metadata, OwnershipRules, RequestEffect},
     plan::{self, Behaviour, Down, Label},
     sync::Preview,
 };
@@ -39,15 +39,15 @@ struct Explanation {
     policy: String,
     #[serde(flatten)]
     object: ObjectRef,
-    control_plane: Option<Half>,
-    workspace: Option<Half>,
-    matrix: Row,
+    control_plane: Option<SideOutput>,
+    workspace: Option<SideOutput>,
+    matrix: MatrixRow,
     out_of_scope: Option<&'static str>,
     /// The mode that the pair needs and the kind lacks.
     mode_left_out: Option<&'static str>,
     state: Option<&'static str>,
     reconcile_policy: Option<ReconcilePolicy>,
-    manager: Option<Tool>,
+    manager: Option<ManagerOutput>,
     editors: Vec<Editor>,
     problem: Option<ProblemOutput>,
     deletion_waits_for: Vec<String>,
@@ -59,7 +59,7 @@ struct Explanation {
 }
 
 #[derive(Serialize)]
-struct Half {
+struct SideOutput {
     #[serde(skip_serializing_if = "String::is_empty")]
     namespace: String,
     labels: BTreeMap<String, String>,
@@ -69,7 +69,7 @@ struct Half {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Row {
+struct MatrixRow {
     control_plane: &'static str,
     workspace: &'static str,
     behaviour: &'static str,
@@ -77,7 +77,7 @@ struct Row {
 }
 
 #[derive(Serialize)]
-struct Tool {
+struct ManagerOutput {
     name: String,
     url: Option<String>,
 }
@@ -93,66 +93,68 @@ struct Editor {
 impl Args {
     pub async fn run(self) -> Result<ExitCode, Failure> {
         let home = self.home.open().await?;
-        let found = self.target.find(&home, &lookup::Many::default()).await?;
-        let Ok([mut found]) = <[Found; 1]>::try_from(found) else { return Err("name one object".into()) };
-        let preview = found.snapshot.preview(&mut found.pair).await?;
+        let target = self.target.find(&home, &lookup::Many::default()).await?;
+        let Ok([mut target]) = <[PolicyPair; 1]>::try_from(target) else {
+            return Err("name one object".into());
+        };
+        let preview = target.snapshot.preview(&mut target.pair).await?;
         let policies = home.policies().await?;
-        let policy = home::select(&policies, Some(found.policy()))?[0];
-        let explanation = Explanation::new(&found, policy, preview, &self.rules.into());
+        let policy = home::select(&policies, Some(target.policy()))?[0];
+        let explanation = Explanation::new(&target, policy, preview, &self.rules.into());
         self.output.render(&explanation, || explanation.text())?.print()?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
 impl Explanation {
-    fn new(found: &Found, policy: &SyncPolicy, preview: Preview, rules: &Rules) -> Self {
-        let [control_plane, workspace] = found.pair.objects.each_ref().map(Option::as_ref);
-        let half = |object: &Object| Half {
+    fn new(target: &PolicyPair, policy: &SyncPolicy, preview: Preview, rules: &OwnershipRules) -> Self {
+        let [control_plane, workspace] = target.pair.objects.each_ref().map(Option::as_ref);
+        let side = |object: &Object| SideOutput {
             namespace: object.meta.namespace.clone(),
             labels: object.meta.labels.clone(),
             deleting: object.is_deleting(),
             displaced: object.annotation(marks::DISPLACED).is_some(),
         };
-        let (place, state) = (found.place(), preview.pair_status.state);
+        let (place, state) = (target.place(), preview.pair_status.state);
         let source = if state == Some(State::Observed) { workspace } else { control_plane.or(workspace) };
         let source = source.map(Metadata::from).unwrap_or_default();
         // Only a running operator can see a contest.
         let marked = control_plane.and_then(|object| Problem::parse(object.annotation(marks::PROBLEM)?));
         let contested = marked.filter(|problem| problem.reason == ProblemReason::Contested);
-        let reconcile_policy = found.snapshot.ask(&found.pair, |pair| pair.reconcile_policy());
+        let reconcile_policy = target.snapshot.ask(&target.pair, |pair| pair.reconcile_policy());
         let mode = Behaviour::of(control_plane, workspace).mode();
         let mode_left_out =
-            mode.filter(|mode| !found.snapshot.rules().modes.contains(mode)).map(Mode::as_str);
-        let mut matrix = Row::new(control_plane, workspace);
-        if mode_left_out.is_some() || found.exclusion().is_some() {
+            mode.filter(|mode| !target.snapshot.rules().modes.contains(mode)).map(Mode::as_str);
+        let mut matrix = MatrixRow::new(control_plane, workspace);
+        if mode_left_out.is_some() || target.exclusion().is_some() {
             matrix.meaning = "this row does not apply, and nothing crosses";
         }
         Self {
-            policy: found.policy().into(),
+            policy: target.policy().into(),
             object: ObjectRef {
-                kind: found.kind().clone(),
+                kind: target.kind().clone(),
                 namespace: place.namespace().into(),
                 name: place.name().into(),
             },
-            control_plane: control_plane.map(half),
-            workspace: workspace.map(half),
+            control_plane: control_plane.map(side),
+            workspace: workspace.map(side),
             matrix,
-            out_of_scope: found.exclusion(),
+            out_of_scope: target.exclusion(),
             mode_left_out,
             state: state.map(State::as_str),
             reconcile_policy: (state == Some(State::Full)).then_some(reconcile_policy),
             manager: Manager::of(&source)
-                .map(|tool| Tool { name: tool.to_string(), url: tool.url(&rules.links) }),
-            editors: found
+                .map(|tool| ManagerOutput { name: tool.to_string(), url: tool.url(&rules.links) }),
+            editors: target
                 .pair
                 .object(Side::ControlPlane)
                 .map(|object| editors(&Metadata::from(object), rules))
                 .unwrap_or_default(),
-            deletion_waits_for: deletion_waits_for(found, policy, &preview),
+            deletion_waits_for: deletion_waits_for(target, policy, &preview),
             problem: preview.pair_status.problem.or(contested).map(ProblemOutput::from),
             pending: preview.steps.iter().map(|step| step.action.describe()).collect(),
-            suspended: found.snapshot.rules().suspend,
-            diff: diff::of_sides(found.kind(), &found.pair),
+            suspended: target.snapshot.rules().suspend,
+            diff: diff::of_sides(target.kind(), &target.pair),
         }
     }
 
@@ -165,10 +167,10 @@ impl Explanation {
         let suspended = if self.suspended { " (suspended)" } else { "" };
         add("Policy", PLAIN, vec![format!("{}{suspended}", self.policy)]);
         add("Out of scope", BAD, self.out_of_scope.map(String::from).into_iter().collect());
-        for (name, half) in [("Control plane", &self.control_plane), ("Workspace", &self.workspace)] {
-            add(name, PLAIN, half.as_ref().map_or_else(|| vec!["no object".into()], Half::lines));
+        for (name, side) in [("Control plane", &self.control_plane), ("Workspace", &self.workspace)] {
+            add(name, PLAIN, side.as_ref().map_or_else(|| vec!["no object".into()], SideOutput::lines));
         }
-        let Row { control_plane, workspace, behaviour, meaning } = self.matrix;
+        let MatrixRow { control_plane, workspace, behaviour, meaning } = self.matrix;
         let row = format!("control plane: {control_plane}, workspace: {workspace} -> {behaviour}");
         add("Matrix row", PLAIN, vec![row, meaning.into()]);
         let left_out =
@@ -180,7 +182,8 @@ impl Explanation {
             PLAIN,
             reconcile_policy.iter().filter_map(|name| name.as_str().map(String::from)).collect(),
         );
-        let tool = |tool: &Tool| std::iter::once(tool.name.clone()).chain(tool.url.clone()).collect();
+        let tool =
+            |tool: &ManagerOutput| std::iter::once(tool.name.clone()).chain(tool.url.clone()).collect();
         add("Manager", PLAIN, self.manager.as_ref().map_or_else(|| vec!["none".into()], tool));
         let editors = self
             .editors
@@ -215,7 +218,7 @@ impl Explanation {
     }
 }
 
-impl Half {
+impl SideOutput {
     fn lines(&self) -> Vec<String> {
         let notes = [
             (self.deleting, "(being deleted)"),
@@ -227,7 +230,7 @@ impl Half {
     }
 }
 
-impl Row {
+impl MatrixRow {
     fn new(control_plane: Option<&Object>, workspace: Option<&Object>) -> Self {
         let name = |label| match label {
             Label::NoObject => "no object",
@@ -258,12 +261,12 @@ impl Row {
 }
 
 /// What stands between an object that is being deleted and its end, in order.
-fn deletion_waits_for(found: &Found, policy: &SyncPolicy, preview: &Preview) -> Vec<String> {
-    let source = found.pair.object(Side::ControlPlane).filter(|source| source.is_deleting());
+fn deletion_waits_for(target: &PolicyPair, policy: &SyncPolicy, preview: &Preview) -> Vec<String> {
+    let source = target.pair.object(Side::ControlPlane).filter(|source| source.is_deleting());
     let held = source.is_some_and(|source| source.has_finalizer(marks::OBJECT_FINALIZER));
-    let next = found.snapshot.ask(&found.pair, plan::decide).step.map(|step| step.action());
+    let next = target.snapshot.ask(&target.pair, plan::decide).step.map(|step| step.action());
     let deletes = next == Some(plan::Action::Down(Down::Delete));
-    let copy = found.pair.object(Side::Workspace).filter(|copy| deletes || copy.is_deleting());
+    let copy = target.pair.object(Side::Workspace).filter(|copy| deletes || copy.is_deleting());
 
     let resumption = (held && policy.spec.suspend).then(|| "the policy to be resumed".into());
     let problem = preview.pair_status.problem.as_ref().filter(|_| held);
@@ -273,7 +276,7 @@ fn deletion_waits_for(found: &Found, policy: &SyncPolicy, preview: &Preview) -> 
             Some(held) => format!(
                 "the deletion guard; to approve all {} that it holds: kubectl annotate syncpolicy {} --overwrite {}={}",
                 held.count,
-                found.policy(),
+                target.policy(),
                 marks::APPROVE_DELETIONS,
                 held.token
             ),
@@ -294,15 +297,19 @@ fn deletion_waits_for(found: &Found, policy: &SyncPolicy, preview: &Preview) -> 
     [resumption, problem, guard, operator, workspace, control_plane].into_iter().flatten().collect()
 }
 
-fn editors(object: &Metadata, rules: &Rules) -> Vec<Editor> {
-    let clients = [("Web UI", Client::WebUi), ("kubectl", Client::Kubectl), ("other clients", Client::Other)];
+fn editors(object: &Metadata, rules: &OwnershipRules) -> Vec<Editor> {
+    let clients = [
+        ("Web UI", ClientType::WebUi),
+        ("kubectl", ClientType::Kubectl),
+        ("other clients", ClientType::Other),
+    ];
     let editor = |(name, client)| {
-        let verdict = |action| match rules.decide(object, client, action) {
-            Verdict::Allow => ("allowed", None),
-            Verdict::Warn(reason) => ("warned", Some(reason)),
-            Verdict::Deny(reason) => ("denied", Some(reason)),
+        let verdict = |effect| match rules.decide(object, client, effect) {
+            AdmissionDecision::Allow => ("allowed", None),
+            AdmissionDecision::Warn(reason) => ("warned", Some(reason)),
+            AdmissionDecision::Deny(reason) => ("denied", Some(reason)),
         };
-        let (edit, delete) = (verdict(Action::Edit), verdict(Action::Delete));
+        let (edit, delete) = (verdict(RequestEffect::Edit), verdict(RequestEffect::Delete));
         Editor { client: name, edit: edit.0, delete: delete.0, reason: edit.1.or(delete.1) }
     };
     clients.map(editor).into()

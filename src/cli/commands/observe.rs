@@ -4,9 +4,9 @@ use std::process::ExitCode;
 
 use crate::cli::{
     Failure,
-    change::{Command, Intent, Wait},
+    change::{Command, PairOperation, Wait},
     confirm, home,
-    lookup::{self, Found},
+    lookup::{self, PolicyPair},
 };
 use crate::{
     api::Mode,
@@ -32,28 +32,31 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<ExitCode, Failure> {
-        let found = self.target.find(&self.home.open().await?, &self.many).await?;
-        let patience = self.wait.patience();
-        Command { intent: HandBack, confirm: &self.confirm, diff: false, patience }.run(found).await?;
+        let target = self.target.find(&self.home.open().await?, &self.many).await?;
+        let timeout = self.wait.timeout();
+        Command { operation: HandBack, confirm: &self.confirm, diff: false, timeout }.run(target).await?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
 struct HandBack;
 
-impl Intent for HandBack {
+impl PairOperation for HandBack {
     const VERB: &str = "hand back";
     const DONE: &str = "handed back";
     const SENT: Option<&str> = Some("labelled for handing back, which the operator carries out");
 
-    fn ways(&self, found: &Found) -> Result<Vec<Vec<ManualWrite>>, String> {
-        Ok(vec![found.snapshot.ask(&found.pair, manual::hand_back)?])
+    fn alternatives(&self, target: &PolicyPair) -> Result<Vec<Vec<ManualWrite>>, String> {
+        Ok(vec![target.snapshot.ask(&target.pair, manual::hand_back)?])
     }
 
-    fn warnings(&self, found: &Found) -> Vec<String> {
-        let unobserved = !found.snapshot.rules().modes.contains(&Mode::Observed);
+    fn warnings(&self, target: &PolicyPair) -> Vec<String> {
+        let unobserved = !target.snapshot.rules().modes.contains(&Mode::Observed);
         let warning = || {
-            format!("SyncPolicy {} does not observe this kind, so {found} will be left alone", found.policy())
+            format!(
+                "SyncPolicy {} does not observe this kind, so {target} will be left alone",
+                target.policy()
+            )
         };
         unobserved.then(warning).into_iter().collect()
     }

@@ -8,10 +8,10 @@ use serde::Serialize;
 
 use crate::cli::{
     Failure,
-    change::{self, Command, Intent},
+    change::{self, Command, PairOperation},
     confirm,
     home::{self, Home},
-    lookup::{Found, Query},
+    lookup::{PolicyPair, Query},
     output::{self, Text, cell},
 };
 use crate::{
@@ -75,7 +75,7 @@ struct Orphan {
     since: Option<Timestamp>,
     resolve: String,
     #[serde(skip)]
-    found: Found,
+    target: PolicyPair,
 }
 
 impl Args {
@@ -90,13 +90,13 @@ impl Args {
             namespace: self.namespace.as_deref(),
             names: &names,
         };
-        let (found, failures) = query.find(&home, &policies).await?;
+        let (target, failures) = query.find(&home, &policies).await?;
         failures.iter().for_each(output::error);
-        let (found, outcome) =
-            (found.into_iter(), if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
-        let found =
-            found.filter(|found| self.selector.as_ref().is_none_or(|selector| found.matches(selector)));
-        let mut orphans: Vec<_> = found.filter_map(|found| Orphan::new(&home, &policies, found)).collect();
+        let (target, outcome) =
+            (target.into_iter(), if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+        let target =
+            target.filter(|target| self.selector.as_ref().is_none_or(|selector| target.matches(selector)));
+        let mut orphans: Vec<_> = target.filter_map(|target| Orphan::new(&home, &policies, target)).collect();
         if let Some(least) = self.older_than {
             orphans.retain(|orphan| orphan.since.is_some_and(|since| output::elapsed(since) >= least));
         }
@@ -109,32 +109,34 @@ impl Args {
             return Ok(outcome);
         }
         let (mirrors, others): (Vec<_>, Vec<_>) =
-            orphans.into_iter().partition(|orphan| orphan.found.pair.object(Side::ControlPlane).is_some());
+            orphans.into_iter().partition(|orphan| orphan.target.pair.object(Side::ControlPlane).is_some());
         for Orphan { object, resolve, .. } in others {
             output::note(format_args!(
                 "{object} is only in the workspace, and is left alone; import it with: {resolve}"
             ));
         }
-        let (mirrors, confirm) = (mirrors.into_iter().map(|orphan| orphan.found).collect(), &self.confirm);
+        let (mirrors, confirm) = (mirrors.into_iter().map(|orphan| orphan.target).collect(), &self.confirm);
         match self.delete {
-            true => Command { intent: Delete, confirm, diff: false, patience: None }.run(mirrors).await?,
-            false => Command { intent: Provision, confirm, diff: false, patience: None }.run(mirrors).await?,
+            true => Command { operation: Delete, confirm, diff: false, timeout: None }.run(mirrors).await?,
+            false => {
+                Command { operation: Provision, confirm, diff: false, timeout: None }.run(mirrors).await?
+            }
         }
         Ok(outcome)
     }
 }
 
 impl Orphan {
-    fn new(home: &Home, policies: &[SyncPolicy], found: Found) -> Option<Self> {
+    fn new(home: &Home, policies: &[SyncPolicy], target: PolicyPair) -> Option<Self> {
         let plan::Orphan { reason, since } =
-            found.snapshot.ask(&found.pair, plan::decide).pair_status.orphan?;
-        let (policy, place) = (found.policy().to_owned(), found.place());
+            target.snapshot.ask(&target.pair, plan::decide).pair_status.orphan?;
+        let (policy, place) = (target.policy().to_owned(), target.place());
         let object = ObjectRef {
-            kind: found.kind().clone(),
+            kind: target.kind().clone(),
             namespace: place.namespace().into(),
             name: place.name().into(),
         };
-        let marked = found
+        let marked = target
             .pair
             .object(Side::ControlPlane)
             .is_some_and(|mirror| mirror.annotation(marks::ORPHANED_AT).is_some());
@@ -144,7 +146,7 @@ impl Orphan {
                 status.orphans.iter().find(|entry| entry.object == object && entry.reason == reason.as_str());
             entry.map(|entry| entry.since.0)
         };
-        let kind = found.kind().to_string().to_lowercase();
+        let kind = target.kind().to_string().to_lowercase();
         let (path, name) = (format!("{kind}/{}", object.name), format!("--name={}", object.name));
         let mut words = match reason {
             OrphanReason::MissingInWorkspace => vec!["orphans", &policy, "--delete", "--kind", &kind, &name],
@@ -152,12 +154,12 @@ impl Orphan {
         };
         // The control plane's name is the one that cannot be mistaken under a prefix.
         let namespace =
-            found.snapshot.rules().scope().name_on(Side::ControlPlane, found.pair.key.namespace());
+            target.snapshot.rules().scope().name_on(Side::ControlPlane, target.pair.key.namespace());
         if !namespace.is_empty() {
             words.extend(["-n", &namespace]);
         }
         let (since, resolve) = (marked.then_some(since).or_else(listed), home.command(words));
-        Some(Self { policy, object, reason: reason.as_str(), since, resolve, found })
+        Some(Self { policy, object, reason: reason.as_str(), since, resolve, target })
     }
 }
 
@@ -180,28 +182,28 @@ fn table(orphans: &[Orphan]) -> Text {
 
 struct Delete;
 
-impl Intent for Delete {
+impl PairOperation for Delete {
     const VERB: &str = "delete";
     const DONE: &str = "deleted";
     const SENT: Option<&str> = None;
 
-    fn ways(&self, found: &Found) -> Result<Vec<Vec<ManualWrite>>, String> {
-        Ok(vec![found.snapshot.ask(&found.pair, manual::delete_orphan)?])
+    fn alternatives(&self, target: &PolicyPair) -> Result<Vec<Vec<ManualWrite>>, String> {
+        Ok(vec![target.snapshot.ask(&target.pair, manual::delete_orphan)?])
     }
 }
 
 struct Provision;
 
-impl Intent for Provision {
+impl PairOperation for Provision {
     const VERB: &str = "provision";
     const DONE: &str = "labelled for provisioning";
     const SENT: Option<&str> = Some(Self::DONE);
 
-    fn ways(&self, found: &Found) -> Result<Vec<Vec<ManualWrite>>, String> {
-        Ok(vec![found.snapshot.ask(&found.pair, manual::provision_orphan)?])
+    fn alternatives(&self, target: &PolicyPair) -> Result<Vec<Vec<ManualWrite>>, String> {
+        Ok(vec![target.snapshot.ask(&target.pair, manual::provision_orphan)?])
     }
 
-    fn judge(&self, preview: &Preview) -> Result<(), String> {
+    fn check_outcome(&self, preview: &Preview) -> Result<(), String> {
         preview
             .pair_status
             .problem

@@ -24,7 +24,7 @@ use crate::{
     sync::Release,
 };
 
-type Pending = Vec<(Resource, Object, Step)>;
+type PendingReleases = Vec<(Resource, Object, Step)>;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -49,9 +49,10 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<ExitCode, Failure> {
-        match self.input.is_given() {
-            true => self.release_lost().await?,
-            false => self.release_live().await?,
+        if self.input.is_given() {
+            self.release_lost().await?;
+        } else {
+            self.release_live().await?;
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -97,7 +98,7 @@ impl Args {
 
     /// The home cluster may be gone with the policy, so only the control plane is asked.
     async fn release_lost(self) -> Result<(), Failure> {
-        let policies: Vec<_> = self.input.read()?.into_iter().map(|source| source.policy).collect();
+        let policies: Vec<_> = self.input.read()?.into_iter().map(|manifest| manifest.policy).collect();
         let control_plane = self.home.own(Side::ControlPlane).await?;
         let control_plane =
             control_plane.ok_or("with -f, name the control plane with --control-plane-context")?;
@@ -138,11 +139,11 @@ fn holds_nothing(name: &str) -> Result<(), Failure> {
     Text::default().line(PLAIN, format_args!("SyncPolicy {name} holds nothing")).print().map(drop)
 }
 
-async fn pending(release: &Release) -> Result<Pending, Failure> {
-    Ok(release.pending().await.map_err(explain)?)
+async fn pending(release: &Release) -> Result<PendingReleases, Failure> {
+    Ok(release.pending().await.map_err(describe_error)?)
 }
 
-fn show(pending: &Pending) -> Result<(), Failure> {
+fn show(pending: &PendingReleases) -> Result<(), Failure> {
     let mut kinds = BTreeMap::<_, [usize; 3]>::new();
     for (resource, object, _) in pending {
         let held = object.has_finalizer(marks::OBJECT_FINALIZER);
@@ -160,7 +161,7 @@ fn show(pending: &Pending) -> Result<(), Failure> {
 }
 
 /// Sends each write as a dry run. A conflict is no refusal, since the real run reads the object again.
-async fn dry_run_on(release: &Release, pending: &Pending) -> Result<(), Failure> {
+async fn dry_run_on(release: &Release, pending: &PendingReleases) -> Result<(), Failure> {
     let bar = output::progress("Checking", pending.len());
     let answers = stream::iter(pending).map(async |(resource, object, step)| {
         let answer = release
@@ -173,7 +174,9 @@ async fn dry_run_on(release: &Release, pending: &Pending) -> Result<(), Failure>
     let refusals: Vec<_> = answers.buffered(CONCURRENCY).filter_map(async |refusal| refusal).collect().await;
     let (refused, total) = (refusals.len(), output::count(pending.len(), "object"));
     match refusals.into_iter().next() {
-        Some(first) => Err(format!("{refused} of {total} cannot be released: {}", explain(first)).into()),
+        Some(first) => {
+            Err(format!("{refused} of {total} cannot be released: {}", describe_error(first)).into())
+        }
         None => Ok(()),
     }
 }
@@ -191,7 +194,7 @@ fn ask(confirm: &confirm::Args, question: &str, refusal: Result<(), Failure>) ->
 async fn send(release: &Release, total: usize) -> Result<usize, Failure> {
     let error = match release.run().await {
         Ok(released) => return Ok(released),
-        Err(error) => explain(error),
+        Err(error) => describe_error(error),
     };
     let released = match release.pending().await {
         Ok(left) => total.saturating_sub(left.len()).to_string(),
@@ -200,7 +203,7 @@ async fn send(release: &Release, total: usize) -> Result<usize, Failure> {
     Err(format!("{released} of {} released: {error}", output::count(total, "object")).into())
 }
 
-fn explain(error: cluster::Error) -> String {
+fn describe_error(error: cluster::Error) -> String {
     if !error.is_ownership_denial() {
         return error.not_ready(Side::ControlPlane).message;
     }
@@ -234,21 +237,25 @@ async fn only_workspace(
 ) -> Result<String, Failure> {
     let (scope, mut ids) = (&identity.scope, BTreeSet::new());
     let id_of = |object: &Object| {
-        let pair = scope.pair_of(Side::ControlPlane, &object.key())?;
+        let key = scope.pair_of(Side::ControlPlane, &object.key())?;
         let id = object.annotation(marks::RESOURCE_ID)?;
-        let id = id.strip_suffix(&format!("/{}/{}", pair.namespace(), pair.name()))?.to_owned();
-        (scope.admits_name(pair.namespace()) && !identity.take_over_from.contains(&id)).then_some(id)
+        let id = id.strip_suffix(&format!("/{}/{}", key.namespace(), key.name()))?.to_owned();
+        if !scope.admits_name(key.namespace()) || identity.take_over_from.contains(&id) {
+            return None;
+        }
+        Some(id)
     };
     for kind in &managed_scope.kinds {
-        let Some(resource) = control_plane.discover_any_version(kind).await.map_err(explain)? else {
+        let Some(resource) = control_plane.discover_any_version(kind).await.map_err(describe_error)? else {
             continue;
         };
-        for namespace in scope.named().filter(|_| resource.namespaced).unwrap_or_else(|| vec![String::new()])
-        {
+        for namespace in home::namespaces_to_list(scope, &resource) {
             let labels = Some(format!("{}={}", marks::POLICY, identity.policy));
             let held =
                 Selection { labels, ..resource.within(&scope.name_on(Side::ControlPlane, &namespace)) };
-            ids.extend(control_plane.list(&held).all().await.map_err(explain)?.iter().filter_map(id_of));
+            ids.extend(
+                control_plane.list(&held).all().await.map_err(describe_error)?.iter().filter_map(id_of),
+            );
         }
     }
     if ids.len() > 1 {

@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 #[derive(PartialEq, Serialize)]
-struct Report {
+struct StatusOutput {
     name: String,
     generation: i64,
     deleting: bool,
@@ -43,13 +43,13 @@ struct Report {
 impl Args {
     pub async fn run(self) -> Result<ExitCode, Failure> {
         let home = self.home.open().await?;
-        let mut shown = reports(&home, self.policy.as_deref()).await?;
+        let mut shown = statuses(&home, self.policy.as_deref()).await?;
         if shown.is_empty() && self.output.output == Format::Table {
             output::note("there are no SyncPolicies");
         }
-        let render = |reports: &[Report]| match (&self.policy, reports) {
-            (Some(_), [only]) => self.output.render(only, || table(reports)),
-            _ => self.output.render(&reports, || table(reports)),
+        let render = |statuses: &[StatusOutput]| match (&self.policy, statuses) {
+            (Some(_), [only]) => self.output.render(only, || table(statuses)),
+            _ => self.output.render(&statuses, || table(statuses)),
         };
         if !render(&shown)?.print()? || !self.watch {
             return Ok(ExitCode::SUCCESS);
@@ -71,7 +71,7 @@ impl Args {
                 output::note("the policy has been deleted");
                 return Ok(ExitCode::SUCCESS);
             };
-            let now: Vec<_> = chosen.into_iter().map(Report::of).collect();
+            let now: Vec<_> = chosen.into_iter().map(StatusOutput::of).collect();
             let mut text = Text::default();
             match self.output.output {
                 Format::Table => text.line(PLAIN, ""),
@@ -86,11 +86,11 @@ impl Args {
     }
 }
 
-async fn reports(home: &Home, name: Option<&str>) -> Result<Vec<Report>, Failure> {
-    Ok(home::select(&home.policies().await?, name)?.into_iter().map(Report::of).collect())
+async fn statuses(home: &Home, name: Option<&str>) -> Result<Vec<StatusOutput>, Failure> {
+    Ok(home::select(&home.policies().await?, name)?.into_iter().map(StatusOutput::of).collect())
 }
 
-impl Report {
+impl StatusOutput {
     fn of(policy: &SyncPolicy) -> Self {
         Self {
             name: policy.name_any(),
@@ -101,9 +101,9 @@ impl Report {
     }
 }
 
-fn table(reports: &[Report]) -> Text {
+fn table(statuses: &[StatusOutput]) -> Text {
     let mut text = Text::default();
-    for Report { name, generation, deleting, status } in reports {
+    for StatusOutput { name, generation, deleting, status } in statuses {
         text.gap().line(BOLD, format_args!("SyncPolicy {name}"));
         if status.observed_generation < *generation {
             text.line(NOTABLE, "No operator has seen its latest spec; check that one runs and selects it.");

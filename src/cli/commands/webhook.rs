@@ -58,7 +58,8 @@ impl Args {
                 _ = interrupt.recv() => {}
             }
         };
-        let settings = webhook::Settings { identities: self.identities.into(), rules: self.rules.into() };
+        let settings =
+            webhook::WebhookSettings { identities: self.identities.into(), rules: self.rules.into() };
         tracing::info!(address = %listener.local_addr()?, "serving");
         https::serve(listener, certificate, webhook::routes(settings), stop).await?;
         Ok(ExitCode::SUCCESS)

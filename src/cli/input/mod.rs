@@ -19,7 +19,7 @@ use super::Failure;
 use crate::{api::SyncPolicy, cluster::kubeconfig};
 
 /// The most that one file, or standard input, may hold.
-const MOST_BYTES: u64 = 8 << 20;
+const MAX_BYTES: u64 = 8 << 20;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -33,12 +33,12 @@ pub struct Args {
 }
 
 /// A policy, and where it was written.
-pub struct Source {
+pub struct PolicyManifest {
     pub policy: SyncPolicy,
     document: Document,
 }
 
-impl Source {
+impl PolicyManifest {
     /// The fields of `live`'s spec that this lacks, and that are not at their defaults.
     pub fn lacks(&self, live: &SyncPolicy) -> Vec<String> {
         lacking("spec", &json!(live.spec), &json!(self.policy.spec), &self.document.value["spec"])
@@ -63,31 +63,31 @@ impl Args {
         !self.filename.is_empty()
     }
 
-    pub fn read(&self) -> Result<Vec<Source>, Failure> {
+    pub fn read(&self) -> Result<Vec<PolicyManifest>, Failure> {
         let mut files = Vec::new();
         for path in &self.filename {
             self.gather(path, &mut files).map_err(|error| unreadable(path, &error))?;
         }
-        let mut sources: Vec<Source> = Vec::new();
+        let mut manifests: Vec<PolicyManifest> = Vec::new();
         for path in files {
             let name =
                 if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
-            for source in parse(&name, &bytes(&path).map_err(|error| unreadable(&path, &error))?)? {
-                let name = source.policy.name_any();
-                if let Some(twin) = sources.iter().find(|other| other.policy.name_any() == name) {
+            for manifest in parse(&name, &bytes(&path).map_err(|error| unreadable(&path, &error))?)? {
+                let name = manifest.policy.name_any();
+                if let Some(twin) = manifests.iter().find(|other| other.policy.name_any() == name) {
                     let first = twin.document.place("");
-                    return Err(source
+                    return Err(manifest
                         .at("", format!("SyncPolicy {name} is also at {first}; keep one"))
                         .into());
                 }
-                sources.push(source);
+                manifests.push(manifest);
             }
         }
-        if sources.is_empty() {
+        if manifests.is_empty() {
             let names: Vec<_> = self.filename.iter().map(|path| path.display().to_string()).collect();
             return Err(format!("there is no SyncPolicy in {}", names.join(", ")).into());
         }
-        Ok(sources)
+        Ok(manifests)
     }
 
     fn gather(&self, path: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
@@ -136,20 +136,20 @@ fn bytes(path: &Path) -> io::Result<Vec<u8>> {
     let reader: Box<dyn Read> =
         if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
-    reader.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
+    reader.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
-fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Source>, String> {
-    if bytes.len() as u64 > MOST_BYTES {
-        return Err(format!("{file} is over {} MiB; pass only the part with the policies", MOST_BYTES >> 20));
+fn parse(file: &str, bytes: &[u8]) -> Result<Vec<PolicyManifest>, String> {
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(format!("{file} is over {} MiB; pass only the part with the policies", MAX_BYTES >> 20));
     }
     let text = kubeconfig::text(bytes).filter(|text| !text.contains('\0'));
     let text = text
         .ok_or_else(|| format!("{file} is not UTF-8, or UTF-16 with a byte-order mark; save it as UTF-8"))?;
-    let mut sources = Vec::new();
+    let mut manifests = Vec::new();
     for document in document::parse(file, &text)? {
-        sources.extend(schema::policy(&document)?.map(|policy| Source { policy, document }));
+        manifests.extend(schema::policy(&document)?.map(|policy| PolicyManifest { policy, document }));
     }
-    Ok(sources)
+    Ok(manifests)
 }

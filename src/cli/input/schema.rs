@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::document::Document;
 use crate::{api::SyncPolicy, cli::names};
 
-const MOST_SHOWN: usize = 20;
+const MAX_MISTAKES: usize = 20;
 
 /// The policy, or `None` for an object of another kind.
 pub fn policy(document: &Document) -> Result<Option<SyncPolicy>, String> {
@@ -28,7 +28,7 @@ pub fn policy(document: &Document) -> Result<Option<SyncPolicy>, String> {
     let mut checker = Checker { document, mistakes: Vec::new() };
     checker.check("", &mut value, &schema());
     if !checker.mistakes.is_empty() {
-        checker.mistakes.truncate(MOST_SHOWN);
+        checker.mistakes.truncate(MAX_MISTAKES);
         return Err(checker.mistakes.join("\n"));
     }
     serde_json::from_value(value).map(Some).map_err(|error| format!("{}: {error}", document.place("")))
@@ -81,7 +81,7 @@ struct Checker<'a> {
 
 impl Checker<'_> {
     fn complain(&mut self, path: &str, message: impl std::fmt::Display) {
-        if self.mistakes.len() < MOST_SHOWN {
+        if self.mistakes.len() < MAX_MISTAKES {
             self.mistakes.push(format!("{}: {path} {message}", self.document.place(path)));
         }
     }

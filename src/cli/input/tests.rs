@@ -17,7 +17,7 @@ spec:
 const SECRET: &str = "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData: {y: hunter2, 1: .inf}\n";
 
 fn policies(bytes: impl AsRef<[u8]>) -> Result<Vec<Value>, String> {
-    Ok(parse("f", bytes.as_ref())?.into_iter().map(|source| json!(source.policy)).collect())
+    Ok(parse("f", bytes.as_ref())?.into_iter().map(|manifest| json!(manifest.policy)).collect())
 }
 
 #[test]
@@ -130,7 +130,7 @@ fn input_over_a_limit_is_refused() {
 
 #[test]
 fn the_live_fields_that_a_file_lacks_are_named_unless_at_their_defaults() {
-    let source = |text: &str| parse("f", text.as_bytes()).unwrap().remove(0);
+    let manifest = |text: &str| parse("f", text.as_bytes()).unwrap().remove(0);
     let namespaces = |more: &str| POLICY.replace("[team-a]", &format!("[team-a], {more}"));
     let with = |line: &str| format!("{POLICY}  {line}\n");
     let cases: [(String, String, &[&str]); 8] = [
@@ -144,7 +144,7 @@ fn the_live_fields_that_a_file_lacks_are_named_unless_at_their_defaults() {
         (namespaces("createMissing: false"), POLICY.into(), &["spec.namespaces.createMissing"]),
     ];
     for (live, file, expected) in cases {
-        assert_eq!(source(&file).lacks(&source(&live).policy), expected, "{live}");
+        assert_eq!(manifest(&file).lacks(&manifest(&live).policy), expected, "{live}");
     }
 }
 

@@ -10,31 +10,31 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    body::{Body, Refusal},
-    settings::Settings,
+    body::{Body, RequestError},
+    settings::WebhookSettings,
 };
-use crate::ownership::{Action, Object, Verdict};
+use crate::ownership::{AdmissionDecision, RequestEffect, ReviewedObject};
 
 /// kube's own review type parses both objects into trees, which fails beyond 128 levels of nesting.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "a JSON object")]
-struct Review<'a> {
+struct AdmissionReview<'a> {
     api_version: String,
     #[serde(borrow)]
-    request: Request<'a>,
+    request: AdmissionRequest<'a>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "an admission request")]
-struct Request<'a> {
+struct AdmissionRequest<'a> {
     uid: String,
     operation: Operation,
     user_info: UserInfo,
     options: Option<Options>,
     #[serde(borrow)]
-    object: Option<Object<'a>>,
+    object: Option<ReviewedObject<'a>>,
     #[serde(borrow)]
-    old_object: Option<Object<'a>>,
+    old_object: Option<ReviewedObject<'a>>,
 }
 
 #[derive(Deserialize)]
@@ -43,23 +43,23 @@ struct Options {
     field_manager: Option<String>,
 }
 
-fn malformed(cause: impl ToString) -> Refusal {
-    Refusal::Malformed { expected: "an admission.k8s.io/v1 AdmissionReview", cause: cause.to_string() }
+fn malformed(cause: impl ToString) -> RequestError {
+    RequestError::Malformed { expected: "an admission.k8s.io/v1 AdmissionReview", cause: cause.to_string() }
 }
 
 pub async fn validate(
-    State(settings): State<Arc<Settings>>,
+    State(settings): State<Arc<WebhookSettings>>,
     Body(body): Body,
-) -> Result<Json<Value>, Refusal> {
-    let Review { api_version, request } = serde_json::from_slice(&body).map_err(malformed)?;
+) -> Result<Json<Value>, RequestError> {
+    let AdmissionReview { api_version, request } = serde_json::from_slice(&body).map_err(malformed)?;
     if api_version != META_API_VERSION_V1 {
         return Err(malformed("it has another apiVersion"));
     }
     let uid = &request.uid;
-    let response = match judge(&settings, &request)? {
-        Verdict::Allow => json!({"uid": uid, "allowed": true}),
-        Verdict::Warn(reason) => json!({"uid": uid, "allowed": true, "warnings": [reason]}),
-        Verdict::Deny(reason) => json!({
+    let response = match decide(&settings, &request)? {
+        AdmissionDecision::Allow => json!({"uid": uid, "allowed": true}),
+        AdmissionDecision::Warn(reason) => json!({"uid": uid, "allowed": true, "warnings": [reason]}),
+        AdmissionDecision::Deny(reason) => json!({
             "uid": uid,
             "allowed": false,
             "status": {"code": 403, "reason": "Forbidden", "message": reason},
@@ -68,11 +68,14 @@ pub async fn validate(
     Ok(Json(json!({"apiVersion": META_API_VERSION_V1, "kind": META_KIND, "response": response})))
 }
 
-fn judge(settings: &Settings, request: &Request<'_>) -> Result<Verdict, Refusal> {
-    let (old, action) = match (&request.operation, &request.old_object, &request.object) {
-        (Operation::Create | Operation::Connect, ..) => return Ok(Verdict::Allow),
+fn decide(
+    settings: &WebhookSettings,
+    request: &AdmissionRequest<'_>,
+) -> Result<AdmissionDecision, RequestError> {
+    let (old, effect) = match (&request.operation, &request.old_object, &request.object) {
+        (Operation::Create | Operation::Connect, ..) => return Ok(AdmissionDecision::Allow),
         (Operation::Update, Some(old), Some(new)) => (old, old.update_to(new)),
-        (Operation::Delete, Some(old), _) => (old, Action::Delete),
+        (Operation::Delete, Some(old), _) => (old, RequestEffect::Delete),
         (Operation::Update, Some(_), None) => return Err(malformed("request.object is missing")),
         (Operation::Update | Operation::Delete, None, _) => {
             return Err(malformed("request.oldObject is missing"));
@@ -82,10 +85,10 @@ fn judge(settings: &Settings, request: &Request<'_>) -> Result<Verdict, Refusal>
     let groups = request.user_info.groups.as_deref().unwrap_or_default();
     let field_manager = request.options.as_ref().and_then(|options| options.field_manager.as_deref());
     let client = settings.identities.client(user, groups, field_manager);
-    let verdict = settings.rules.decide(&old.metadata, client, action);
-    if let Verdict::Deny(reason) = &verdict {
+    let decision = settings.rules.decide(&old.metadata, client, effect);
+    if let AdmissionDecision::Deny(reason) = &decision {
         let (namespace, name) = (old.metadata.namespace.as_deref(), old.metadata.name.as_deref());
-        tracing::info!(user, ?action, namespace, name, reason, "denied");
+        tracing::info!(user, action = ?effect, namespace, name, reason, "denied");
     }
-    Ok(verdict)
+    Ok(decision)
 }

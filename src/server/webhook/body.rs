@@ -13,11 +13,11 @@ use hyper::body::Body as _;
 /// A review holds two objects. etcd stores 1.5 MiB of each, and JSON's `\u003c` can make that six times longer.
 const LIMIT_MIB: usize = 20;
 const LIMIT: usize = LIMIT_MIB << 20;
-const MOST_DISCARDED: usize = 5 * LIMIT;
+const MAX_DISCARDED: usize = 5 * LIMIT;
 const DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
-pub enum Refusal {
+pub enum RequestError {
     #[error("the request is larger than the limit of {LIMIT_MIB} MiB")]
     TooLarge,
     #[error("the request's body did not arrive within {DEADLINE:?}")]
@@ -32,12 +32,12 @@ pub enum Refusal {
     WrongMethod,
 }
 
-impl Refusal {
+impl RequestError {
     /// Discards what is left of the body first. An answer that comes during the upload resets an HTTP/2
     /// stream, and clients such as curl then report the reset in its place.
     pub async fn after(self, body: axum::body::Body) -> Self {
-        if body.size_hint().lower() <= MOST_DISCARDED as u64 {
-            let mut body = Limited::new(body, MOST_DISCARDED);
+        if body.size_hint().lower() <= MAX_DISCARDED as u64 {
+            let mut body = Limited::new(body, MAX_DISCARDED);
             let discard = async { while let Some(Ok(_)) = body.frame().await {} };
             let _ = tokio::time::timeout(DEADLINE, discard).await;
         }
@@ -45,7 +45,7 @@ impl Refusal {
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for RequestError {
     fn into_response(self) -> Response {
         let status = match self {
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
@@ -62,19 +62,19 @@ impl IntoResponse for Refusal {
 pub struct Body(pub Bytes);
 
 impl<S: Sync> FromRequest<S> for Body {
-    type Rejection = Refusal;
+    type Rejection = RequestError;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
+    async fn from_request(request: Request, _: &S) -> Result<Self, RequestError> {
         let mut body = request.into_body();
         // Of a body that declares too great a length, nothing is kept.
         if body.size_hint().lower() <= LIMIT as u64 {
             match tokio::time::timeout(DEADLINE, Limited::new(&mut body, LIMIT).collect()).await {
                 Ok(Ok(whole)) => return Ok(Self(whole.to_bytes())),
                 Ok(Err(error)) if error.is::<LengthLimitError>() => {}
-                Ok(Err(error)) => return Err(Refusal::Unreadable(error)),
-                Err(_) => return Err(Refusal::TooSlow),
+                Ok(Err(error)) => return Err(RequestError::Unreadable(error)),
+                Err(_) => return Err(RequestError::TooSlow),
             }
         }
-        Err(Refusal::TooLarge.after(body).await)
+        Err(RequestError::TooLarge.after(body).await)
     }
 }

@@ -9,21 +9,21 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{
-    body::{Body, Refusal},
-    settings::Settings,
+    body::{Body, RequestError},
+    settings::WebhookSettings,
 };
 use crate::{
     api::State,
-    ownership::{Action, Client, Links, Manager, Metadata, Rules, Verdict},
+    ownership::{AdmissionDecision, ClientType, Links, Manager, Metadata, OwnershipRules, RequestEffect},
 };
 
 /// An answer is far longer than the shortest object, so the size limit alone would not bound the response.
-const MOST_ITEMS: usize = 10_000;
+const MAX_ITEMS: usize = 10_000;
 
 /// An object or a Kubernetes list. An object may have `items` of its own, but no list has a name.
 #[derive(Deserialize)]
 #[serde(expecting = "a JSON object")]
-struct Document<'a> {
+struct Question<'a> {
     kind: Option<String>,
     metadata: Option<Metadata>,
     #[serde(borrow)]
@@ -50,13 +50,13 @@ impl Item {
 }
 
 #[derive(Serialize)]
-struct List<'a> {
-    items: Vec<Answer<'a>>,
+struct EditabilityList<'a> {
+    items: Vec<Editability<'a>>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Answer<'a> {
+struct Editability<'a> {
     can_edit: bool,
     can_delete: bool,
     reason: Option<String>,
@@ -72,32 +72,35 @@ struct ManagerDetails<'a> {
     url: Option<String>,
 }
 
-fn malformed(cause: impl ToString) -> Refusal {
-    Refusal::Malformed { expected: "a Kubernetes object or a list of them", cause: cause.to_string() }
+fn malformed(cause: impl ToString) -> RequestError {
+    RequestError::Malformed { expected: "a Kubernetes object or a list of them", cause: cause.to_string() }
 }
 
 /// Answers in the shape of the question: one answer, an array, or `items`.
-pub async fn answer(Shared(settings): Shared<Arc<Settings>>, Body(body): Body) -> Result<Response, Refusal> {
+pub async fn answer(
+    Shared(settings): Shared<Arc<WebhookSettings>>,
+    Body(body): Body,
+) -> Result<Response, RequestError> {
     let rules = &settings.rules;
     if body.trim_ascii_start().starts_with(b"[") {
-        return Ok(Json(Answer::each(&items(&body)?, rules)).into_response());
+        return Ok(Json(Editability::each(&items(&body)?, rules)).into_response());
     }
-    let Document { kind, metadata, items: array } = serde_json::from_slice(&body).map_err(malformed)?;
+    let Question { kind, metadata, items: array } = serde_json::from_slice(&body).map_err(malformed)?;
     // Go writes an empty list's items as null.
     let is_list = array.is_some() || kind.as_ref().is_some_and(|kind| kind.ends_with("List"));
     if is_list && metadata.as_ref().is_none_or(|metadata| metadata.name.is_none()) {
         let items = items(array.map_or("[]", RawValue::get).as_bytes())?;
-        return Ok(Json(List { items: Answer::each(&items, rules) }).into_response());
+        return Ok(Json(EditabilityList { items: Editability::each(&items, rules) }).into_response());
     }
     let metadata = metadata.ok_or_else(|| malformed("it has neither metadata nor items"))?;
     let object = Item { kind, metadata }.object().map_err(malformed)?;
-    Ok(Json(Answer::new(&object, rules)).into_response())
+    Ok(Json(Editability::new(&object, rules)).into_response())
 }
 
-fn items(array: &[u8]) -> Result<Vec<Metadata>, Refusal> {
+fn items(array: &[u8]) -> Result<Vec<Metadata>, RequestError> {
     let items: Vec<&RawValue> = serde_json::from_slice(array).map_err(malformed)?;
-    if items.len() > MOST_ITEMS {
-        return Err(malformed(format_args!("it has {} items, and the limit is {MOST_ITEMS}", items.len())));
+    if items.len() > MAX_ITEMS {
+        return Err(malformed(format_args!("it has {} items, and the limit is {MAX_ITEMS}", items.len())));
     }
     let parse = |(index, item): (usize, &RawValue)| {
         let item = serde_json::from_str(item.get()).map_err(|error| error.to_string());
@@ -106,17 +109,17 @@ fn items(array: &[u8]) -> Result<Vec<Metadata>, Refusal> {
     items.into_iter().enumerate().map(parse).collect()
 }
 
-impl<'a> Answer<'a> {
-    fn each(items: &'a [Metadata], rules: &Rules) -> Vec<Self> {
+impl<'a> Editability<'a> {
+    fn each(items: &'a [Metadata], rules: &OwnershipRules) -> Vec<Self> {
         items.iter().map(|item| Self::new(item, rules)).collect()
     }
 
-    fn new(object: &'a Metadata, rules: &Rules) -> Self {
-        let denial = |action| match rules.decide(object, Client::WebUi, action) {
-            Verdict::Allow | Verdict::Warn(_) => None,
-            Verdict::Deny(reason) => Some(reason),
+    fn new(object: &'a Metadata, rules: &OwnershipRules) -> Self {
+        let denial = |effect| match rules.decide(object, ClientType::WebUi, effect) {
+            AdmissionDecision::Allow | AdmissionDecision::Warn(_) => None,
+            AdmissionDecision::Deny(reason) => Some(reason),
         };
-        let (edit, delete) = (denial(Action::Edit), denial(Action::Delete));
+        let (edit, delete) = (denial(RequestEffect::Edit), denial(RequestEffect::Delete));
         Self {
             can_edit: edit.is_none(),
             can_delete: delete.is_none(),
@@ -129,8 +132,8 @@ impl<'a> Answer<'a> {
 
 impl<'a> ManagerDetails<'a> {
     fn new(manager: Manager<'a>, links: &Links) -> Self {
-        let source = manager.source();
-        let name = source.map(|source| source.name);
+        let reference = manager.reference();
+        let name = reference.map(|reference| reference.name);
         let (r#type, name) = match manager {
             Manager::WebUi => ("web-ui", name),
             Manager::ArgoCd(_) => ("argocd", name),
@@ -139,6 +142,11 @@ impl<'a> ManagerDetails<'a> {
             Manager::Kustomize => ("kustomize", name),
             Manager::Other(value) => ("other", Some(value)),
         };
-        Self { r#type, name, namespace: source.and_then(|source| source.namespace), url: manager.url(links) }
+        Self {
+            r#type,
+            name,
+            namespace: reference.and_then(|reference| reference.namespace),
+            url: manager.url(links),
+        }
     }
 }

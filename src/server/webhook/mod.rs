@@ -11,15 +11,15 @@ use axum::Router;
 use axum::body::Body;
 use axum::routing::{get, post};
 
-use self::body::Refusal;
-pub use self::settings::Settings;
+use self::body::RequestError;
+pub use self::settings::WebhookSettings;
 
-pub fn routes(settings: Settings) -> Router {
+pub fn routes(settings: WebhookSettings) -> Router {
     Router::new()
         .route("/validate", post(admission::validate))
         .route("/v1/editability", post(editability::answer))
         .route("/healthz", get(async || "ok\n"))
-        .fallback(async |body: Body| Refusal::NoSuchPath.after(body).await)
-        .method_not_allowed_fallback(async |body: Body| Refusal::WrongMethod.after(body).await)
+        .fallback(async |body: Body| RequestError::NoSuchPath.after(body).await)
+        .method_not_allowed_fallback(async |body: Body| RequestError::WrongMethod.after(body).await)
         .with_state(Arc::new(settings))
 }

@@ -1,8 +1,8 @@
 //! What the flags of `syncer webhook` tell its handlers.
 
-use crate::ownership::{Identities, Rules};
+use crate::ownership::{Identities, OwnershipRules};
 
-pub struct Settings {
+pub struct WebhookSettings {
     pub identities: Identities,
-    pub rules: Rules,
+    pub rules: OwnershipRules,
 }

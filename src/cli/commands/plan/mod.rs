@@ -1,6 +1,6 @@
 //! `syncer plan`: what the operator would do if a policy were applied.
 
-mod entry;
+mod row;
 
 use std::{collections::BTreeSet, process::ExitCode, sync::Arc};
 
@@ -8,11 +8,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use kube::ResourceExt;
 use serde_json::json;
 
-use self::entry::Entry;
+use self::row::PlanRow;
 use crate::cli::{
     Failure,
-    home::{self, CONCURRENCY, Connected, HOME, Home},
-    input::{self, Source},
+    home::{self, CONCURRENCY, ConnectedPolicy, HOME, Home},
+    input::{self, PolicyManifest},
     names, output,
 };
 use crate::{
@@ -46,40 +46,46 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<ExitCode, Failure> {
-        let sources = self.input.read()?;
+        let manifests = self.input.read()?;
         let home = self.home.open().await?;
         let mut policies = home.installed_policies().await?.unwrap_or_default();
         let mut applied = Vec::new();
-        for source in &sources {
-            let name = source.policy.name_any();
+        for manifest in &manifests {
+            let name = manifest.policy.name_any();
             let live = policies.extract_if(.., |live| live.name_any() == name).next();
-            let policy = apply(&home, source, live).await?;
+            let policy = dry_run_apply(&home, manifest, live).await?;
             policies.push(policy.clone());
-            applied.push((source, policy));
+            applied.push((manifest, policy));
         }
-        let mut plan = Plan { diff: self.diff, entries: Vec::new(), faults: Vec::new() };
-        for (source, policy) in &applied {
-            let connected = home.connect(policy, &policies).await.map_err(|error| source.locate(error))?;
-            plan.add_policy(source, policy, connected).await?;
+        let mut plan = Plan { diff: self.diff, rows: Vec::new(), skipped_kinds: Vec::new() };
+        for (manifest, policy) in &applied {
+            let connected = home.connect(policy, &policies).await.map_err(|error| manifest.locate(error))?;
+            plan.add_policy(manifest, policy, connected).await?;
         }
-        let Plan { mut entries, faults, .. } = plan;
-        entries.sort_by(|a, b| a.sort_key().cmp(&b.sort_key()));
-        entries.dedup_by(|a, b| a.sort_key() == b.sort_key());
-        let table = || entry::table(&entries, applied.len() > 1, faults.is_empty());
-        self.output.render(&entries, table)?.print()?;
-        match (faults.is_empty(), self.exit_code && entries.iter().any(Entry::changes)) {
-            (false, _) => {
-                Err(format!("the plan leaves out what cannot be synced:\n{}", faults.join("\n")).into())
-            }
-            (true, true) => Ok(ExitCode::from(2)),
-            (true, false) => Ok(ExitCode::SUCCESS),
+        let Plan { mut rows, skipped_kinds, .. } = plan;
+        rows.sort_by(|a, b| a.sort_key().cmp(&b.sort_key()));
+        rows.dedup_by(|a, b| a.sort_key() == b.sort_key());
+        let table = || row::table(&rows, applied.len() > 1, skipped_kinds.is_empty());
+        self.output.render(&rows, table)?.print()?;
+        if !skipped_kinds.is_empty() {
+            return Err(
+                format!("the plan leaves out what cannot be synced:\n{}", skipped_kinds.join("\n")).into()
+            );
         }
+        if self.exit_code && rows.iter().any(PlanRow::changes) {
+            return Ok(ExitCode::from(2));
+        }
+        Ok(ExitCode::SUCCESS)
     }
 }
 
 /// The policy as it would be once applied, if the API server would have it.
-async fn apply(home: &Home, source: &Source, live: Option<SyncPolicy>) -> Result<SyncPolicy, Failure> {
-    let (name, spec) = (source.policy.name_any(), source.policy.spec.clone());
+async fn dry_run_apply(
+    home: &Home,
+    manifest: &PolicyManifest,
+    live: Option<SyncPolicy>,
+) -> Result<SyncPolicy, Failure> {
+    let (name, spec) = (manifest.policy.name_any(), manifest.policy.spec.clone());
     let (policy, write): (_, fn(_) -> _) = match live {
         Some(live) if live.metadata.deletion_timestamp.is_some() => {
             return Err(
@@ -87,7 +93,7 @@ async fn apply(home: &Home, source: &Source, live: Option<SyncPolicy>) -> Result
             );
         }
         Some(live) => {
-            let lacking = source.lacks(&live).join(", ");
+            let lacking = manifest.lacks(&live).join(", ");
             if !lacking.is_empty() {
                 output::note(format_args!(
                     "this plan leaves out {lacking}, which SyncPolicy {name} has and the file lacks; \
@@ -119,7 +125,7 @@ async fn apply(home: &Home, source: &Source, live: Option<SyncPolicy>) -> Result
                 break;
             }
             Err(error) if error.outcome() == WriteFailure::Rejected => {
-                return Err(source.locate(error.on(HOME)).into());
+                return Err(manifest.locate(error.on(HOME)).into());
             }
             Err(error) => return Err(error.not_ready(HOME).into()),
         }
@@ -129,20 +135,20 @@ async fn apply(home: &Home, source: &Source, live: Option<SyncPolicy>) -> Result
 
 struct Plan {
     diff: bool,
-    entries: Vec<Entry>,
+    rows: Vec<PlanRow>,
     /// Why kinds could not be planned.
-    faults: Vec<String>,
+    skipped_kinds: Vec<String>,
 }
 
 impl Plan {
     async fn add_policy(
         &mut self,
-        source: &Source,
+        manifest: &PolicyManifest,
         policy: &SyncPolicy,
-        connected: Connected,
+        connected: ConnectedPolicy,
     ) -> Result<(), Failure> {
-        let (Connected { cluster_pair, rules }, name, first) =
-            (connected, policy.name_any(), self.entries.len());
+        let (ConnectedPolicy { cluster_pair, rules }, name, first) =
+            (connected, policy.name_any(), self.rows.len());
         if let Some(identity) = rules.first().map(|rules| rules.identity.clone()) {
             self.add_releases(policy, identity, &cluster_pair)
                 .await
@@ -151,16 +157,17 @@ impl Plan {
         for (index, rules) in rules.into_iter().enumerate() {
             let kind = rules.kind.clone();
             if let Err(not_ready) = self.add_kind(rules, &cluster_pair).await {
-                let hint = spelling(&cluster_pair, &kind, &not_ready).await;
-                self.faults
-                    .push(source.at(&format!("spec.kinds[{index}].kind"), format_args!("{not_ready}{hint}")));
+                let hint = spelling_hint(&cluster_pair, &kind, &not_ready).await;
+                self.skipped_kinds.push(
+                    manifest.at(&format!("spec.kinds[{index}].kind"), format_args!("{not_ready}{hint}")),
+                );
             }
         }
         if policy.spec.suspend {
             output::note(format_args!("SyncPolicy {name} is suspended, so it would only release"));
         }
-        let deletes = self.entries[first..].iter().any(|entry| entry.has(Action::Down(Down::Delete)));
-        if let Some(guard) = policy.spec.deletion_guard.as_ref().filter(|_| deletes) {
+        let deletes = self.rows[first..].iter().any(|row| row.has(Action::Down(Down::Delete)));
+        if deletes && let Some(guard) = &policy.spec.deletion_guard {
             let (window, max) = (guard.window.parse()?, guard.max);
             output::note(format_args!(
                 "workspace deletions would wait {window:?}, and need approval if there are over {max}"
@@ -183,20 +190,20 @@ impl Plan {
         }
         let (cluster, name) = (&cluster_pair.control_plane, policy.name_any());
         let pending = recorded.release(&spec, cluster.clone(), identity).pending().await?;
-        let entries = stream::iter(pending).map(async |(resource, object, step)| {
+        let rows = stream::iter(pending).map(async |(resource, object, step)| {
             let answer =
                 cluster.write(&resource, &object.key(), step.proposed_write(), WriteMode::DryRun).await;
-            Entry::of_release(&name, &resource.kind, &object, &step, answer.err(), self.diff)
+            PlanRow::of_release(&name, &resource.kind, &object, &step, answer.err(), self.diff)
         });
-        let entries: Vec<_> = entries.buffered(CONCURRENCY).collect().await;
-        self.entries.extend(entries);
+        let rows: Vec<_> = rows.buffered(CONCURRENCY).collect().await;
+        self.rows.extend(rows);
         Ok(())
     }
 
     async fn add_kind(&mut self, rules: KindRules, cluster_pair: &Arc<ClusterPair>) -> Result<(), NotReady> {
         let (policy, snapshot) =
             (rules.identity.policy.clone(), KindSnapshot::open(rules, cluster_pair.clone()).await?);
-        self.entries.extend(publication(&policy, &snapshot, cluster_pair).await?);
+        self.rows.extend(crd_row(&policy, &snapshot, cluster_pair).await?);
         let pairs = snapshot.pairs(None).await?;
         let bar = output::progress(&snapshot.rules().kind, pairs.len());
         let mut previews = stream::iter(pairs)
@@ -209,29 +216,32 @@ impl Plan {
                 if step.action.creates_namespace() {
                     let name = snapshot.rules().scope().name_on(step.action.side(), pair.key.namespace());
                     if namespaces.insert(name.clone()) {
-                        self.entries.push(Entry::of_namespace(&policy, &name, step));
+                        self.rows.push(PlanRow::of_namespace(&policy, &name, step));
                     }
                 }
             }
-            self.entries.extend(Entry::of_pair(&snapshot, &pair, preview, self.diff));
+            self.rows.extend(PlanRow::of_pair(&snapshot, &pair, preview, self.diff));
         }
-        snapshot.not_ready().map_or(Ok(()), Err)
+        match snapshot.not_ready() {
+            Some(not_ready) => Err(not_ready),
+            None => Ok(()),
+        }
     }
 }
 
-async fn publication(
+async fn crd_row(
     policy: &str,
     snapshot: &KindSnapshot,
     cluster_pair: &ClusterPair,
-) -> Result<Option<Entry>, NotReady> {
+) -> Result<Option<PlanRow>, NotReady> {
     let Some((key, write)) = snapshot.publication().await? else { return Ok(None) };
     let answer = cluster_pair.control_plane.write(&Resource::crds(), &key, &write, WriteMode::DryRun).await;
     answer.map_err(|error| NotReady::new(ReadyReason::Forbidden, error.on(Side::ControlPlane)))?;
-    Ok(Some(Entry::of_crd(policy, &key, &write)))
+    Ok(Some(PlanRow::of_crd(policy, &key, &write)))
 }
 
 /// A guess at the kind that was meant, if `not_ready` is that it is not served.
-async fn spelling(cluster_pair: &ClusterPair, kind: &KindRef, not_ready: &NotReady) -> String {
+async fn spelling_hint(cluster_pair: &ClusterPair, kind: &KindRef, not_ready: &NotReady) -> String {
     if not_ready.reason != ReadyReason::KindNotServed {
         return String::new();
     }

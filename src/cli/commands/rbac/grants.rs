@@ -13,30 +13,30 @@ use crate::{
 
 pub const RBAC: &str = "rbac.authorization.k8s.io";
 const READ: &[&str] = &["get", "list", "watch"];
-/// In place of a namespace.
+/// Stands in for a namespace where a right is cluster-wide.
 const EVERYWHERE: &str = "";
 
 /// An API group, a resource and, if the right is to only one object, its name.
-type Target = (String, String, Option<String>);
+type RuleTarget = (String, String, Option<String>);
 
 /// Verbs, by namespace and target.
 #[derive(Default)]
-pub struct Grants(BTreeMap<String, BTreeMap<Target, BTreeSet<&'static str>>>);
+pub struct Grants(BTreeMap<String, BTreeMap<RuleTarget, BTreeSet<&'static str>>>);
 
-fn all(resource: &Resource) -> Target {
+fn all(resource: &Resource) -> RuleTarget {
     (resource.kind.group().into(), resource.plural.clone(), None)
 }
 
-fn one(resource: &Resource, name: &str) -> Target {
+fn one(resource: &Resource, name: &str) -> RuleTarget {
     (resource.kind.group().into(), resource.plural.clone(), Some(name.into()))
 }
 
-fn status(resource: &Resource) -> Target {
+fn status(resource: &Resource) -> RuleTarget {
     (resource.kind.group().into(), format!("{}/status", resource.plural), None)
 }
 
 impl Grants {
-    fn allow(&mut self, namespace: &str, target: Target, verbs: &[&'static str]) {
+    fn allow(&mut self, namespace: &str, target: RuleTarget, verbs: &[&'static str]) {
         self.0.entry(namespace.into()).or_default().entry(target).or_default().extend(verbs);
     }
 
@@ -55,8 +55,8 @@ impl Grants {
 
     pub fn for_kind(&mut self, side: Side, rules: &KindRules, resource: &Resource, credential_from: bool) {
         let (scope, namespaces) = (rules.scope(), Resource::namespaces());
-        let named = scope.named().filter(|_| resource.namespaced);
-        // The cluster's id.
+        let named = if resource.namespaced { scope.named() } else { None };
+        // The cluster's id is the UID of one of these.
         for name in ["kube-system", "default"] {
             self.allow(EVERYWHERE, one(&namespaces, name), &["get"]);
         }
@@ -83,8 +83,10 @@ impl Grants {
         let Some(crd) = resource.crd() else { return };
         let (crds, crd) = (Resource::crds(), crd.name());
         self.allow(EVERYWHERE, one(&crds, crd), &["get"]);
+        if !rules.publish_crd {
+            return;
+        }
         match side {
-            _ if !rules.publish_crd => {}
             Side::Workspace => self.allow(EVERYWHERE, one(&crds, crd), READ),
             Side::ControlPlane => {
                 self.allow(EVERYWHERE, one(&crds, crd), &["update"]);
@@ -138,46 +140,65 @@ impl Grants {
             (RBAC, "ClusterRoleBinding") => (&["clusterroles"], "bind"),
             _ => return,
         };
-        roles.iter().for_each(|roles| self.allow(namespace, (RBAC.into(), (*roles).into(), None), &[verb]));
+        for resource in roles {
+            self.allow(namespace, (RBAC.into(), (*resource).into(), None), &[verb]);
+        }
+    }
+
+    /// Whether another rule, for every name or for every namespace, allows the verb already.
+    fn is_redundant(&self, namespace: &str, target: &RuleTarget, verb: &str) -> bool {
+        let any_name = (target.0.clone(), target.1.clone(), None);
+        let wider = [(namespace, &any_name), (EVERYWHERE, &any_name), (EVERYWHERE, target)];
+        let mut others = wider.into_iter().filter(|wider| *wider != (namespace, target));
+        others.any(|(namespace, target)| {
+            let verbs = self.0.get(namespace).and_then(|targets| targets.get(target));
+            verbs.is_some_and(|verbs| verbs.contains(verb))
+        })
     }
 
     /// The rules for one namespace, less what a wider rule allows.
     fn rules(&self, namespace: &str) -> Vec<Value> {
-        let rule = |(target, verbs): (&Target, &BTreeSet<&'static str>)| {
+        let mut rules = Vec::new();
+        for (target, verbs) in &self.0[namespace] {
+            let verbs: Vec<_> =
+                verbs.iter().filter(|verb| !self.is_redundant(namespace, target, verb)).collect();
+            if verbs.is_empty() {
+                continue;
+            }
             let (group, resource, name) = target;
-            let any = (group.clone(), resource.clone(), None);
-            let wider = [(namespace, &any), (EVERYWHERE, &any), (EVERYWHERE, target)];
-            let wider = wider.into_iter().filter(|wider| *wider != (namespace, target));
-            let allowed: BTreeSet<_> =
-                wider.filter_map(|(place, target)| self.0.get(place)?.get(target)).flatten().collect();
-            let verbs: Vec<_> = verbs.iter().filter(|verb| !allowed.contains(verb)).collect();
             let mut rule = json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
             if let Some(name) = name {
                 rule["resourceNames"] = json!([name]);
             }
-            (!verbs.is_empty()).then_some(rule)
-        };
-        self.0.get(namespace).into_iter().flatten().filter_map(rule).collect()
+            rules.push(rule);
+        }
+        rules
     }
 
     /// A role and its binding for the cluster, and for each namespace that needs more.
     pub fn objects(&self, name: &str, subjects: &[Value]) -> Vec<Value> {
-        let pair = |namespace: &String| {
+        let mut objects = Vec::new();
+        for namespace in self.0.keys() {
+            let rules = self.rules(namespace);
+            if rules.is_empty() {
+                continue;
+            }
             let (kind, mut metadata) = match namespace.as_str() {
                 EVERYWHERE => ("ClusterRole", json!({"name": name})),
                 _ => ("Role", json!({"name": name, "namespace": namespace})),
             };
             // A policy that syncs roles would otherwise copy one side's rights to the other.
             metadata["labels"] = json!({marks::IGNORE: "true"});
-            let (version, rules) = (format!("{RBAC}/v1"), self.rules(namespace));
-            (!rules.is_empty()).then(|| {
-                let role = json!({"apiGroup": RBAC, "kind": kind, "name": name});
-                [
-                    json!({"apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules}),
-                    json!({"apiVersion": version, "kind": format!("{kind}Binding"), "metadata": metadata, "roleRef": role, "subjects": subjects}),
-                ]
-            })
-        };
-        self.0.keys().filter_map(pair).flatten().collect()
+            let version = format!("{RBAC}/v1");
+            objects.push(json!({"apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules}));
+            objects.push(json!({
+                "apiVersion": version,
+                "kind": format!("{kind}Binding"),
+                "metadata": metadata,
+                "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
+                "subjects": subjects,
+            }));
+        }
+        objects
     }
 }

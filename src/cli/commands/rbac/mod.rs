@@ -11,7 +11,7 @@ use self::grants::Grants;
 use crate::cli::{
     Failure,
     home::{self, Home},
-    input::{self, Source},
+    input::{self, PolicyManifest},
     names,
     output::{self, PLAIN, Text},
 };
@@ -23,7 +23,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Place {
+enum RbacSide {
     ControlPlane,
     Workspace,
     /// The operator's own cluster, where that is neither side
@@ -31,7 +31,7 @@ enum Place {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum ManifestFormat {
     Yaml,
     Json,
 }
@@ -45,7 +45,7 @@ pub struct Args {
     input: input::Args,
     /// The cluster that the rights are for
     #[arg(long, value_enum)]
-    side: Place,
+    side: RbacSide,
     /// Bind the rights to this ServiceAccount [default: syncer in the operator's namespace]
     #[arg(long, visible_alias = "serviceaccount", value_name = "NAMESPACE:NAME", value_parser = service_account)]
     service_account: Vec<Value>,
@@ -60,7 +60,7 @@ pub struct Args {
     credential_from: bool,
     /// The form of the output
     #[arg(short, long, value_enum, value_name = "FORMAT", default_value = "yaml", ignore_case = true)]
-    output: Format,
+    output: ManifestFormat,
     #[command(flatten)]
     home: home::Args,
 }
@@ -75,7 +75,7 @@ fn service_account(text: &str) -> Result<Value, &'static str> {
 
 impl Args {
     pub async fn run(self) -> Result<ExitCode, Failure> {
-        let sources = self.input.read()?;
+        let manifests = self.input.read()?;
         let home = self.home.open().await?;
         let named = |kind| move |name| json!({"apiGroup": grants::RBAC, "kind": kind, "name": name});
         let mut subjects = self.service_account;
@@ -84,22 +84,22 @@ impl Args {
             subjects.push(service_account(&format!("{}:syncer", home.namespace))?);
         }
         let side = match self.side {
-            Place::ControlPlane => Some(Side::ControlPlane),
-            Place::Workspace => Some(Side::Workspace),
-            Place::Home => None,
+            RbacSide::ControlPlane => Some(Side::ControlPlane),
+            RbacSide::Workspace => Some(Side::Workspace),
+            RbacSide::Home => None,
         };
         let mut objects = Vec::new();
-        for source in &sources {
-            let name = format!("syncer-{}-{}", source.policy.name_any(), side.map_or("home", Side::as_str));
+        for manifest in &manifests {
+            let name = format!("syncer-{}-{}", manifest.policy.name_any(), side.map_or("home", Side::as_str));
             objects
-                .extend(grants(&home, source, side, self.credential_from).await?.objects(&name, &subjects));
+                .extend(grants(&home, manifest, side, self.credential_from).await?.objects(&name, &subjects));
         }
         let mut text = Text::default();
         match self.output {
-            Format::Json => {
+            ManifestFormat::Json => {
                 text = output::json(&json!({"apiVersion": "v1", "kind": "List", "items": objects}))?
             }
-            Format::Yaml => {
+            ManifestFormat::Yaml => {
                 for object in &objects {
                     text.line(PLAIN, "---").append(&output::yaml(object)?);
                 }
@@ -112,11 +112,11 @@ impl Args {
 
 async fn grants(
     home: &Home,
-    source: &Source,
+    manifest: &PolicyManifest,
     side: Option<Side>,
     credential_from: bool,
 ) -> Result<Grants, Failure> {
-    let (policy, mut grants) = (&source.policy, Grants::default());
+    let (policy, mut grants) = (&manifest.policy, Grants::default());
     if side.is_none_or(|side| policy.spec.kubeconfig(side).is_none()) {
         grants.at_home(&policy.spec, &home.namespace);
     }
@@ -124,9 +124,9 @@ async fn grants(
     // Rights do not depend on which clusters these are, as long as they are two.
     let ids = ClusterIds { control_plane: "control-plane".into(), workspace: "workspace".into() };
     let rules = plan::compile(policy, ids, &home.namespace, &plan::Peers::default())
-        .map_err(|not_ready| source.locate(not_ready))?;
+        .map_err(|not_ready| manifest.locate(not_ready))?;
     for (index, rules) in rules.iter().enumerate() {
-        let at = |message: String| source.at(&format!("spec.kinds[{index}].kind"), message);
+        let at = |message: String| manifest.at(&format!("spec.kinds[{index}].kind"), message);
         let resource =
             discover(home, policy, side, &rules.kind).await.map_err(|error| at(error.to_string()))?;
         if resource.namespaced && !rules.scope().is_set() {
@@ -157,7 +157,10 @@ async fn discover(home: &Home, policy: &SyncPolicy, side: Side, kind: &KindRef) 
         }
     }
     let guess = names::closest(&kind.kind, served.iter().map(|resource| resource.kind.as_str()));
-    let cause = failure.filter(|_| guess.is_none()).map(|error| format!("; {error}")).unwrap_or_default();
+    let cause = match failure {
+        Some(error) if guess.is_none() => format!("; {error}"),
+        _ => String::new(),
+    };
     Err(format!(
         "no cluster within reach serves {} in {}{}{cause}",
         kind.kind,

@@ -17,9 +17,9 @@ use crate::{
     sync::{DryRunStep, KindSnapshot, PairObjects, Preview},
 };
 
-/// What an object's steps come to. Of several, the last here is the one that is shown.
+/// The CHANGE column. The variants go from harmless to drastic, and an object's most drastic step is shown.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Change {
+enum ChangeType {
     Mark,
     Report,
     Release,
@@ -32,7 +32,7 @@ enum Change {
     Delete,
 }
 
-impl Change {
+impl ChangeType {
     fn of(action: Action) -> Self {
         match action {
             Action::Up(Up::Mark | Up::Status) => Self::Mark,
@@ -48,7 +48,7 @@ impl Change {
         }
     }
 
-    fn shown(self) -> (anstyle::Style, &'static str) {
+    fn style_and_name(self) -> (anstyle::Style, &'static str) {
         match self {
             Self::Mark => (PLAIN, "mark"),
             Self::Report => (NOTABLE, "report"),
@@ -64,14 +64,14 @@ impl Change {
     }
 }
 
-impl Serialize for Change {
+impl Serialize for ChangeType {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.shown().1)
+        serializer.serialize_str(self.style_and_name().1)
     }
 }
 
 #[derive(Serialize)]
-struct Shown {
+struct StepOutput {
     #[serde(skip)]
     action: Option<Action>,
     #[serde(rename = "action")]
@@ -80,19 +80,19 @@ struct Shown {
     checked: bool,
 }
 
-impl From<&DryRunStep> for Shown {
+impl From<&DryRunStep> for StepOutput {
     fn from(&DryRunStep { action, checked }: &DryRunStep) -> Self {
         Self { action: Some(action), what: action.describe(), side: action.side().as_str(), checked }
     }
 }
 
 #[derive(Serialize)]
-pub struct Entry {
+pub struct PlanRow {
     policy: String,
     #[serde(flatten)]
     object: ObjectRef,
-    change: Change,
-    steps: Vec<Shown>,
+    change: ChangeType,
+    steps: Vec<StepOutput>,
     #[serde(skip_serializing_if = "Option::is_none")]
     state: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -103,12 +103,16 @@ pub struct Entry {
     diff: Option<String>,
 }
 
-impl Entry {
-    fn new(policy: &str, kind: &KindRef, key: &Key, steps: Vec<Shown>) -> Self {
+impl PlanRow {
+    fn new(policy: &str, kind: &KindRef, key: &Key, steps: Vec<StepOutput>) -> Self {
         let object =
             ObjectRef { kind: kind.clone(), namespace: key.namespace().into(), name: key.name().into() };
-        let change =
-            steps.iter().filter_map(|step| step.action).map(Change::of).max().unwrap_or(Change::Report);
+        let change = steps
+            .iter()
+            .filter_map(|step| step.action)
+            .map(ChangeType::of)
+            .max()
+            .unwrap_or(ChangeType::Report);
         Self {
             policy: policy.into(),
             object,
@@ -130,20 +134,23 @@ impl Entry {
     ) -> Option<Self> {
         let (rules, Preview { steps, pair_status, after, .. }) = (snapshot.rules(), preview);
         let own = |step: &&DryRunStep| !step.action.creates_namespace();
-        let entry = Self::new(
+        let row = Self::new(
             &rules.identity.policy,
             &rules.kind,
             &snapshot.place(pair),
             steps.iter().filter(own).map(Into::into).collect(),
         );
         let reported = pair_status.orphan.is_some() || pair_status.problem.is_some();
-        (reported || entry.changes()).then(|| Self {
-            change: if reported { entry.change.max(Change::Report) } else { entry.change },
+        if !reported && !row.changes() {
+            return None;
+        }
+        Some(Self {
+            change: if reported { row.change.max(ChangeType::Report) } else { row.change },
             state: pair_status.state.map(State::as_str),
             orphan: pair_status.orphan.map(|orphan| orphan.reason.as_str()),
             problem: pair_status.problem.map(ProblemOutput::from),
-            diff: with_diff.then(|| diff::of_change(&rules.kind, pair, &after)),
-            ..entry
+            diff: if with_diff { Some(diff::of_change(&rules.kind, pair, &after)) } else { None },
+            ..row
         })
     }
 
@@ -152,9 +159,13 @@ impl Entry {
     }
 
     pub fn of_crd(policy: &str, key: &Key, write: &Write) -> Self {
-        let step =
-            Shown { action: None, what: "publish CRD", side: Side::ControlPlane.as_str(), checked: true };
-        let change = if matches!(write, Write::Create(_)) { Change::Create } else { Change::Update };
+        let step = StepOutput {
+            action: None,
+            what: "publish CRD",
+            side: Side::ControlPlane.as_str(),
+            checked: true,
+        };
+        let change = if matches!(write, Write::Create(_)) { ChangeType::Create } else { ChangeType::Update };
         Self { change, ..Self::new(policy, &Resource::crds().kind, key, vec![step]) }
     }
 
@@ -175,8 +186,10 @@ impl Entry {
             };
         }
         let after = simulate::after(Some(object), step.proposed_write(), None);
-        let diff =
-            with_diff.then(|| diff::of_objects(kind, Side::ControlPlane, [Some(object), after.as_ref()]));
+        let mut diff = None;
+        if with_diff {
+            diff = Some(diff::of_objects(kind, Side::ControlPlane, [Some(object), after.as_ref()]));
+        }
         let step = DryRunStep { action: step.action(), checked: error.is_none() };
         Self { diff, ..Self::new(policy, kind, &object.key(), vec![(&step).into()]) }
     }
@@ -195,8 +208,9 @@ impl Entry {
 
     /// Marks and status follow from nearly every change, so they are named only when they are all.
     fn detail(&self) -> String {
-        let routine =
-            |step: &Shown| step.action.map(Change::of) == Some(Change::Mark) && self.change != Change::Mark;
+        let routine = |step: &StepOutput| {
+            step.action.map(ChangeType::of) == Some(ChangeType::Mark) && self.change != ChangeType::Mark
+        };
         let steps = self.steps.iter().filter(|step| !routine(step));
         let steps = steps.map(|step| {
             let side = if self.object.kind == Resource::namespaces().kind {
@@ -214,33 +228,38 @@ impl Entry {
 }
 
 /// `complete` says that no kind was left out.
-pub fn table(entries: &[Entry], several_policies: bool, complete: bool) -> Text {
+pub fn table(plan_rows: &[PlanRow], several_policies: bool, complete: bool) -> Text {
     let skipped = usize::from(!several_policies);
-    let rows = entries.iter().map(|entry| {
-        let ((style, change), object) = (entry.change.shown(), &entry.object);
+    let rows = plan_rows.iter().map(|row| {
+        let ((style, change), object) = (row.change.style_and_name(), &row.object);
         [
-            cell(&entry.policy),
+            cell(&row.policy),
             (style, change.into()),
             cell(&object.kind.kind),
             cell(object.key()),
-            cell(entry.detail()),
+            cell(row.detail()),
         ][skipped..]
             .to_vec()
     });
     let mut text = Text::default();
     text.table(&["POLICY", "CHANGE", "KIND", "OBJECT", "DETAIL"][skipped..], rows);
-    for diff in entries.iter().filter_map(|entry| entry.diff.as_ref()).filter(|diff| !diff.is_empty()) {
+    for diff in plan_rows.iter().filter_map(|row| row.diff.as_ref()).filter(|diff| !diff.is_empty()) {
         text.gap().diff(diff);
     }
     let mut totals = BTreeMap::<_, usize>::new();
-    entries.iter().for_each(|entry| *totals.entry(entry.change).or_default() += 1);
-    let totals: Vec<_> =
-        totals.iter().rev().map(|(change, count)| format!("{count} to {}", change.shown().1)).collect();
-    if !entries.is_empty() {
-        text.gap()
-            .line(BOLD, format_args!("{}: {}.", output::count(entries.len(), "object"), totals.join(", ")));
+    for row in plan_rows {
+        *totals.entry(row.change).or_default() += 1;
     }
-    if complete && !entries.iter().any(Entry::changes) {
+    let totals: Vec<_> = totals
+        .iter()
+        .rev()
+        .map(|(change, count)| format!("{count} to {}", change.style_and_name().1))
+        .collect();
+    if !plan_rows.is_empty() {
+        text.gap()
+            .line(BOLD, format_args!("{}: {}.", output::count(plan_rows.len(), "object"), totals.join(", ")));
+    }
+    if complete && !plan_rows.iter().any(PlanRow::changes) {
         text.line(BOLD, "Nothing would change.");
     }
     text
