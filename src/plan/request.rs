@@ -89,7 +89,7 @@ pub fn patch_marks(target: &Object, wanted: &Meta) -> Option<Write> {
     if old.finalizers != wanted.finalizers {
         metadata.insert("finalizers".into(), json!(wanted.finalizers));
     }
-    (!metadata.is_empty()).then(|| patch_metadata(target, metadata.into()))
+    if metadata.is_empty() { None } else { Some(patch_metadata(target, metadata.into())) }
 }
 
 fn delete_options(target: &Object) -> Value {

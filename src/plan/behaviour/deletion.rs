@@ -2,12 +2,12 @@
 
 use serde_json::json;
 
-use super::full;
+use super::{full, status};
 use crate::{
     api::{Mode, ProblemReason, ReconcilePolicy, State, marks},
     object::Object,
     plan::{
-        content::{builtin, status},
+        content::builtin,
         input::{Decision, PairStatus, PlanInput},
         marking,
         matrix::Writable,

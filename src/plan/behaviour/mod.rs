@@ -1,6 +1,11 @@
 //! What to do for each behaviour that the matrix can give a pair, and for a deleted source.
+//!
+//! `update` and `status` hold the steps that several behaviours share.
 
+mod adopt;
 pub mod deletion;
 pub mod full;
 pub mod observe;
 pub mod orphan;
+mod status;
+mod update;

@@ -51,10 +51,11 @@ pub fn unprotect(content: &mut Value, copy: &Object) {
         if theirs.at(&["metadata", "annotations", key]).is_none() {
             let own =
                 options(list).filter(|option| !additions.contains(option)).collect::<Vec<_>>().join(",");
-            match own.is_empty() {
-                true => annotations.remove(key),
-                false => annotations.insert(key.into(), own.into()),
-            };
+            if own.is_empty() {
+                annotations.remove(key);
+            } else {
+                annotations.insert(key.into(), own.into());
+            }
         }
     }
 }

@@ -113,12 +113,12 @@ pub fn keep_allocated(kind: &KindRef, target: &Object, live: &Value, content: &m
         return;
     }
     for (path, crosses) in allocated(kind) {
-        let own = match crosses {
+        let is_allocated = match crosses {
             Never => true,
             If(crosses) => !crosses(target),
             IfChosen | DownIfChosen => false,
         };
-        if let Some(value) = live.pointer(path).filter(|_| own) {
+        if is_allocated && let Some(value) = live.pointer(path) {
             pointer::insert(content, path, value.clone());
         }
     }
@@ -167,17 +167,20 @@ pub fn is_job(kind: &KindRef) -> bool {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Run {
+pub enum JobRun {
     Unfinished,
     Finished,
 }
 
 /// How far a Job has got, by the status that came up. One that has started is never made again.
-pub fn job_run(kind: &KindRef, source: &Object) -> Option<Run> {
-    let status = source.status.as_ref().filter(|_| kind.group_kind() == JOB)?;
+pub fn job_run(kind: &KindRef, source: &Object) -> Option<JobRun> {
+    if !is_job(kind) {
+        return None;
+    }
+    let status = source.status.as_ref()?;
     let ends = |c: &Value| (c["type"] == "Complete" || c["type"] == "Failed") && c["status"] == "True";
     if status["conditions"].as_array().is_some_and(|conditions| conditions.iter().any(ends)) {
-        return Some(Run::Finished);
+        return Some(JobRun::Finished);
     }
-    status["startTime"].is_string().then_some(Run::Unfinished)
+    if status["startTime"].is_string() { Some(JobRun::Unfinished) } else { None }
 }

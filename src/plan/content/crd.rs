@@ -23,17 +23,19 @@ pub fn publish(
     peers: &Peers,
 ) -> Result<Option<Write>, NotReady> {
     let (identity, key) = (&rules.identity, Key::new("", &source.meta.name));
-    let ours = |crd: &Object| {
-        let id =
+    let is_ours_to_update = |crd: &Object| {
+        let was_published =
             crd.annotation(marks::RESOURCE_ID).is_some_and(|id| id.ends_with(&format!("//{}", key.name())));
-        id && identity.foreign_id(Side::ControlPlane, &key, crd).is_none()
+        was_published
+            && identity.foreign_id(Side::ControlPlane, &key, crd).is_none()
             && !crd.is_deleting()
             && !crd.too_deep
     };
-    if source.is_deleting() || !published.is_none_or(ours) {
+    if source.is_deleting() || !published.is_none_or(is_ours_to_update) {
         return Ok(None);
     }
-    if let Some((crd, stored)) = published.zip(published.and_then(stored_version))
+    if let Some(crd) = published
+        && let Some(stored) = stored_version(crd)
         && stored != rules.kind.version()
     {
         let publisher =
@@ -83,21 +85,23 @@ fn write(rules: &KindRules, key: &Key, source: &Object, published: Option<&Objec
     spec["conversion"] = json!({"strategy": "None"});
 
     let blank = || Object { meta: Meta { name: key.name().into(), ..Meta::default() }, ..Object::default() };
-    let mut wanted = published.cloned().unwrap_or_else(blank);
-    wanted.body.insert("spec".into(), spec);
-    wanted
+    let mut desired = published.cloned().unwrap_or_else(blank);
+    desired.body.insert("spec".into(), spec);
+    desired
         .meta
         .annotations
         .insert(marks::RESOURCE_ID.into(), rules.identity.resource_id(Side::ControlPlane, key));
     // The policy that chose the version is the only one that may change it.
     if published.and_then(stored_version) != Some(rules.kind.version()) {
-        wanted.meta.labels.insert(marks::POLICY.into(), rules.identity.policy.clone());
+        desired.meta.labels.insert(marks::POLICY.into(), rules.identity.policy.clone());
     }
-    wanted.meta.annotations.extend(source.annotation(APPROVAL).map(|url| (APPROVAL.into(), url.into())));
+    if let Some(url) = source.annotation(APPROVAL) {
+        desired.meta.annotations.insert(APPROVAL.into(), url.into());
+    }
     let kind = KindRef::new("apiextensions.k8s.io/v1", "CustomResourceDefinition");
     match published {
-        None => Some(request::create(&kind, wanted)),
-        Some(crd) if crd.body == wanted.body && crd.meta.annotations == wanted.meta.annotations => None,
-        Some(_) => Some(request::replace(&kind, wanted)),
+        None => Some(request::create(&kind, desired)),
+        Some(crd) if crd.body == desired.body && crd.meta.annotations == desired.meta.annotations => None,
+        Some(_) => Some(request::replace(&kind, desired)),
     }
 }

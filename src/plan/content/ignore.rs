@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value};
 
+use super::document::LiveCopy;
 use crate::object::{
-    Object,
     fields::{self, FieldSet},
     pointer::{self, Pointer, Segment},
 };
@@ -24,15 +24,16 @@ pub fn defaults() -> Vec<Pointer> {
     ]
 }
 
-/// Changes `wanted` so that applying it leaves the ignored fields of `copy` as they are. Leaving out
+/// Changes `desired` so that applying it leaves the ignored fields of `copy` as they are. Leaving out
 /// a field that only we own would remove it, so such a field is sent back at its live value.
-pub fn keep_live(ignored: &[Pointer], wanted: &mut Value, live: &Value, copy: &Object, ours: &FieldSet) {
+pub fn keep_live(ignored: &[Pointer], desired: &mut Value, copy: &LiveCopy<'_>) {
+    let LiveCopy { object, content: live, ours } = copy;
     let mut theirs = None;
     for Pointer(path) in ignored {
-        if pointer::reaches(wanted, path) || pointer::reaches(live, path) {
+        if pointer::reaches(desired, path) || pointer::reaches(live, path) {
             let theirs =
-                theirs.get_or_insert_with(|| fields::owned_by(copy, |entry| !fields::is_ours(entry)));
-            overlay(wanted, live, path, Owners { ours: Some(ours), theirs: Some(theirs) });
+                theirs.get_or_insert_with(|| fields::owned_by(object, |entry| !fields::is_ours(entry)));
+            overlay(desired, live, path, Owners { ours: Some(ours), theirs: Some(theirs) });
         }
     }
 }
@@ -63,9 +64,9 @@ impl<'a> Owners<'a> {
     }
 }
 
-fn overlay(wanted: &mut Value, live: &Value, path: &[Segment], owners: Owners<'_>) {
+fn overlay(desired: &mut Value, live: &Value, path: &[Segment], owners: Owners<'_>) {
     let Some((first, rest)) = path.split_first() else { return };
-    match wanted {
+    match desired {
         Value::Object(map) => {
             let keys = map.keys().chain(live.as_object().into_iter().flat_map(Map::keys));
             let keys: std::collections::BTreeSet<_> =
@@ -104,7 +105,7 @@ fn overlay(wanted: &mut Value, live: &Value, path: &[Segment], owners: Owners<'_
     }
 }
 
-/// The live item that a wanted one updates: by the list's keys if it has any, else by name or place.
+/// The live item that a desired one updates: by the list's keys if it has any, else by name or place.
 fn counterpart<'a>(item: &Value, index: usize, live: &'a Value, owners: Owners<'_>) -> Option<&'a Value> {
     let mut keyed =
         [owners.ours, owners.theirs].into_iter().flatten().filter(|set| !set.is_leaf()).peekable();

@@ -2,15 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{
-    object::Object,
-    plan::{
-        input::PlanInput,
-        last_applied::{DesiredHash, Part},
-        request,
-        step::{Step, Up},
-    },
-};
+use crate::object::Object;
 
 /// The status of `source` for a control-plane object at `generation` whose status is `shown`.
 ///
@@ -34,32 +26,6 @@ pub fn translate(source: &Object, in_step: bool, generation: i64, shown: Option<
         translate(condition, shown);
     }
     Some(status)
-}
-
-fn is_blank(status: Option<&Value>) -> bool {
-    status.is_none_or(|status| status.as_object().is_some_and(serde_json::Map::is_empty))
-}
-
-/// The step that brings the status of `source` up to `target`, unless it is there.
-pub fn copy(input: &PlanInput<'_>, target: &Object, source: &Object, in_step: bool) -> Option<Step> {
-    let shown = target.status.as_ref();
-    let mut status = translate(source, in_step, target.meta.generation, shown);
-    if status.as_ref() == shown
-        || is_blank(status.as_ref()) && is_blank(shown)
-        || input.last_applied.covers(DesiredHash::new(Part::Status, &status), target)
-    {
-        return None;
-    }
-    if !input.status_subresource {
-        // Here the write itself raises the generation.
-        status = translate(source, in_step, target.meta.generation + 1, shown);
-    }
-    let desired_hash = DesiredHash::new(Part::Status, &status);
-    let write = match input.status_subresource {
-        true => request::replace_status(&input.rules.kind, Object { status, ..target.clone() }),
-        false => request::patch_status(target, status),
-    };
-    input.offer(input.up(Up::Status, write).with_desired_hash(desired_hash))
 }
 
 #[cfg(test)]

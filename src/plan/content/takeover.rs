@@ -4,8 +4,9 @@
 
 use serde_json::{Value, json};
 
+use super::document::LiveCopy;
 use crate::object::{
-    ManagedFields, Object,
+    ManagedFields,
     fields::{self, FieldSet, select},
 };
 
@@ -16,15 +17,14 @@ fn is_kubectl(entry: &ManagedFields) -> bool {
     KUBECTL.contains(&entry.manager.as_str()) && entry.subresource.is_empty()
 }
 
-/// The `managedFields` that `copy` needs before `wanted` is applied, if they differ from its own.
-/// `removable` gives `live` without what is ignored or allocated.
+/// The `managedFields` that `copy` needs before `desired` is applied, if they differ from its own.
+/// `removable` gives its content without what is ignored or allocated.
 pub fn managed_fields(
-    copy: &Object,
-    mut ours: FieldSet,
-    wanted: &Value,
-    live: &Value,
+    copy: &LiveCopy<'_>,
+    desired: &Value,
     removable: impl FnOnce() -> Value,
 ) -> Option<Value> {
+    let (live, mut ours, copy) = (&copy.content, copy.ours.clone(), copy.object);
     let entries = &copy.meta.managed_fields;
     let shared = entries.iter().any(|entry| !fields::is_ours(entry) && entry.subresource != "status");
     if ours.is_leaf() || !shared {
@@ -34,45 +34,48 @@ pub fn managed_fields(
         let mut by_hand = fields::owned_by(copy, is_kubectl);
         by_hand.0.retain(|element, _| element != "f:metadata" && element != "f:status");
         let controllers = fields::owned_by(copy, |entry| !is_kubectl(entry) && !fields::is_ours(entry));
-        ours.merge(added(&by_hand, Some(&controllers), Some(wanted), live, &removable()));
+        ours.merge(added(&by_hand, Some(&controllers), Some(desired), live, &removable()));
     }
 
     let mut changed = false;
-    let rewritten = entries.iter().filter_map(|entry| {
-        let mut set = if fields::is_ours(entry) { ours.clone() } else { FieldSet::of(entry) };
-        if !fields::is_ours(entry) {
-            changed |= disown(&mut set, &ours, Some(wanted));
-        }
-        (!set.0.is_empty()).then(|| {
-            json!({
+    let mut rewritten = Vec::new();
+    for entry in entries {
+        let set = if fields::is_ours(entry) {
+            ours.clone()
+        } else {
+            let mut theirs = FieldSet::of(entry);
+            changed |= disown(&mut theirs, &ours, Some(desired));
+            theirs
+        };
+        if !set.0.is_empty() {
+            rewritten.push(json!({
                 "manager": entry.manager, "operation": entry.operation, "apiVersion": entry.api_version,
                 "subresource": entry.subresource, "time": entry.time, "fieldsType": "FieldsV1", "fieldsV1": set,
-            })
-        })
-    });
-    let rewritten = rewritten.collect();
-    changed.then_some(rewritten)
+            }));
+        }
+    }
+    if changed { Some(rewritten.into()) } else { None }
 }
 
-/// The part of `by_hand` that is not wanted and holds nothing that must stay.
+/// The part of `by_hand` that is not desired and holds nothing that must stay.
 fn added(
     by_hand: &FieldSet,
     controllers: Option<&FieldSet>,
-    wanted: Option<&Value>,
+    desired: Option<&Value>,
     live: &Value,
     removable: &Value,
 ) -> FieldSet {
     let subtrees = by_hand.children().filter_map(|(element, set)| {
         let (live, removable) = (select(live, element)?, select(removable, element)?);
         let controllers = controllers.and_then(|set| set.0.get(element));
-        let wanted = wanted.and_then(|wanted| select(wanted, element));
-        let subtree = match wanted {
+        let desired = desired.and_then(|desired| select(desired, element));
+        let subtree = match desired {
             None if controllers.is_none() && live == removable => {
                 return Some((element.clone(), set.clone()));
             }
             // A list item that stays needs its keys.
             None if !element.starts_with("f:") => return None,
-            _ => added(set, controllers, wanted, live, removable),
+            _ => added(set, controllers, desired, live, removable),
         };
         (!subtree.is_leaf()).then(|| (element.clone(), subtree))
     });
@@ -80,14 +83,14 @@ fn added(
 }
 
 /// Takes out of `theirs` what we own and no longer want. Says whether there was any.
-fn disown(theirs: &mut FieldSet, ours: &FieldSet, wanted: Option<&Value>) -> bool {
+fn disown(theirs: &mut FieldSet, ours: &FieldSet, desired: Option<&Value>) -> bool {
     let mut changed = false;
     for (element, our_part) in ours.children() {
         let Some(their_part) = theirs.0.get_mut(element) else { continue };
-        let wanted = wanted.and_then(|wanted| select(wanted, element));
-        let touched = disown(their_part, our_part, wanted);
+        let desired = desired.and_then(|desired| select(desired, element));
+        let touched = disown(their_part, our_part, desired);
         // A list item goes whole; a map stays for the sake of keys that only they own.
-        let goes = wanted.is_none() && (their_part.is_leaf() || !element.starts_with("f:"));
+        let goes = desired.is_none() && (their_part.is_leaf() || !element.starts_with("f:"));
         if goes || (touched && their_part.0.is_empty()) {
             theirs.0.remove(element);
         }

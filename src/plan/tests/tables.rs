@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{compiled, decision, object, widget_rules};
 use crate::{
     api::{KindRef, marks},
-    object::{Side, fields, pointer::Pointer},
+    object::{Side, pointer::Pointer},
     plan::{
         content::{self, ignore},
         last_applied::LastApplied,
@@ -76,7 +76,8 @@ fn a_deletion_reaches_only_a_copy_that_is_full_and_ours() {
         ("skipped", "skip", id("cp/ns/a"), remove_finalizer),
         ("detached", "detach-on-delete", id("cp/ns/a"), Action::Down(Down::Detach)),
     ];
-    for (case, policy, copy, expected) in cases {
+    for (case, policy, mut copy, expected) in cases {
+        copy["name"] = "a".into();
         let source = object(&json!({"metadata": {
             "deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": [marks::OBJECT_FINALIZER], "annotations": {marks::RECONCILE_POLICY: policy},
         }}));
@@ -129,13 +130,7 @@ fn an_ignored_field_is_sent_so_that_the_live_value_stands() {
         let entries = [managed("syncer", "Apply", ours.clone()), managed("other", "Update", theirs.clone())];
         let copy = object(&json!({"metadata": {"managedFields": entries}, "spec": live}));
         let mut wanted = json!({"spec": source});
-        ignore::keep_live(
-            &[Pointer::parse(pointer)],
-            &mut wanted,
-            &content::whole(&copy),
-            &copy,
-            &fields::ours(&copy),
-        );
+        ignore::keep_live(&[Pointer::parse(pointer)], &mut wanted, &content::LiveCopy::new(&copy));
         assert_eq!(wanted["spec"], expected, "{pointer} of {source} over {live}");
     }
 }

@@ -1,0 +1,74 @@
+//! From an object in one cluster to the content that its counterpart in the other should have.
+
+use serde_json::Value;
+
+use super::{
+    argocd,
+    document::{self, LiveCopy},
+    ignore,
+};
+use crate::{
+    api::marks,
+    object::{Object, Side},
+    plan::spec::rules::KindRules,
+};
+
+/// The object that content is meant for.
+#[derive(Clone, Copy)]
+pub enum Destination<'a> {
+    /// A full copy that the workspace does not have yet.
+    NewCopy,
+    /// A full copy that exists.
+    Copy(&'a LiveCopy<'a>),
+    /// The control plane's mirror of an observed object.
+    Mirror,
+    /// A control-plane object that is becoming the source of an adopted workspace object.
+    AdoptedSource,
+}
+
+impl Destination<'_> {
+    fn side(self) -> Side {
+        match self {
+            Self::NewCopy | Self::Copy(_) => Side::Workspace,
+            Self::Mirror | Self::AdoptedSource => Side::ControlPlane,
+        }
+    }
+}
+
+/// The content that `destination` should have, given the object `from` in the other cluster.
+///
+/// A new content rule is a new stage here. The syncer's own marks are not content: the behaviour that
+/// makes the write adds them afterwards.
+pub fn desired(rules: &KindRules, from: &Object, destination: Destination<'_>) -> Value {
+    // Built-in rules: leave out the keys that never cross, and what a cluster chose for itself.
+    let mut content = document::of(&rules.kind, from, destination.side());
+
+    // Workspace rules: some of an existing copy's values stand, whatever the source says.
+    if let Destination::Copy(copy) = destination {
+        keep_workspace_values(rules, &mut content, copy);
+    }
+
+    // Argo CD rules: nothing that we write may be pruned, and that protection is not copied back.
+    match destination {
+        Destination::NewCopy | Destination::Copy(_) | Destination::Mirror => argocd::protect(&mut content),
+        Destination::AdoptedSource => argocd::unprotect(&mut content, from),
+    }
+    content
+}
+
+/// The fields of a workspace object that we co-own when it is adopted, at the values that they have.
+///
+/// This content does not leave its cluster, so no stage that changes a value applies.
+pub fn shared_on_adoption(rules: &KindRules, copy: &LiveCopy<'_>) -> Value {
+    let mut content = document::of(&rules.kind, copy.object, Side::ControlPlane);
+    keep_workspace_values(rules, &mut content, copy);
+    content
+}
+
+fn keep_workspace_values(rules: &KindRules, content: &mut Value, copy: &LiveCopy<'_>) {
+    ignore::keep_live(&rules.ignored, content, copy);
+    // A workspace object's manager is never changed or removed.
+    if let Some(manager) = copy.object.label(marks::MANAGED_BY) {
+        content["metadata"]["labels"][marks::MANAGED_BY] = manager.into();
+    }
+}
