@@ -11,7 +11,7 @@ use crate::harness::prelude::*;
 use crate::harness::{Objects, Scenario};
 
 /// Enough to fill the servers when objects are only being put in place.
-const SEEDING: usize = 32;
+pub const SEEDING: usize = 32;
 
 pub fn name(index: usize) -> String {
     format!("object-{index:06}")
@@ -24,7 +24,8 @@ pub fn spec(index: usize) -> Value {
     (0..20).map(|field| (format!("setting{field:02}"), text())).collect()
 }
 
-async fn each(count: usize, concurrency: usize, job: impl AsyncFn(usize) -> Result<()>) -> Result<f64> {
+/// Runs `job` for each index, and returns the seconds that it took.
+pub async fn each(count: usize, concurrency: usize, job: impl AsyncFn(usize) -> Result<()>) -> Result<f64> {
     let started = Instant::now();
     stream::iter(0..count).map(|index| job(index)).buffer_unordered(concurrency).try_collect::<()>().await?;
     Ok(started.elapsed().as_secs_f64())
@@ -84,6 +85,19 @@ pub async fn push(t: &Scenario, count: usize, concurrency: usize) -> Result<f64>
             (format!("/{}?fieldValidation=Strict", name(index)), json!({"metadata": metadata}));
         send(&control_plane, Method::PATCH, &target, "application/merge-patch+json", patch).await?;
         apply(&workspace, index, spec(index)).await
+    })
+    .await
+}
+
+/// Deletes each copy and takes the finalizer off its source. Returns the seconds that it took.
+pub async fn finish_deletions(t: &Scenario, count: usize, concurrency: usize) -> Result<f64> {
+    let (control_plane, workspace) = t.sides(WIDGET);
+    each(count, concurrency, async |index| {
+        let target = format!("/{}?fieldValidation=Strict", name(index));
+        let options = json!({"propagationPolicy": "Background"});
+        send(&workspace, Method::DELETE, &target, "application/json", options).await?;
+        let patch = json!({"metadata": {"finalizers": null}});
+        send(&control_plane, Method::PATCH, &target, "application/merge-patch+json", patch).await
     })
     .await
 }

@@ -20,25 +20,40 @@ const KINDS: [(&str, &str); 10] = [
     ("Stream", "streams"),
 ];
 
+/// Installs the first `count` custom kinds in both clusters.
+pub async fn install_kinds(t: &Scenario, count: usize) -> Result<Vec<Kind>> {
+    let kinds: Vec<_> = KINDS[..count]
+        .iter()
+        .map(|(kind, plural)| Kind::namespaced("hub.example.com/v1", kind, plural))
+        .collect();
+    let crds: Vec<_> = kinds.iter().map(|kind| kind.crd()).collect();
+    tokio::try_join!(t.control_plane.install_crds(&crds), t.workspace.install_crds(&crds))?;
+    Ok(kinds)
+}
+
+/// Adds a policy with its own credential and namespace, which has one object of each kind to mirror.
+pub async fn add_policy(t: &Scenario, name: &str, kinds: &[Kind]) -> Result<()> {
+    t.workspace.create_namespace(name).await?;
+    let seed = async |kind: &Kind| {
+        let objects = t.workspace.objects(*kind, name);
+        if kind.kind == SECRET.kind {
+            return objects.create("password", json!({"stringData": bare::spec(0)})).await.map(drop);
+        }
+        bare::seed(&objects, 1).await
+    };
+    futures::future::try_join_all(kinds.iter().map(seed)).await?;
+    let entries: Vec<_> =
+        kinds.iter().map(|kind| kind.with(json!({"modes": ["full", "observed"]}))).collect();
+    let spec = json!({"kinds": entries, "namespaces": {"include": [name], "controlPlanePrefix": format!("{name}-")}});
+    let connection = t.connection(name, &t.workspace.as_admin(name)?).await?;
+    t.policies().apply(name, t.policy(merged(connection, spec))).await.map(drop)
+}
+
 pub async fn measure(pair: &Pair) -> Result<()> {
     let t = Scenario::on(pair, "hub", Layout::Hub).await?;
-    let kinds = KINDS.map(|(kind, plural)| Kind::namespaced("hub.example.com/v1", kind, plural));
-    let crds = kinds.map(Kind::crd);
-    tokio::try_join!(t.control_plane.install_crds(&crds), t.workspace.install_crds(&crds))?;
-    for name in (0..POLICIES).map(|index| format!("w{index:03}")) {
-        t.workspace.create_namespace(&name).await?;
-        futures::future::try_join_all(
-            kinds.map(async |kind| bare::seed(&t.sides_in(kind, &name).1, 1).await),
-        )
-        .await?;
-        let secret = json!({"stringData": {"kubeconfig": t.workspace.as_admin(&name)?.kubeconfig()}});
-        t.home().objects(SECRET, &t.operator_namespace).create(&name, secret).await?;
-        let spec = json!({
-            "workspace": {"kubeconfigSecretRef": {"name": name}},
-            "kinds": kinds.map(Kind::entry),
-            "namespaces": {"include": [name], "controlPlanePrefix": format!("{name}-")},
-        });
-        t.policies().apply(&name, t.policy(spec)).await?;
+    let kinds = install_kinds(&t, KINDS.len()).await?;
+    for index in 0..POLICIES {
+        add_policy(&t, &format!("w{index:03}"), &kinds).await?;
     }
     let started = Instant::now();
     let operator = t.launch()?.quiet().start()?;

@@ -2,16 +2,20 @@
 
 mod bare;
 mod cold;
+mod far;
+mod fleet;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod hub;
 mod latency;
+mod memory;
 mod plot;
 mod probe;
 mod report;
 mod scale;
 mod watch;
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -23,8 +27,17 @@ use harness::{Options, Pair};
 enum Part {
     Cold,
     Latency,
+    /// Latency at 50 ms each way
+    FarLatency,
+    /// A cold start and deletions at 50 ms each way
+    FarBulk,
     Scale,
+    /// 100 policies of 10 kinds
     Hub,
+    /// 500 policies of 4 kinds
+    Fleet,
+    /// Large objects, and an outage
+    Memory,
 }
 
 /// Measures Syncer against a client that makes only the writes that the job needs
@@ -37,6 +50,12 @@ struct Args {
     /// How often each side of a comparison runs; the median is reported
     #[arg(long, default_value = "3", value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
+    /// The same for far-bulk, whose runs are long
+    #[arg(long, default_value = "1", value_parser = clap::value_parser!(u8).range(1..))]
+    far_runs: u8,
+    /// Divide the sizes of the far, fleet and memory parts by this, to try the benchmark itself
+    #[arg(long, default_value = "1")]
+    shrink: NonZeroUsize,
     /// The sizes of the scale part, such as 1000,10000,100000
     #[arg(long, value_delimiter = ',', default_value = "10000")]
     pairs: Vec<usize>,
@@ -61,12 +80,19 @@ async fn main() -> Result<()> {
         return Ok(());
     }
     let wanted = |part| args.only.is_empty() || args.only.contains(&part);
+    let shrink = args.shrink.get();
     report::header();
     if wanted(Part::Cold) {
         cold::measure(&servers().await?, args.runs).await?;
     }
     if wanted(Part::Latency) {
         latency::measure(&servers().await?, args.runs).await?;
+    }
+    if wanted(Part::FarLatency) {
+        latency::measure_far(&servers().await?, args.runs, shrink).await?;
+    }
+    if wanted(Part::FarBulk) {
+        far::measure(&servers().await?, args.far_runs, shrink).await?;
     }
     if wanted(Part::Scale) {
         let mut points = Vec::new();
@@ -79,5 +105,19 @@ async fn main() -> Result<()> {
     if wanted(Part::Hub) {
         hub::measure(&servers().await?).await?;
     }
+    // Neither of these measures how long something takes, and the fleet mostly idles, so they overlap.
+    let fleet = async {
+        if wanted(Part::Fleet) {
+            fleet::measure(&servers().await?, shrink).await?;
+        }
+        anyhow::Ok(())
+    };
+    let memory = async {
+        if wanted(Part::Memory) {
+            memory::measure(&servers().await?, shrink).await?;
+        }
+        Ok(())
+    };
+    tokio::try_join!(fleet, memory)?;
     harness::clean_up()
 }

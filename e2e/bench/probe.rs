@@ -39,15 +39,32 @@ pub fn cpu(operator: &Operator) -> Result<Duration> {
     Ok(Duration::from_nanos(total))
 }
 
+/// Leaves the operator alone for a time, and returns the percentage of a core that it used.
+pub async fn idle_cpu(operator: &Operator, time: Duration) -> Result<f64> {
+    let before = cpu(operator)?;
+    tokio::time::sleep(time).await;
+    Ok(100.0 * cpu(operator)?.saturating_sub(before).as_secs_f64() / time.as_secs_f64())
+}
+
 /// The most resident memory that the process has had, in MiB.
 pub fn peak_memory(operator: &Operator) -> Result<f64> {
+    mebibytes(operator, "VmHWM:")
+}
+
+/// The resident memory that the process has now, in MiB.
+pub fn memory(operator: &Operator) -> Result<f64> {
+    mebibytes(operator, "VmRSS:")
+}
+
+fn mebibytes(operator: &Operator, field: &str) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{}/status", operator.process.id()))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
+    let line =
+        status.lines().find_map(|line| line.strip_prefix(field)).with_context(|| format!("no {field}"))?;
     Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? / 1024.0)
 }
 
-/// How many requests for a kind both servers have answered, by anybody, other than with these verbs.
-pub async fn requests(clusters: [&Cluster; 2], kind: Kind, except: &[&str]) -> Result<f64> {
+/// How many requests for a kind these servers have answered, by anybody, other than with these verbs.
+pub async fn requests(clusters: &[&Cluster], kind: Kind, except: &[&str]) -> Result<f64> {
     let mut total = 0.0;
     for cluster in clusters {
         let metrics = cluster.text(Method::GET, "/metrics", "", "").await?;

@@ -1,4 +1,4 @@
-//! Many pairs: the cold start, a change during it, idling, a relist and restarts.
+//! Many pairs: the cold start, a change during it, idling, a relist, restarts and a reset link.
 
 use std::time::{Duration, Instant};
 
@@ -6,7 +6,7 @@ use crate::harness::prelude::*;
 use crate::harness::{Layout, Objects, Operator, Pair, Scenario};
 use crate::report::{self, median};
 use crate::watch::Watch;
-use crate::{bare, probe};
+use crate::{bare, far, probe};
 
 /// The size for which the targets are set.
 const REFERENCE: usize = 10_000;
@@ -45,6 +45,9 @@ pub async fn measure(pair: &Pair, pairs: usize, runs: u8) -> Result<Point> {
     } else {
         report::note(&measure, &result);
     }
+    if pairs <= REFERENCE {
+        reconnect(&t, &mut operator, pairs).await?;
+    }
     Ok(Point { pairs, cold_seconds, peak_mib })
 }
 
@@ -77,12 +80,11 @@ async fn changes_during_backlog(t: &Scenario, pairs: usize) -> Result<()> {
 }
 
 async fn idle(t: &Scenario, operator: &Operator) -> Result<()> {
-    let requests = async || probe::requests([&t.control_plane, &t.workspace], WIDGET, &["WATCH"]).await;
+    let requests = async || probe::requests(&[&t.control_plane, &t.workspace], WIDGET, &["WATCH"]).await;
     t.wait_ready().await?;
-    let before = (requests().await?, probe::cpu(operator)?);
-    tokio::time::sleep(IDLE).await;
-    let percent = 100.0 * probe::cpu(operator)?.saturating_sub(before.1).as_secs_f64() / IDLE.as_secs_f64();
-    let requests = requests().await? - before.0;
+    let before = requests().await?;
+    let percent = probe::idle_cpu(operator, IDLE).await?;
+    let requests = requests().await? - before;
     let result = format!("{requests} object requests; {percent:.3}% of a core");
     report::row(
         &format!("Idle for {} s", IDLE.as_secs()),
@@ -112,7 +114,7 @@ async fn relist(t: &Scenario, pairs: usize) -> Result<()> {
 async fn restarts(t: &Scenario, operator: &mut Operator, pairs: usize, runs: u8) -> Result<()> {
     let (control_plane, workspace) = t.sides(WIDGET);
     let requests =
-        async || probe::requests([&t.control_plane, &t.workspace], WIDGET, &["WATCH", "LIST"]).await;
+        async || probe::requests(&[&t.control_plane, &t.workspace], WIDGET, &["WATCH", "LIST"]).await;
     let (before, mut bare, mut ours) = (requests().await?, Vec::new(), Vec::new());
     for _ in 0..runs {
         operator.kill();
@@ -134,6 +136,31 @@ async fn restarts(t: &Scenario, operator: &mut Operator, pairs: usize, runs: u8)
         &result,
         "1.3× bare; 0",
         ours <= 1.3 * bare && requests == 0.0,
+    );
+    Ok(())
+}
+
+/// What a reset of the link to the control plane costs.
+async fn reconnect(t: &Scenario, operator: &mut Operator, pairs: usize) -> Result<()> {
+    /// Time for the other watches to come back, and for any list that they make.
+    const AFTERMATH: Duration = Duration::from_secs(5);
+    operator.kill();
+    let link = t.relay_remote().await?;
+    link.set_delay(far::DELAY);
+    operator.restart()?;
+    probe::passed(operator, pairs + 1, Duration::from_millis(100)).await?;
+
+    let before = link.traffic().bytes();
+    link.set(Link::Cut);
+    link.set(Link::Open);
+    let seconds = edit(t.sides(WIDGET), 0).await?;
+    tokio::time::sleep(AFTERMATH).await;
+    let kilobytes = (link.traffic().bytes() - before) / 1000;
+    report::row(
+        &format!("A reset link under {pairs} pairs, at {:?} each way", far::DELAY),
+        &format!("{kilobytes} KB; an edit lands in {seconds:.2} s"),
+        "200 KB; 2 s",
+        kilobytes < 200 && seconds <= 2.0,
     );
     Ok(())
 }
