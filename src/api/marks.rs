@@ -28,6 +28,8 @@ pub const RECONCILE_POLICY: &str = "sync.entigo.com/reconcile-policy";
 pub const CREDENTIAL_FROM: &str = "sync.entigo.com/credential-from";
 /// Annotation that users write on a SyncPolicy: the token that lets held deletions go.
 pub const APPROVE_DELETIONS: &str = "sync.entigo.com/approve-deletions";
+/// Annotation that users write on a kubeconfig Secret: `true` has its ServiceAccount token renewed.
+pub const RENEW_TOKEN: &str = "sync.entigo.com/renew-token";
 /// Annotation: the counterpart, as `<cluster id>/<namespace>/<name>`.
 pub const RESOURCE_ID: &str = "sync.entigo.com/resource-id";
 /// Annotation on a mirror: the UID of the workspace object.

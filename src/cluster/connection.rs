@@ -19,11 +19,11 @@ use tokio::time::sleep;
 
 use super::{
     Error, Resource, Selection,
+    client::Transport,
     error::{Cause, retry_after},
     informer::SharedInformer,
     kubeconfig,
     resource::encode,
-    transport::Transport,
 };
 use crate::{
     api::marks,

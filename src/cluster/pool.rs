@@ -1,4 +1,4 @@
-//! One connection for each kubeconfig, however many policies use it, so that they share watches.
+//! One `Cluster` for each kubeconfig, however many policies use it, so that they share watches.
 
 use std::{
     collections::HashMap,
@@ -9,21 +9,25 @@ use parking_lot::Mutex;
 
 use super::{
     Cluster,
-    kubeconfig::{self, Error, Local},
-    transport::Transport,
+    client::{
+        KubeconfigSecret, Origin, Renewal, Transport,
+        kubeconfig::{Error, Local},
+    },
 };
+
+/// The identity of a kubeconfig Secret. The home cluster has none.
+type Identity = Option<KubeconfigSecret>;
 
 pub struct Pool {
     /// For the operator's own needs. It has no id, so it survives the home cluster's replacement.
     home: Arc<Cluster>,
     allow_exec: bool,
-    /// By kubeconfig; the home cluster has none.
-    clusters: Mutex<HashMap<Option<Vec<u8>>, Weak<Cluster>>>,
+    clusters: Mutex<HashMap<Identity, Weak<Cluster>>>,
 }
 
 impl Local {
     pub async fn connect(&self) -> Result<Arc<Cluster>, Error> {
-        Ok(Cluster::new(Transport::new(self.load().await?, Some(self.clone())).await?))
+        Ok(Cluster::new(Transport::new(self.load()?, Some(Origin::Local(self.clone()))).await?))
     }
 }
 
@@ -36,25 +40,44 @@ impl Pool {
         &self.home
     }
 
+    /// The home cluster over a connection of its own, so that no other traffic can delay the Lease.
+    pub fn home_for_lease(&self) -> Result<Arc<Cluster>, Error> {
+        Ok(Cluster::new(self.home.transport.with_own_connections()?))
+    }
+
     /// The cluster of a kubeconfig from a Secret, or the home cluster as a side of a policy.
-    pub async fn cluster(&self, kubeconfig: Option<Vec<u8>>) -> Result<Arc<Cluster>, Error> {
-        let known = || {
-            self.clusters.lock().get(&kubeconfig).and_then(Weak::upgrade).filter(|known| !known.is_replaced())
-        };
-        if let Some(cluster) = known() {
+    pub async fn cluster(&self, secret: Option<KubeconfigSecret>) -> Result<Arc<Cluster>, Error> {
+        let identity = secret.as_ref().map(KubeconfigSecret::identity);
+        if let Some(cluster) = self.known(&identity) {
+            // A renewed token has the identity of the old one, so the caches and watches carry on.
+            if let Some(secret @ KubeconfigSecret { renewal: Renewal::ServiceAccount { .. }, .. }) = &secret {
+                cluster.transport.set_config(secret.config(self.allow_exec)?).await?;
+            }
             return Ok(cluster);
         }
-        let transport = match &kubeconfig {
-            Some(bytes) => {
-                Transport::new(kubeconfig::from_secret(bytes, self.allow_exec).await?, None).await?
-            }
+        let transport = match secret {
+            Some(secret) => Box::pin(self.open(secret)).await?,
             None => self.home.transport.clone(),
         };
         // Another policy may have got there meanwhile.
-        let cluster = known().unwrap_or_else(|| Cluster::new(transport));
+        let cluster = self.known(&identity).unwrap_or_else(|| Cluster::new(transport));
         let mut clusters = self.clusters.lock();
         clusters.retain(|_, cluster| cluster.strong_count() > 0);
-        clusters.insert(kubeconfig, Arc::downgrade(&cluster));
+        clusters.insert(identity, Arc::downgrade(&cluster));
         Ok(cluster)
+    }
+
+    fn known(&self, identity: &Identity) -> Option<Arc<Cluster>> {
+        let cluster = self.clusters.lock().get(identity)?.upgrade()?;
+        if cluster.is_replaced() { None } else { Some(cluster) }
+    }
+
+    async fn open(&self, secret: KubeconfigSecret) -> Result<Arc<Transport>, Error> {
+        let config = secret.config(self.allow_exec)?;
+        let origin = match secret.renewal {
+            Renewal::OAuth2(oauth2) => Some(Origin::OAuth2(oauth2)),
+            Renewal::External | Renewal::ServiceAccount { .. } => None,
+        };
+        Transport::new(config, origin).await
     }
 }

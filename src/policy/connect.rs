@@ -7,8 +7,8 @@ use tokio::sync::Notify;
 use super::Operator;
 use crate::{
     api::{NotReady, ReadyReason, SecretRef, SyncPolicySpec},
-    cluster::{Cluster, Health, Resource, Subscription, kubeconfig},
-    object::{Key, Side},
+    cluster::{Cluster, Health, KubeconfigSecret, Resource, Subscription, kubeconfig},
+    object::{Key, Object, Side},
 };
 
 pub struct Connector {
@@ -70,20 +70,24 @@ pub fn read(
     side: Side,
     namespace: &str,
     secret: &SecretRef,
-    object: Option<&crate::object::Object>,
-) -> Result<Vec<u8>, NotReady> {
+    object: Option<&Object>,
+) -> Result<KubeconfigSecret, NotReady> {
     let SecretRef { name, key } = secret;
-    let why = match object.map(|object| kubeconfig::secret_value(object, key)) {
-        Some(Some(kubeconfig)) => return Ok(kubeconfig),
-        Some(None) => format!("has no key {key}; add it, or correct kubeconfigSecretRef.key"),
-        None => format!(
-            "does not exist; run: kubectl -n {namespace} create secret generic {name} --from-file={key}=FILE"
-        ),
+    let missing = |why: String| {
+        NotReady::new(
+            ReadyReason::KubeconfigMissing,
+            format!("Secret {namespace}/{name}, for the {side}, {why}"),
+        )
     };
-    Err(NotReady::new(
-        ReadyReason::KubeconfigMissing,
-        format!("Secret {namespace}/{name}, for the {side}, {why}"),
-    ))
+    let Some(object) = object else {
+        return Err(missing(format!(
+            "does not exist; run: kubectl -n {namespace} create secret generic {name} --from-file={key}=FILE"
+        )));
+    };
+    let Some(bytes) = kubeconfig::secret_value(object, key) else {
+        return Err(missing(format!("has no key {key}; add it, or correct kubeconfigSecretRef.key")));
+    };
+    KubeconfigSecret::new(object, &bytes).map_err(|error| unusable(side, namespace, Some(secret), &error))
 }
 
 pub fn unusable(
@@ -93,6 +97,11 @@ pub fn unusable(
     error: &kubeconfig::Error,
 ) -> NotReady {
     let place = secret.map(|secret| format!(" in Secret {namespace}/{}", secret.name)).unwrap_or_default();
+    if let kubeconfig::Error::NotIssued(_) = error {
+        // This reason is retried, where an invalid kubeconfig waits for an edit.
+        let message = format!("the {side}'s kubeconfig{place} has no credential yet: {error}");
+        return NotReady::new(ReadyReason::Forbidden, message);
+    }
     NotReady::new(
         ReadyReason::InvalidKubeconfig,
         format!("the {side}'s kubeconfig{place} is refused: {error}"),

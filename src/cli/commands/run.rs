@@ -98,7 +98,14 @@ async fn lead(operator: Arc<Operator>, elect: bool, stop: CancellationToken) -> 
         return ExitCode::SUCCESS;
     }
     let key = Key::new(&operator.settings.namespace, &lease_name(&operator.settings.selector));
-    let mut lease = Lease::new(operator.pool.home().clone(), key.clone());
+    let home = match operator.pool.home_for_lease() {
+        Ok(home) => home,
+        Err(error) => {
+            tracing::error!(%error, "cannot use the home cluster's kubeconfig for the Lease");
+            return ExitCode::FAILURE;
+        }
+    };
+    let mut lease = Lease::new(home, key.clone());
     if stop.run_until_cancelled(lease.acquire()).await.is_none() {
         return ExitCode::SUCCESS;
     }

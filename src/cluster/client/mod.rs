@@ -1,0 +1,20 @@
+//! How requests reach one API server: kubeconfigs, credentials, TLS and HTTP connections. Nothing
+//! here knows what a request is for.
+
+mod connections;
+mod credential;
+mod dial;
+mod error;
+mod exec;
+mod gzip;
+pub mod kubeconfig;
+mod lifetime;
+mod oauth2;
+mod secret;
+mod service_account;
+mod tls;
+mod transport;
+
+pub use lifetime::Lifetime;
+pub use secret::{KubeconfigSecret, Renewal};
+pub use transport::{Origin, Transport};

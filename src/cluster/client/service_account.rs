@@ -1,0 +1,116 @@
+//! A ServiceAccount's token, and the TokenRequest for its successor.
+
+use std::time::Duration;
+
+use http::{Request, StatusCode, header::CONTENT_TYPE};
+use kube::{client::Body, core::Status};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tower::BoxError;
+
+use super::{
+    error::{Error, innermost},
+    lifetime::{Lifetime, claims},
+    transport::Transport,
+};
+
+/// An API server issues no token for less.
+const SHORTEST_LIFE: Duration = Duration::from_secs(600);
+const DEADLINE: Duration = Duration::from_secs(10);
+
+pub struct ServiceAccountToken {
+    token: String,
+    claims: Claims,
+    pub lifetime: Lifetime,
+}
+
+#[derive(Deserialize)]
+struct Claims {
+    aud: Vec<String>,
+    #[serde(rename = "kubernetes.io")]
+    subject: Subject,
+}
+
+#[derive(Deserialize)]
+struct Subject {
+    namespace: String,
+    serviceaccount: Reference,
+    pod: Option<Reference>,
+    secret: Option<Reference>,
+    node: Option<Reference>,
+}
+
+#[derive(Deserialize)]
+struct Reference {
+    name: String,
+    #[serde(default)]
+    uid: String,
+}
+
+impl ServiceAccountToken {
+    /// None for any other token, and for a ServiceAccount's that never expires.
+    pub(super) fn parse(token: &str) -> Option<Self> {
+        Some(Self { claims: claims(token)?, lifetime: Lifetime::of_token(token)?, token: token.into() })
+    }
+
+    pub(super) fn account_uid(&self) -> &str {
+        &self.claims.subject.serviceaccount.uid
+    }
+
+    /// `kubeconfig` with other text in this token's place. Its layout and comments stay.
+    pub fn replace_in(&self, kubeconfig: &str, replacement: &str) -> String {
+        kubeconfig.replace(&self.token, replacement)
+    }
+
+    /// Asks the cluster for a token like this one: the same account, audiences, length and binding.
+    pub async fn request_successor(&self, transport: &Transport) -> Result<String, Error> {
+        let why = match tokio::time::timeout(DEADLINE, self.exchange(transport)).await {
+            Ok(Ok(token)) => return Ok(token),
+            Ok(Err(error)) => innermost(&*error),
+            Err(_) => format!("no answer in {} s", DEADLINE.as_secs()),
+        };
+        let Subject { namespace, serviceaccount, .. } = &self.claims.subject;
+        let (name, server) = (&serviceaccount.name, transport.server());
+        Err(Error::NotIssued(format!(
+            "cannot create a token for ServiceAccount {namespace}/{name} at {server}: {why}"
+        )))
+    }
+
+    async fn exchange(&self, transport: &Transport) -> Result<String, BoxError> {
+        let Subject { namespace, serviceaccount, .. } = &self.claims.subject;
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{}/token", serviceaccount.name);
+        let spec = json!({
+            "audiences": self.claims.aud,
+            "expirationSeconds": self.lifetime.length().max(SHORTEST_LIFE).as_secs(),
+            "boundObjectRef": self.binding(),
+        });
+        let body = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec});
+        let body = Body::from(body.to_string().into_bytes());
+        let request = Request::post(path).header(CONTENT_TYPE, "application/json").body(body)?;
+        let (head, body) = transport.send(request).await?.into_parts();
+        let body = body.collect_bytes().await?;
+        if head.status != StatusCode::CREATED {
+            return match serde_json::from_slice::<Status>(&body) {
+                Ok(status) if !status.message.is_empty() => Err(status.message.into()),
+                _ => Err(head.status.to_string().into()),
+            };
+        }
+        // The parser's error is dropped, because it could quote the token.
+        let answer = serde_json::from_slice::<Value>(&body).unwrap_or_default();
+        match answer["status"]["token"].as_str().and_then(Self::parse) {
+            Some(successor) => Ok(successor.token),
+            None => Err("the answer holds no ServiceAccount token".into()),
+        }
+    }
+
+    /// The object whose deletion revokes the token. A pod's token names its node too, but is bound to the pod.
+    fn binding(&self) -> Value {
+        let subject = &self.claims.subject;
+        for (kind, object) in [("Pod", &subject.pod), ("Secret", &subject.secret), ("Node", &subject.node)] {
+            if let Some(Reference { name, uid }) = object {
+                return json!({"apiVersion": "v1", "kind": kind, "name": name, "uid": uid});
+            }
+        }
+        Value::Null
+    }
+}
