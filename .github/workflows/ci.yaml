@@ -6,6 +6,8 @@ on:
   pull_request:
   schedule:
     - cron: "17 4 * * 1"
+  # A release runs all of this first.
+  workflow_call:
 
 permissions:
   contents: read
@@ -49,8 +51,13 @@ jobs:
           command: check advisories
 
   image:
-    runs-on: ubuntu-24.04
+    name: Image on ${{ matrix.runner }}
+    runs-on: ${{ matrix.runner }}
     timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
     steps:
       - uses: actions/checkout@v4
         with:
