@@ -6,11 +6,21 @@ use std::time::Duration;
 /// at random, so that what failed together does not come back together.
 pub fn delay(failures: u32, longest: Duration) -> Duration {
     let doubled = Duration::from_millis(100) * (1 << failures.saturating_sub(1).min(20));
-    doubled.min(longest).mul_f64(1.0 - fastrand::f64() / 4.0)
+    with_jitter(doubled.min(longest))
 }
 
-/// The longest wait before a cluster, a kind or a watch is tried again.
+/// The longest wait between retries of a request to a cluster that answers.
 pub const RECONNECT: Duration = Duration::from_secs(5);
+
+/// The wait before a cluster that has been failing for `outage` is tried again. It is a fifth of that,
+/// from 100 ms up to 30 s, so a short outage ends soon after its cause and a long one costs little.
+pub fn reconnect_delay(outage: Duration) -> Duration {
+    with_jitter((outage / 5).clamp(Duration::from_millis(100), Duration::from_secs(30)))
+}
+
+fn with_jitter(wait: Duration) -> Duration {
+    wait.mul_f64(1.0 - fastrand::f64() / 4.0)
+}
 
 #[cfg(test)]
 mod tests {

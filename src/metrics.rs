@@ -27,6 +27,8 @@ struct Metrics {
     problems: Gauges,
     queue_depth: Gauges,
     watch_last_seen: Gauges,
+    watch_version: Gauges,
+    pending_work: Gauges,
     policy_ready: Gauges,
     held_deletions: Gauges,
     leader: Gauge,
@@ -53,6 +55,16 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         watch_last_seen: register!(
             "watch_last_seen_timestamp_seconds",
             "When a kind's quietest watch on a cluster last showed life",
+            Gauges::default()
+        ),
+        watch_version: register!(
+            "watch_resource_version",
+            "The highest resourceVersion that a kind's watches on a cluster have reached",
+            Gauges::default()
+        ),
+        pending_work: register!(
+            "pending_work",
+            "Tasks of the policy that have work in hand; 0 when it is idle",
             Gauges::default()
         ),
         policy_ready: register!(
@@ -94,6 +106,26 @@ pub fn count_write(policy: &str, side: Side, verb: &str, result: &str) {
     }
 }
 
+/// Counts the tasks of one policy that have work in hand. A retry that is not yet due is no work.
+#[derive(Clone, Default)]
+pub struct PendingWork(Gauge);
+
+/// Counts as pending work until it is dropped.
+pub struct WorkInHand(Gauge);
+
+impl PendingWork {
+    pub fn begin(&self) -> WorkInHand {
+        self.0.inc();
+        WorkInHand(self.0.clone())
+    }
+}
+
+impl Drop for WorkInHand {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
 /// The series of one policy or kind. They leave the output when this is dropped.
 pub struct Series {
     labels: Labels,
@@ -116,6 +148,11 @@ impl Series {
             self.shown.push((family, Labels::clone(&labels)));
         }
         family.get_or_create(&labels).set(value);
+    }
+
+    pub fn pending_work(&mut self) -> PendingWork {
+        self.set(&METRICS.pending_work, None, 0);
+        PendingWork(METRICS.pending_work.get_or_create(&self.labels).clone())
     }
 
     pub fn set_policy(&mut self, ready: bool, held_deletions: i64) {
@@ -143,6 +180,10 @@ impl Series {
 
     pub fn set_last_seen(&mut self, side: Side, at: jiff::Timestamp) {
         self.set(&METRICS.watch_last_seen, Some(("cluster", side.as_str())), at.as_second());
+    }
+
+    pub fn set_watch_version(&mut self, side: Side, version: u64) {
+        self.set(&METRICS.watch_version, Some(("cluster", side.as_str())), version.try_into().unwrap_or(i64::MAX));
     }
 
     pub fn observe_sync(&self, took: Duration) {

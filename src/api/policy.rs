@@ -300,6 +300,16 @@ pub struct DeletionGuard {
     pub window: Span,
 }
 
+impl SyncPolicy {
+    /// Whether both are the same policy with the same spec. The generation alone would not tell, since a
+    /// restore of the home cluster takes it back.
+    pub fn is_same_revision(&self, other: &Self) -> bool {
+        self.metadata.uid == other.metadata.uid
+            && self.metadata.generation == other.metadata.generation
+            && self.spec == other.spec
+    }
+}
+
 impl SyncPolicySpec {
     pub fn prefix(&self) -> &str {
         self.namespaces.as_ref().map_or("", |namespaces| &namespaces.control_plane_prefix)

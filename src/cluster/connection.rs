@@ -1,42 +1,35 @@
 //! Requests to one cluster. Each has a deadline.
 
 use std::{
-    collections::HashMap,
     sync::{
-        Arc, OnceLock, Weak,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
 };
 
 use bytes::Bytes;
-use http::{Method, Request, StatusCode, header};
+use http::Response;
 use kube::client::Body;
-use parking_lot::Mutex;
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Value, json, value::RawValue};
-use tokio::time::sleep;
+use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    Error, Resource, Selection,
-    client::Transport,
-    error::{Cause, retry_after},
-    informer::SharedInformer,
-    kubeconfig,
-    resource::encode,
+    client::{Transport, kubeconfig},
+    error::{Cause, Error, ErrorKind, retry_after},
+    http_request::{self, Detail, HttpRequest, WriteMode},
+    resource::Resource,
+    shared_reads::{SharedRead, SharedReads},
 };
 use crate::{
-    api::marks,
     backoff,
-    object::{Key, Object, Write, parse_json},
+    object::{Key, Object, Write},
 };
 
 pub(super) const READ_DEADLINE: Duration = Duration::from_secs(10);
 /// An admission webhook may take 30 s, and a page of a large list nearly as long.
-const SLOW_DEADLINE: Duration = Duration::from_secs(35);
-const JSON_PATCH: &str = "application/json-patch+json";
-const TRIES: u32 = 4;
-const PAGE_BYTES: usize = 2 << 20;
+pub(super) const SLOW_DEADLINE: Duration = Duration::from_secs(35);
+const MAX_TRIES: u32 = 4;
 
 pub struct Cluster {
     pub(super) transport: Arc<Transport>,
@@ -44,26 +37,22 @@ pub struct Cluster {
     replaced: AtomicBool,
     /// Whether the server speaks HTTP/2, whose pings notice a silent connection.
     pub(super) pings: AtomicBool,
-    pub(super) feeds: Mutex<HashMap<Selection, Weak<SharedInformer>>>,
+    pub(super) shared_reads: SharedReads,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum WriteMode {
-    Real,
-    DryRun,
-}
-
-struct Call<'a> {
-    method: Method,
-    path: &'a str,
-    body: Option<(&'static str, Bytes)>,
-    deadline: Duration,
+/// Who waits when a server asks us to.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Retry {
+    /// The request waits, and is sent again a few times.
+    Here,
+    /// The request is sent once, and the caller waits for [`Error::retry_after`].
+    ByCaller,
 }
 
 impl Cluster {
     pub(super) fn new(transport: Arc<Transport>) -> Arc<Self> {
-        let (id, replaced, pings, feeds) = Default::default();
-        Arc::new(Self { transport, id, replaced, pings, feeds })
+        let (id, replaced, pings, shared_reads) = Default::default();
+        Arc::new(Self { transport, id, replaced, pings, shared_reads })
     }
 
     /// The same server under the credential in a tenant's Secret.
@@ -87,35 +76,44 @@ impl Cluster {
         kube::Client::new(service, self.transport.config().default_namespace)
     }
 
+    /// The server's host and port.
+    pub fn server(&self) -> String {
+        self.transport.server()
+    }
+
     /// The UID of `kube-system`, or of `default` where there is none.
     pub async fn id(&self) -> Result<&str, Error> {
         if let Some(id) = self.id.get() {
             return Ok(id);
         }
-        let id = self.read_id().await?;
+        let id = self.read_id(Instant::now()).await?;
         Ok(self.id.get_or_init(|| id))
     }
 
-    async fn read_id(&self) -> Result<String, Error> {
+    async fn read_id(&self, not_before: Instant) -> Result<String, Error> {
         for name in ["kube-system", "default"] {
-            if let Some(namespace) = self.get(&Resource::namespaces(), &Key::new("", name)).await? {
-                return Ok(namespace.meta.uid);
+            let read = self.get_shared(&Resource::namespaces(), &Key::new("", name), not_before).await?;
+            if let Some(namespace) = read.object {
+                return Ok(namespace.meta.uid.clone());
             }
         }
-        Err(self.error(
-            "get namespaces".into(),
-            Cause::Unreachable("neither kube-system nor default exists".into()),
-        ))
+        let cause = Cause::new(ErrorKind::Garbled, "neither kube-system nor default exists");
+        Err(self.error("get namespaces".into(), cause))
     }
 
-    /// Fails if a rebuilt cluster has taken this one's place: its emptiness says nothing about ours.
-    pub(super) async fn verify_id(&self) -> Result<(), Error> {
+    /// Fails if another cluster has taken this one's place, by a read that begins after this call. What
+    /// a rebuilt cluster lacks says nothing about ours.
+    pub async fn verify_id(&self) -> Result<(), Error> {
         let Some(id) = self.id.get() else { return Ok(()) };
-        if self.read_id().await? == *id {
+        let now = Instant::now();
+        // Others who were woken at the same moment can then share the read.
+        tokio::task::yield_now().await;
+        if self.read_id(now).await? == *id {
             return Ok(());
         }
         self.replaced.store(true, Ordering::Relaxed);
-        Err(self.error(format!("find cluster {id}"), Cause::Replaced))
+        let cause = Cause::new(ErrorKind::Replaced, "another cluster now answers at this address");
+        Err(self.error(format!("find cluster {id}"), cause))
     }
 
     pub fn is_replaced(&self) -> bool {
@@ -123,211 +121,139 @@ impl Cluster {
     }
 
     pub(super) fn error(&self, operation: String, cause: Cause) -> Error {
-        Error { operation, server: self.transport.server(), cause }
+        Error { operation, server: self.server(), cause: Box::new(cause) }
     }
 
-    async fn call(&self, call: Call<'_>) -> Result<Bytes, Cause> {
-        let mut tries = 0;
+    /// Sends a request, and returns a successful answer with its body unread.
+    pub(super) async fn open(
+        &self,
+        request: HttpRequest,
+        deadline: Duration,
+        retry: Retry,
+    ) -> Result<Response<Body>, Cause> {
+        let mut tries = 1;
         loop {
             let credential = self.transport.fingerprint();
             // Boxed, or every idle task that may make a request would keep room for one.
-            let attempt = tokio::time::timeout(call.deadline, Box::pin(self.attempt(&call))).await;
-            let (head, body) = attempt.map_err(|_| Cause::silent(call.deadline))??;
+            let sent = timeout(deadline, Box::pin(self.transport.send(request.clone().map(Body::from)))).await;
+            let response = sent.map_err(|_| Cause::silent(deadline))?.map_err(|error| Cause::transport(&error))?;
+            self.pings.store(response.version() == http::Version::HTTP_2, Ordering::Relaxed);
+            let cause = match successful(response).await {
+                Ok(response) => return Ok(response),
+                Err(cause) => cause,
+            };
+            if retry == Retry::ByCaller {
+                return Err(cause);
+            }
+            // Waiting before an error is returned keeps the caller's own retry from coming early.
+            sleep(cause.retry_after).await;
+            let was_denied = matches!(cause.kind, ErrorKind::Unauthorized | ErrorKind::MissingRight);
+            let has_new_credential = was_denied && self.transport.fingerprint() != credential;
+            if tries == MAX_TRIES || !(has_new_credential || cause.kind == ErrorKind::Throttled) {
+                return Err(Cause { retry_after: Duration::ZERO, ..cause });
+            }
+            sleep(backoff::delay(tries, backoff::RECONNECT)).await;
             tries += 1;
-            match head.status {
-                code if code.is_success() => return Ok(body),
-                // The refusal was of a credential that has since been replaced.
-                StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN
-                    if tries < TRIES && self.transport.fingerprint() != credential => {}
-                StatusCode::TOO_MANY_REQUESTS if tries < TRIES => {
-                    sleep(
-                        retry_after(head.status, &head.headers) + backoff::delay(tries, backoff::RECONNECT),
-                    )
-                    .await;
-                }
-                code => {
-                    // Waiting here keeps every caller's own retry from coming early.
-                    sleep(retry_after(code, &head.headers)).await;
-                    return Err(Cause::refused(code, &body));
-                }
-            }
         }
     }
 
-    async fn attempt(&self, call: &Call<'_>) -> Result<(http::response::Parts, Bytes), Cause> {
-        let request = Request::builder().method(&call.method).uri(call.path);
-        let request = match &call.body {
-            Some((content_type, body)) => {
-                request.header(header::CONTENT_TYPE, *content_type).body(Body::from(body.clone()))
+    pub(super) async fn call(&self, request: HttpRequest, deadline: Duration, retry: Retry) -> Result<Bytes, Cause> {
+        read_body(self.open(request, deadline, retry).await?.into_body()).await
+    }
+
+    async fn fetch(&self, resource: &Resource, key: &Key, detail: Detail, retry: Retry) -> Result<Option<Object>, Error> {
+        let fetch = async {
+            match self.call(http_request::get(resource, key, detail)?, READ_DEADLINE, retry).await {
+                Ok(json) => Object::parse(&json).map(Some).map_err(|_| Cause::garbled()),
+                Err(cause) if says_absent(&cause, key) => Ok(None),
+                Err(cause) => Err(cause),
             }
-            None => request.body(Body::empty()),
         };
-        let request = request.map_err(|error| Cause::transport(&error))?;
-        let (head, body) =
-            self.transport.send(request).await.map_err(|error| Cause::transport(&error))?.into_parts();
-        self.pings.store(head.version == http::Version::HTTP_2, Ordering::Relaxed);
-        Ok((head, body.collect_bytes().await.map_err(|error| Cause::transport(&error))?))
+        fetch.await.map_err(|cause| self.error(resource.operation("get", key.namespace()), cause))
     }
 
-    async fn fetch(&self, path: &str) -> Result<Option<Bytes>, Cause> {
-        match self.call(Call { method: Method::GET, path, body: None, deadline: READ_DEADLINE }).await {
-            Err(Cause::Refused(status)) if status.code == 404 => Ok(None),
-            answer => answer.map(Some),
-        }
-    }
-
-    pub(super) async fn read<T: DeserializeOwned>(
-        &self,
-        path: &str,
-        operation: impl FnOnce() -> String,
-    ) -> Result<Option<T>, Error> {
-        let parse =
-            |json: Option<Bytes>| json.map(|json| parse_json(&json).map_err(|_| Cause::Garbled)).transpose();
-        self.fetch(path).await.and_then(parse).map_err(|cause| self.error(operation(), cause))
-    }
-
-    /// A live read.
+    /// A live read. It is `None` only if the API server says that this very object does not exist.
     pub async fn get(&self, resource: &Resource, key: &Key) -> Result<Option<Object>, Error> {
-        let parse = |json: Option<Bytes>| {
-            json.map(|json| Object::parse(&json).map_err(|_| Cause::Garbled)).transpose()
-        };
-        let found = self.fetch(&resource.path(key)).await.and_then(parse);
-        found.map_err(|cause| self.error(resource.operation("get", key.namespace()), cause))
+        self.fetch(resource, key, Detail::Whole, Retry::Here).await
     }
 
-    /// Sends one write and returns the server's answer. A field that its schema lacks is an error.
-    pub async fn write(
+    /// Like [`Self::get`], but sent only once.
+    pub async fn get_once(&self, resource: &Resource, key: &Key) -> Result<Option<Object>, Error> {
+        self.fetch(resource, key, Detail::Whole, Retry::ByCaller).await
+    }
+
+    /// Like [`Self::get_once`], for the object's metadata alone.
+    pub async fn get_metadata(&self, resource: &Resource, key: &Key) -> Result<Option<Object>, Error> {
+        self.fetch(resource, key, Detail::Metadata, Retry::ByCaller).await
+    }
+
+    /// Like [`Self::get_metadata`], but it may share a read that began at or after `not_before`.
+    pub async fn get_shared(&self, resource: &Resource, key: &Key, not_before: Instant) -> Result<SharedRead, Error> {
+        self.shared_reads.read(resource, key, not_before, self.get_metadata(resource, key)).await
+    }
+
+    /// Sends one write and returns the server's answer. A throttled write waits, and is sent again.
+    pub async fn write(&self, resource: &Resource, key: &Key, write: &Write, mode: WriteMode) -> Result<Bytes, Error> {
+        self.send_write(resource, key, write, mode, Retry::Here).await
+    }
+
+    /// Like [`Self::write`], but never sent again: after any wait the write must be decided anew.
+    pub async fn write_once(&self, resource: &Resource, key: &Key, write: &Write, mode: WriteMode) -> Result<Bytes, Error> {
+        self.send_write(resource, key, write, mode, Retry::ByCaller).await
+    }
+
+    async fn send_write(
         &self,
         resource: &Resource,
         key: &Key,
         write: &Write,
         mode: WriteMode,
+        retry: Retry,
     ) -> Result<Bytes, Error> {
-        const JSON: &str = "application/json";
-        const APPLY: &str = "application/apply-patch+yaml";
-        let rewritten;
-        let (method, verb, suffix, content_type, body) = match (write, mode) {
-            (Write::Create(body), _) => (Method::POST, "create", "?", JSON, body),
-            (Write::ApplyNew(body) | Write::Apply(body), _) => {
-                (Method::PATCH, "patch", "?force=true&", APPLY, body)
-            }
-            (Write::Replace(body), _) => (Method::PUT, "update", "?", JSON, body),
-            (Write::ReplaceStatus(body), _) => (Method::PUT, "update the status of", "/status?", JSON, body),
-            (Write::PatchStatus(body), _) => {
-                rewritten = status_patch(body);
-                (Method::PATCH, "patch", "?", JSON_PATCH, &rewritten)
-            }
-            (Write::Patch(body), _) => (Method::PATCH, "patch", "?", "application/merge-patch+json", body),
-            (Write::JsonPatch(body), _) => (Method::PATCH, "patch", "?", JSON_PATCH, body),
-            (Write::Delete(options), WriteMode::Real) => (Method::DELETE, "delete", "?", JSON, options),
-            // The server ignores the query of a delete that has a body, `dryRun` included.
-            (Write::Delete(options), WriteMode::DryRun) => {
-                let mut options = options.clone();
-                options["dryRun"] = json!(["All"]);
-                rewritten = options;
-                (Method::DELETE, "delete", "?", JSON, &rewritten)
-            }
+        let send = async { self.call(http_request::write(resource, key, write, mode)?, SLOW_DEADLINE, retry).await };
+        let mut cause = match send.await {
+            Ok(json) => return Ok(json),
+            Err(cause) => cause,
         };
-        let path = if method == Method::POST {
-            resource.collection_path(key.namespace())
-        } else {
-            resource.path(key)
-        };
-        let dry_run = if mode == WriteMode::DryRun { "&dryRun=All" } else { "" };
-        // An apply refuses unknown fields anyway. Validation would only have the server parse it twice.
-        let validation = if content_type == APPLY { "Ignore" } else { "Strict" };
-        let manager = marks::FIELD_MANAGER;
-        let path = format!("{path}{suffix}fieldManager={manager}&fieldValidation={validation}{dry_run}");
-        let body = Some((content_type, yaml_safe(body.to_string()).into()));
-        self.call(Call { method, path: &path, body, deadline: SLOW_DEADLINE }).await.map_err(|cause| {
-            let error = self.error(resource.operation(verb, key.namespace()), cause);
-            if resource.kind.group_kind() == ("", "Secret") { error.without_values() } else { error }
-        })
+        if matches!(write, Write::JsonPatch(_)) && is_failed_patch_test(&cause) {
+            cause.kind = ErrorKind::Conflict;
+        }
+        if resource.kind.group_kind() == ("", "Secret") {
+            cause.redact();
+        }
+        Err(self.error(resource.operation(http_request::verb(write), key.namespace()), cause))
     }
 
     /// Sets the status subresource to `body`'s status, if the object is as `body`'s metadata says.
-    pub async fn patch_status(&self, resource: &Resource, key: &Key, body: &Value) -> Result<Bytes, Error> {
-        let path = format!("{}/status?fieldManager={}", resource.path(key), marks::FIELD_MANAGER);
-        let body = Some((JSON_PATCH, status_patch(body).to_string().into()));
-        let call = Call { method: Method::PATCH, path: &path, body, deadline: READ_DEADLINE };
-        self.call(call)
-            .await
-            .map_err(|cause| self.error(resource.operation("patch the status of", ""), cause))
-    }
-
-    /// A consistent list, read a page at a time.
-    pub fn list<'a>(&'a self, selection: &'a Selection) -> Listing<'a> {
-        Listing { cluster: self, selection, next: Some(String::new()), limit: 100, version: String::new() }
+    pub async fn patch_status(&self, resource: &Resource, key: &Key, body: &Value, mode: WriteMode) -> Result<Bytes, Error> {
+        let send = async {
+            self.call(http_request::patch_status(resource, key, body, mode)?, READ_DEADLINE, Retry::ByCaller).await
+        };
+        send.await.map_err(|cause| self.error(resource.operation("patch the status of", ""), cause))
     }
 }
 
-/// A JSON patch, because a merge patch could neither drop a field unnamed nor carry a null.
-fn status_patch(body: &Value) -> Value {
-    let set = |path: &str| json!({"op": "add", "path": path, "value": body.pointer(path)});
-    let status =
-        if body["status"].is_null() { json!({"op": "remove", "path": "/status"}) } else { set("/status") };
-    json!([set("/metadata/uid"), set("/metadata/resourceVersion"), status])
+/// `response`, or what it says went wrong.
+pub(super) async fn successful(response: Response<Body>) -> Result<Response<Body>, Cause> {
+    if response.status().is_success() {
+        return Ok(response);
+    }
+    let (head, body) = response.into_parts();
+    Err(Cause::of_answer(head.status, &head.headers, &read_body(body).await.unwrap_or_default()))
 }
 
-/// An apply is parsed as YAML, which refuses or folds some characters that JSON leaves unescaped.
-fn yaml_safe(json: String) -> String {
-    let unsafe_in_yaml = |c: char| {
-        matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
-    };
-    if json.bytes().all(|byte| byte < 0x7f) {
-        return json;
-    }
-    json.chars().fold(String::with_capacity(json.len()), |mut safe, c| {
-        match unsafe_in_yaml(c) {
-            true => safe.push_str(&format!("\\u{:04x}", u32::from(c))),
-            false => safe.push(c),
-        }
-        safe
-    })
+async fn read_body(body: Body) -> Result<Bytes, Cause> {
+    let read = timeout(READ_DEADLINE, body.collect_bytes()).await;
+    read.map_err(|_| Cause::silent(READ_DEADLINE))?.map_err(|error| Cause::transport(&error))
 }
 
-pub struct Listing<'a> {
-    cluster: &'a Cluster,
-    selection: &'a Selection,
-    /// The continue token; none after the last page.
-    next: Option<String>,
-    limit: usize,
-    /// The resourceVersion to watch from.
-    pub(super) version: String,
+fn says_absent(cause: &Cause, key: &Key) -> bool {
+    let details = cause.status.as_ref().and_then(|status| status.details.as_ref());
+    cause.kind == ErrorKind::NotFound && details.is_some_and(|details| details.name == key.name())
 }
 
-impl Listing<'_> {
-    pub async fn all(mut self) -> Result<Vec<Object>, Error> {
-        let mut objects = Vec::new();
-        while self.next_page(|json| Object::parse(json).map(|object| objects.push(object))).await? {}
-        Ok(objects)
-    }
-
-    /// Hands each object of the next page to `each`, as JSON. Says whether there was a page.
-    pub async fn next_page(
-        &mut self,
-        mut each: impl FnMut(&[u8]) -> serde_json::Result<()>,
-    ) -> Result<bool, Error> {
-        #[derive(Deserialize)]
-        struct Page<'a> {
-            metadata: k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta,
-            #[serde(borrow)]
-            items: Option<Vec<&'a RawValue>>,
-        }
-        let Some(token) = self.next.take() else { return Ok(false) };
-        let path = format!("{}limit={}&continue={}", self.selection.path(), self.limit, encode(&token));
-        let failed = |cause| self.cluster.error(self.selection.operation("list"), cause);
-        let call = Call { method: Method::GET, path: &path, body: None, deadline: SLOW_DEADLINE };
-        let json = self.cluster.call(call).await.map_err(failed)?;
-        let page: Page<'_> = serde_json::from_slice(&json).map_err(|_| failed(Cause::Garbled))?;
-        let items = page.items.unwrap_or_default();
-        items.iter().try_for_each(|item| each(item.get().as_bytes())).map_err(|_| failed(Cause::Garbled))?;
-        // Pages are sized in bytes, so that large objects do not set the peak of our memory.
-        if !items.is_empty() {
-            self.limit = (PAGE_BYTES * items.len() / json.len()).clamp(10, 2000);
-        }
-        self.next = page.metadata.continue_.filter(|token| !token.is_empty());
-        self.version = page.metadata.resource_version.unwrap_or_default();
-        Ok(true)
-    }
+/// A JSON patch that does not apply is answered with a 422 that, unlike validation's, names no field.
+fn is_failed_patch_test(cause: &Cause) -> bool {
+    let details = cause.status.as_ref().and_then(|status| status.details.as_ref());
+    cause.kind == ErrorKind::Invalid && details.is_none_or(|details| details.causes.is_empty())
 }

@@ -1,5 +1,8 @@
-//! Kubernetes events, rate-limited. kube's own recorder has no limit, and merges events that differ
-//! only in their note, which would hide all but one orphan.
+//! Kubernetes events, rate-limited.
+//!
+//! kube-runtime's `Recorder` cannot serve here. It names an event after its object, and the server
+//! refuses that for an RBAC name with `:` or for a name of 253 characters. It also merges events that
+//! differ only in their note, which would hide all but one orphan of a policy.
 
 use std::{sync::Arc, time::Instant};
 
@@ -7,8 +10,11 @@ use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta:
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::{Cluster, Resource, WriteMode};
-use crate::object::{Key, Write};
+use super::{connection::Cluster, error::ErrorKind, http_request::WriteMode, resource::Resource};
+use crate::{
+    metrics::PendingWork,
+    object::{Key, Write},
+};
 
 const BURST: f64 = 50.0;
 const PER_SECOND: f64 = 1.0;
@@ -26,29 +32,38 @@ pub struct Event {
     pub note: String,
 }
 
+/// A token bucket.
+struct Limiter {
+    tokens: f64,
+    filled_at: Instant,
+}
+
+impl Limiter {
+    fn allows(&mut self, now: Instant) -> bool {
+        self.tokens = (self.tokens + (now - self.filled_at).as_secs_f64() * PER_SECOND).min(BURST);
+        self.filled_at = now;
+        if self.tokens < 1.0 {
+            return false;
+        }
+        self.tokens -= 1.0;
+        true
+    }
+}
+
 pub struct Recorder {
     cluster: Arc<Cluster>,
-    /// How many events may be sent, as of when.
-    allowance: Mutex<(f64, Instant)>,
+    limiter: Mutex<Limiter>,
+    pending: PendingWork,
 }
 
 impl Recorder {
-    pub fn new(cluster: Arc<Cluster>) -> Self {
-        Self { cluster, allowance: Mutex::new((BURST, Instant::now())) }
-    }
-
-    fn allows(&self) -> bool {
-        let (left, since) = &mut *self.allowance.lock();
-        *left = (*left + std::mem::replace(since, Instant::now()).elapsed().as_secs_f64() * PER_SECOND)
-            .min(BURST);
-        let allowed = *left >= 1.0;
-        *left -= f64::from(allowed);
-        allowed
+    pub fn new(cluster: Arc<Cluster>, pending: PendingWork) -> Self {
+        Self { cluster, limiter: Mutex::new(Limiter { tokens: BURST, filled_at: Instant::now() }), pending }
     }
 
     /// Sends the event in the background, or drops it: the status and the marks hold the same facts.
     pub fn record(&self, regarding: ObjectReference, event: &Event) {
-        if !self.allows() {
+        if !self.limiter.lock().allows(Instant::now()) {
             return;
         }
         // The object's own name may not be a legal event name.
@@ -67,14 +82,14 @@ impl Recorder {
             "note": event.note[..event.note.floor_char_boundary(NOTE_LIMIT)],
             "regarding": regarding,
         }));
-        let cluster = self.cluster.clone();
+        let (cluster, work) = (self.cluster.clone(), self.pending.begin());
         tokio::spawn(async move {
-            match cluster.write(&Resource::events(), &key, &write, WriteMode::Real).await {
-                Err(error) if !error.is_namespace_terminating() => {
-                    tracing::warn!(%error, "an event was lost")
-                }
-                _ => {}
+            if let Err(error) = cluster.write(&Resource::events(), &key, &write, WriteMode::Real).await
+                && error.kind() != ErrorKind::NamespaceTerminating
+            {
+                tracing::warn!(%error, "an event was lost");
             }
+            drop(work);
         });
     }
 }

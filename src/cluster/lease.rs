@@ -3,10 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Cluster, Error, Resource, WriteFailure, WriteMode};
+use super::{
+    connection::Cluster,
+    error::{Error, ErrorKind},
+    http_request::WriteMode,
+    resource::Resource,
+};
 use crate::object::{Key, Object, Write};
 
 const DURATION: Duration = Duration::from_secs(15);
@@ -15,40 +20,67 @@ const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RENEW_INTERVAL: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Role {
+    Leader,
+    Standby,
+}
+
+/// Decides whether this replica may write the Lease, from what it has read of it and when.
+struct Election {
+    identity: String,
+    /// The version that another holder left, and when we first saw it.
+    rival: Option<(String, Instant)>,
+}
+
+impl Election {
+    fn may_claim(&mut self, lease: Option<&Object>, now: Instant) -> bool {
+        if let Some(lease) = lease {
+            if holder(lease).is_empty() || holder(lease) == self.identity {
+                self.rival = None;
+                return true;
+            }
+            let version = &lease.meta.resource_version;
+            if self.rival.as_ref().is_none_or(|(seen, _)| seen != version) {
+                self.rival = Some((version.clone(), now));
+            }
+        }
+        // This holds for a deleted Lease too, since its holder may not have noticed yet.
+        self.rival.as_ref().is_none_or(|(_, since)| now - *since >= DURATION)
+    }
+}
+
 pub struct Lease {
     cluster: Arc<Cluster>,
     key: Key,
-    identity: String,
+    election: Election,
     /// The Lease as we last wrote it, which saves a read for each renewal.
     held: Option<Object>,
-    /// The version that another holder left, and when we first saw it.
-    seen: Option<(String, Instant)>,
     renewed: Instant,
 }
 
 impl Lease {
     pub fn new(cluster: Arc<Cluster>, key: Key) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "syncer".into());
-        let identity = format!("{host}_{:08x}", fastrand::u32(..));
-        Self { cluster, key, identity, held: None, seen: None, renewed: Instant::now() }
+        let election = Election { identity: format!("{host}_{:08x}", fastrand::u32(..)), rival: None };
+        Self { cluster, key, election, held: None, renewed: Instant::now() }
     }
 
     /// Returns once we hold the Lease.
     pub async fn acquire(&mut self) {
-        let mut reported = None;
+        let mut logged = String::new();
         loop {
-            let news = match self.claim().await {
-                Ok(true) => return,
-                Ok(false) => Some("another replica leads; standing by".into()),
-                Err(error) if error.outcome() == WriteFailure::Conflict && error.code() != Some(404) => {
-                    reported.clone()
-                }
-                Err(error) => Some(error.to_string()),
+            let message = match self.claim().await {
+                Ok(Role::Leader) => return,
+                Ok(Role::Standby) => "another replica leads; standing by".into(),
+                // Another replica was quicker, which the next read shows.
+                Err(error) if error.kind() == ErrorKind::Conflict => logged.clone(),
+                Err(error) => error.to_string(),
             };
-            if let Some(news) = news.as_ref().filter(|_| news != reported) {
-                tracing::info!(lease = %self.key, "{news}");
+            if message != logged {
+                tracing::info!(lease = %self.key, "{message}");
+                logged = message;
             }
-            reported = news;
             sleep(POLL_INTERVAL).await;
         }
     }
@@ -62,9 +94,9 @@ impl Lease {
                 self.claim().await
             };
             match timeout_at(deadline, renewal).await {
-                Ok(Ok(true)) => {}
+                Ok(Ok(Role::Leader)) => {}
                 Ok(Err(error)) => tracing::warn!(%error, "the Lease was not renewed"),
-                Ok(Ok(false)) | Err(_) => return,
+                Ok(Ok(Role::Standby)) | Err(_) => return,
             }
         }
     }
@@ -72,10 +104,9 @@ impl Lease {
     /// Gives the Lease up, so that a standby need not wait for it to run out.
     pub async fn release(mut self) {
         let release = async {
-            let lease = self.cluster.get(&Resource::leases(), &self.key).await?;
-            match lease.filter(|lease| holder(lease) == self.identity) {
-                Some(lease) => self.write(Some(&lease), Value::Null).await,
-                None => Ok(()),
+            match self.cluster.get(&Resource::leases(), &self.key).await? {
+                Some(lease) if holder(&lease) == self.election.identity => self.write(Some(&lease), Role::Standby).await,
+                _ => Ok(()),
             }
         };
         if !matches!(timeout(RENEW_INTERVAL, release).await, Ok(Ok(()))) {
@@ -83,37 +114,35 @@ impl Lease {
         }
     }
 
-    /// Takes or renews the Lease. Says whether we hold it.
-    async fn claim(&mut self) -> Result<bool, Error> {
+    /// Takes or renews the Lease, if we may.
+    async fn claim(&mut self) -> Result<Role, Error> {
         let started = Instant::now();
         let lease = match self.held.take() {
             Some(lease) => Some(lease),
             None => self.cluster.get(&Resource::leases(), &self.key).await?,
         };
-        if let Some(lease) = lease.as_ref().filter(|lease| !["", &self.identity].contains(&holder(lease))) {
-            let version = &lease.meta.resource_version;
-            self.seen.take_if(|(seen, _)| seen != version);
-            if self.seen.get_or_insert_with(|| (version.clone(), Instant::now())).1.elapsed() < DURATION {
-                return Ok(false);
-            }
+        if !self.election.may_claim(lease.as_ref(), Instant::now()) {
+            return Ok(Role::Standby);
         }
-        // Somebody deleted it, and its holder may not have noticed yet.
-        if lease.is_none() && self.seen.as_ref().is_some_and(|(_, since)| since.elapsed() < DURATION) {
-            return Ok(false);
-        }
-        self.write(lease.as_ref(), self.identity.as_str().into()).await?;
-        (self.renewed, self.seen) = (started, None);
-        Ok(true)
+        self.write(lease.as_ref(), Role::Leader).await?;
+        self.renewed = started;
+        Ok(Role::Leader)
     }
 
-    async fn write(&mut self, lease: Option<&Object>, new_holder: Value) -> Result<(), Error> {
+    /// Writes the Lease with us as its holder, or with none.
+    async fn write(&mut self, lease: Option<&Object>, role: Role) -> Result<(), Error> {
         let now = json!(MicroTime(jiff::Timestamp::now()));
         let mut spec = lease.and_then(|lease| lease.body.get("spec")).cloned().unwrap_or_else(|| json!({}));
-        if spec["holderIdentity"] != new_holder && !new_holder.is_null() {
+        let new_holder = match role {
+            Role::Leader => json!(self.election.identity),
+            Role::Standby => json!(null),
+        };
+        if role == Role::Leader && spec["holderIdentity"] != new_holder {
             spec["acquireTime"] = now.clone();
             spec["leaseTransitions"] = spec["leaseTransitions"].as_i64().map_or(0, |count| count + 1).into();
         }
-        (spec["holderIdentity"], spec["renewTime"]) = (new_holder, now);
+        spec["holderIdentity"] = new_holder;
+        spec["renewTime"] = now;
         spec["leaseDurationSeconds"] = DURATION.as_secs().into();
         let metadata = lease.map_or_else(|| json!({"name": self.key.name()}), |lease| json!(lease.meta));
         let body = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec});
@@ -126,4 +155,35 @@ impl Lease {
 
 fn holder(lease: &Object) -> &str {
     lease.body.get("spec").and_then(|spec| spec["holderIdentity"].as_str()).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_standby_takes_over_only_after_fifteen_seconds_without_a_renewal() {
+        // Each step is the second, the Lease's holder and version unless it is absent, and the decision.
+        let cases: [(&str, &[(u64, Option<(&str, &str)>, bool)]); 5] = [
+            ("no Lease", &[(0, None, true)]),
+            ("released", &[(0, Some(("other", "1")), false), (1, Some(("", "2")), true)]),
+            ("ours", &[(0, Some(("us", "1")), true)]),
+            (
+                "renewed, then silent",
+                &[(0, Some(("other", "1")), false), (10, Some(("other", "2")), false), (24, Some(("other", "2")), false), (25, Some(("other", "2")), true)],
+            ),
+            ("deleted under its holder", &[(0, Some(("other", "1")), false), (14, None, false), (15, None, true)]),
+        ];
+        for (case, steps) in cases {
+            let (mut election, start) = (Election { identity: "us".into(), rival: None }, Instant::now());
+            for (second, lease, expected) in steps {
+                let lease = lease.map(|(holder, version)| {
+                    let json = json!({"metadata": {"resourceVersion": version}, "spec": {"holderIdentity": holder}});
+                    Object::parse(json.to_string().as_bytes()).unwrap()
+                });
+                let now = start + Duration::from_secs(*second);
+                assert_eq!(election.may_claim(lease.as_ref(), now), *expected, "{case}, at {second} s");
+            }
+        }
+    }
 }

@@ -3,21 +3,25 @@
 
 mod client;
 mod connection;
+mod discovery;
 mod error;
 mod events;
+mod http_request;
 mod informer;
 mod lease;
+mod list;
+mod list_parser;
 mod pool;
 mod resource;
-mod store;
-mod watch;
+mod shared_reads;
 
 pub use client::{KubeconfigSecret, kubeconfig};
-pub use connection::{Cluster, WriteMode};
-pub use error::{Error, WriteFailure, root_cause};
+pub use connection::Cluster;
+pub use http_request::WriteMode;
+pub use error::{Error, ErrorKind, WriteFailure};
 pub use events::{Event, Recorder, Severity};
-pub use informer::{Health, Subscription, WatchEvent};
+pub use informer::{Health, Informers, Stored, Subscription, WatchEvent};
 pub use lease::Lease;
 pub use pool::Pool;
+pub use shared_reads::SharedRead;
 pub use resource::{Resource, Selection};
-pub use store::Stored;

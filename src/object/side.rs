@@ -43,6 +43,10 @@ impl<T> PerSide<T> {
     pub fn from_fn(mut value_for: impl FnMut(Side) -> T) -> Self {
         Self { control_plane: value_for(Side::ControlPlane), workspace: value_for(Side::Workspace) }
     }
+
+    pub fn iter(&self) -> std::array::IntoIter<&T, 2> {
+        [&self.control_plane, &self.workspace].into_iter()
+    }
 }
 
 impl<T> Index<Side> for PerSide<T> {

@@ -30,7 +30,10 @@ pub use input::{Decision, Orphan, PairStatus, PlanInput};
 pub use last_applied::LastApplied;
 pub use marking::release;
 pub use matrix::{Behaviour, Label};
-pub use safety::guard::{Guard, GuardDecision, InitialSync, Limits};
+pub use safety::{
+    gate,
+    guard::{Count, Guard, GuardDecision, Hold, Limits},
+};
 pub use scope_check::{ScopeCheck, check_scope};
 pub use spec::{
     claim::PolicyIdentity,

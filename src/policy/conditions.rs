@@ -9,44 +9,6 @@ use crate::api::{
     ReadyReason, Summary, SyncPolicy, SyncPolicyStatus, marks,
 };
 
-/// One kind's counts, and its first orphans and problems.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct KindSummary {
-    pub counts: Counts,
-    pub orphans: Vec<OrphanEntry>,
-    pub problems: Vec<ProblemEntry>,
-}
-
-impl KindSummary {
-    /// What `status` last said about `kind`.
-    pub fn recorded(status: &SyncPolicyStatus, kind: &KindRef) -> Self {
-        Self {
-            counts: status
-                .kinds
-                .iter()
-                .find(|known| known.id == *kind)
-                .map(|known| known.counts)
-                .unwrap_or_default(),
-            orphans: status.orphans.iter().filter(|entry| entry.object.kind == *kind).cloned().collect(),
-            problems: status.problems.iter().filter(|entry| entry.object.kind == *kind).cloned().collect(),
-        }
-    }
-}
-
-/// What a kind's controller says. With neither part, it is starting.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct KindReport {
-    pub not_ready: Option<NotReady>,
-    /// Present once the controller has made a full pass.
-    pub tally: Option<KindSummary>,
-}
-
-impl KindReport {
-    pub fn is_starting(&self) -> bool {
-        self.not_ready.is_none() && self.tally.is_none()
-    }
-}
-
 /// All that the policy's controller knows.
 pub struct StatusInput {
     /// What is wrong with the policy as a whole.

@@ -1,18 +1,26 @@
 //! Keeps one kind's controller running as the kind comes, goes and changes in either cluster.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
-use tokio::{sync::Notify, time::sleep};
+use futures::FutureExt;
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, sleep},
+};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{ClusterPair, controller::Controller, publish, views::Served};
+use super::{
+    context::{ClusterPair, PolicyContext},
+    controller::{Controller, ControllerLinks},
+    publish,
+    report::{KindReport, KindSummary, Reporter},
+    served::{self, Served, SyncedKind},
+};
 use crate::{
-    api::{NotReady, ReadyReason},
+    api::{NotReady, ReadyReason, SyncPolicy},
     backoff,
     object::Side,
-    plan::KindRules,
-    policy::conditions::{KindReport, KindSummary},
+    plan::{Count, KindRules},
 };
 
 /// How often a kind that is not served is looked for.
@@ -20,182 +28,175 @@ const DISCOVERY_INTERVAL: Duration = Duration::from_secs(3);
 /// Discovery lags a change of CRD by most of a second.
 const DISCOVERY_LAG: Duration = Duration::from_millis(1500);
 
-/// A kind's controller, as its policy holds it.
-pub struct Running {
+/// A kind's task, as its policy holds it.
+pub struct RunningKind {
     pub rules: Arc<KindRules>,
-    pub cluster_pair: Arc<ClusterPair>,
+    pub clusters: Arc<ClusterPair>,
+    context: Arc<PolicyContext>,
+    in_force: watch::Sender<Arc<SyncPolicy>>,
     reporter: Arc<Reporter>,
     stop: CancellationToken,
-    task: AbortOnDropHandle<()>,
+    stopped: CancellationToken,
+    _task: AbortOnDropHandle<()>,
 }
 
-impl Running {
-    /// `recorded` is what the policy's status last said about the kind.
-    pub fn start(rules: Arc<KindRules>, cluster_pair: Arc<ClusterPair>, recorded: KindSummary) -> Self {
-        let reporter = Arc::new(Reporter {
-            state: Mutex::default(),
-            recorded,
-            news: cluster_pair.shared.news.clone(),
-            unserved: Notify::new(),
-        });
-        let stop = CancellationToken::new();
-        let kind = Kind {
+impl RunningKind {
+    /// `rules` were compiled from `policy`. `recorded` is what its status last said about the kind.
+    pub fn start(
+        policy: Arc<SyncPolicy>,
+        rules: Arc<KindRules>,
+        clusters: Arc<ClusterPair>,
+        context: Arc<PolicyContext>,
+        recorded: KindSummary,
+    ) -> Self {
+        let reporter = Arc::new(Reporter::new(recorded, context.reconciler.clone()));
+        let (in_force, stop, stopped) = (watch::Sender::new(policy), CancellationToken::new(), CancellationToken::new());
+        let supervisor = Supervisor {
             rules: rules.clone(),
-            cluster_pair: cluster_pair.clone(),
+            clusters: clusters.clone(),
+            context: context.clone(),
+            in_force: in_force.subscribe(),
             reporter: reporter.clone(),
             stop: stop.clone(),
         };
-        Self { rules, cluster_pair, reporter, stop, task: AbortOnDropHandle::new(tokio::spawn(kind.run())) }
+        let task = AbortOnDropHandle::new(tokio::spawn(supervisor.run(stopped.clone())));
+        Self { rules, clusters, context, in_force, reporter, stop, stopped, _task: task }
     }
 
     pub fn report(&self) -> KindReport {
-        let (report, publishing) = self.reporter.state.lock().clone();
-        // A CRD that could not be published is why the control plane does not serve the kind.
-        KindReport { not_ready: publishing.or(report.not_ready), ..report }
+        self.reporter.report()
     }
 
-    /// Returns when the writes in flight have been answered.
-    pub async fn stop(&mut self) {
+    /// `policy` has been edited, and still compiles to this kind's rules.
+    pub fn confirm(&self, policy: &Arc<SyncPolicy>) {
+        if !self.in_force.borrow().is_same_revision(policy) {
+            self.in_force.send_replace(policy.clone());
+        }
+    }
+
+    /// No new write starts after this. Those in flight go on until [`Self::stopped`].
+    pub fn stop(&self) {
         self.stop.cancel();
-        if !self.task.is_finished() {
-            let _ = (&mut self.task).await;
-        }
+        self.context.guard.lock().forget(&self.rules.kind);
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.stopped.is_cancelled()
+    }
+
+    pub async fn stopped(&self) {
+        self.stopped.cancelled().await;
     }
 }
 
-/// Carries a kind's report up to the one place that writes the policy's status.
-pub struct Reporter {
-    /// The controller's report, and what keeps the CRD from being published.
-    state: Mutex<(KindReport, Option<NotReady>)>,
-    recorded: KindSummary,
-    news: Arc<Notify>,
-    /// Signalled each time that the kind is found not to be served.
-    pub unserved: Notify,
-}
-
-impl Reporter {
-    pub fn fail(&self, not_ready: NotReady) {
-        if not_ready.reason == ReadyReason::KindNotServed {
-            self.unserved.notify_one();
-        }
-        self.state.lock().0.not_ready = Some(not_ready);
-        self.news.notify_one();
-    }
-
-    pub fn pass(&self, tally: KindSummary) {
-        let report = KindReport { not_ready: None, tally: Some(tally) };
-        if std::mem::replace(&mut self.state.lock().0, report.clone()) != report {
-            self.news.notify_one();
-        }
-    }
-
-    pub fn publishing(&self, not_ready: Option<NotReady>) {
-        self.state.lock().1 = not_ready;
-        self.news.notify_one();
-    }
-
-    pub fn last_tally(&self) -> KindSummary {
-        self.state.lock().0.tally.clone().unwrap_or_else(|| self.recorded.clone())
-    }
-}
-
-struct Kind {
+struct Supervisor {
     rules: Arc<KindRules>,
-    cluster_pair: Arc<ClusterPair>,
+    clusters: Arc<ClusterPair>,
+    context: Arc<PolicyContext>,
+    in_force: watch::Receiver<Arc<SyncPolicy>>,
     reporter: Arc<Reporter>,
     stop: CancellationToken,
 }
 
-pub fn not_served(rules: &KindRules, side: Side) -> NotReady {
-    let kind = &rules.kind;
-    let remedy = match side {
-        Side::ControlPlane if rules.publish_crd => "waiting for the CRD that publishCRD copies there",
-        Side::ControlPlane => "check the spelling, install its CRD there, or set publishCRD",
-        Side::Workspace => "check the spelling, or install its CRD there",
-    };
-    let message = format!("the {side} does not serve {} in {}; {remedy}", kind.kind, kind.api_version);
-    NotReady::new(ReadyReason::KindNotServed, message)
-}
-
-/// Where the kind of `rules` is served, if it can be synced.
-pub async fn discover(rules: &KindRules, cluster_pair: &ClusterPair) -> Result<Served, NotReady> {
-    let kind = &rules.kind;
-    let (control_plane, workspace) =
-        tokio::join!(cluster_pair.control_plane.discover(kind), cluster_pair.workspace.discover(kind));
-    let control_plane = control_plane.map_err(|error| error.not_ready(Side::ControlPlane))?;
-    let workspace = workspace.map_err(|error| error.not_ready(Side::Workspace))?;
-    let lacking = if workspace.is_none() && rules.publish_crd { Side::Workspace } else { Side::ControlPlane };
-    let control_plane = control_plane.ok_or_else(|| not_served(rules, lacking))?;
-    if workspace.as_ref().is_some_and(|workspace| workspace.namespaced != control_plane.namespaced) {
-        let message = format!("{kind} is namespaced in only one of the two clusters; give both the same CRD");
-        return Err(NotReady::new(ReadyReason::KindNotServed, message));
+impl Supervisor {
+    async fn run(self, stopped: CancellationToken) {
+        // A kind whose task has died must not stay Ready.
+        while AssertUnwindSafe(self.run_once()).catch_unwind().await.is_err() && !self.stop.is_cancelled() {
+            let message = format!("{} stopped on an internal error, and is starting again; see the operator's log", self.rules.kind);
+            self.context.guard.lock().forget(&self.rules.kind);
+            self.fail(NotReady::new(ReadyReason::Starting, message));
+            self.stop.run_until_cancelled(sleep(backoff::RECONNECT)).await;
+        }
+        stopped.cancel();
+        self.context.reconciler.wake();
     }
-    if control_plane.namespaced && !rules.scope().is_set() {
-        return Err(NotReady::new(
-            ReadyReason::InvalidSpec,
-            format!("{kind} is namespaced; set spec.namespaces"),
-        ));
-    }
-    Ok(Served { control_plane, workspace })
-}
 
-impl Kind {
-    async fn run(self) {
+    async fn run_once(&self) {
+        let publish = publish::keep_published(&self.rules, &self.clusters, &self.context, &self.reporter);
+        let publish_until_stopped = async {
+            self.stop.run_until_cancelled(publish).await;
+            std::future::pending::<Infallible>().await
+        };
         tokio::select! {
-            () = self.supervise() => {}
-            never = publish::keep_published(&self.rules, &self.cluster_pair, &self.reporter) => match never {},
+            () = self.run_controllers() => {}
+            never = Box::pin(publish_until_stopped) => match never {},
         }
     }
 
-    async fn supervise(&self) {
-        while let Some(served) = self.stop.run_until_cancelled(self.wait_until_served()).await {
+    /// Runs one controller after another, for as long as each finds the kind served in the same way.
+    async fn run_controllers(&self) {
+        while let Some(served) = self.stop.run_until_cancelled(Box::pin(self.wait_until_served())).await {
             if served.workspace.is_none() {
-                self.reporter.fail(not_served(&self.rules, Side::Workspace));
+                self.reporter.set_not_ready(served::not_served(&self.rules, Side::Workspace));
             }
             let (stop, rediscover) = (self.stop.child_token(), Notify::new());
-            let controller = Controller::new(
-                self.rules.clone(),
-                self.cluster_pair.clone(),
-                served.clone(),
-                &self.reporter,
-                &rediscover,
-            );
-            let restart = async {
-                stop.run_until_cancelled(self.wait_for_change(&served, &rediscover)).await;
+            let kind = SyncedKind { rules: self.rules.clone(), clusters: self.clusters.clone(), served: served.clone() };
+            let links = ControllerLinks { reporter: &self.reporter, rediscover: &rediscover };
+            let controller = Controller::new(kind, self.context.clone(), self.in_force.clone(), stop.clone(), links);
+            let stop_on_change = async {
+                stop.run_until_cancelled(Box::pin(self.wait_for_change(&served, &rediscover))).await;
                 stop.cancel();
             };
-            tokio::join!(controller.run(&stop), restart);
+            tokio::join!(controller.run(), stop_on_change);
+            // If the policy stopped us, it has done this already, and our successor may be counting.
+            if !self.stop.is_cancelled() {
+                self.context.guard.lock().forget(&self.rules.kind);
+            }
         }
+    }
+
+    async fn discover(&self) -> Result<Served, NotReady> {
+        served::discover(&self.rules, &self.clusters.control_plane, &self.clusters.workspace).await
     }
 
     async fn wait_until_served(&self) -> Served {
-        let mut failures = 0;
+        let started = Instant::now();
+        let mut work = Some(self.context.pending.begin());
         loop {
-            match discover(&self.rules, &self.cluster_pair).await {
+            let not_ready = match self.discover().await {
                 Ok(served) => return served,
-                Err(not_ready) => self.reporter.fail(not_ready),
+                Err(not_ready) => not_ready,
+            };
+            let mut delay = backoff::reconnect_delay(started.elapsed());
+            if not_ready.reason == ReadyReason::KindNotServed {
+                delay = delay.min(DISCOVERY_INTERVAL);
             }
-            failures += 1;
-            sleep(backoff::delay(failures, DISCOVERY_INTERVAL)).await;
+            self.fail(not_ready);
+            // A kind that has said why it cannot run has no work in hand.
+            drop(work.take());
+            sleep(delay).await;
         }
+    }
+
+    fn fail(&self, not_ready: NotReady) {
+        // A kind that the control plane does not serve has no sources, so it hides no deletion.
+        let has_no_sources = not_ready == served::not_served(&self.rules, Side::ControlPlane);
+        self.context.set_count(&self.rules.kind, if has_no_sources { Count::Complete } else { Count::Faulted });
+        self.reporter.set_not_ready(not_ready);
     }
 
     /// Returns when the kind is no longer served as `served` says. An outage is no such change.
     async fn wait_for_change(&self, served: &Served, rediscover: &Notify) {
+        let watches_workspace = served.workspace.is_some();
+        let mut must_retry = false;
         loop {
-            if served.workspace.is_some() {
+            if watches_workspace && !must_retry {
                 rediscover.notified().await;
+                sleep(DISCOVERY_LAG).await;
+            } else {
+                sleep(DISCOVERY_INTERVAL).await;
             }
-            sleep(if served.workspace.is_some() { DISCOVERY_LAG } else { DISCOVERY_INTERVAL }).await;
-            match discover(&self.rules, &self.cluster_pair).await {
+            let found = self.discover().await;
+            must_retry = found.is_err();
+            let not_ready = match found {
                 Ok(now) if now != *served => return,
                 Err(not_ready) if not_ready.reason == ReadyReason::KindNotServed => return,
-                // With no watch on the workspace, only this can say how it is.
-                Ok(_) if served.workspace.is_none() => {
-                    self.reporter.fail(not_served(&self.rules, Side::Workspace))
-                }
-                Err(not_ready) if served.workspace.is_none() => self.reporter.fail(not_ready),
-                Ok(_) | Err(_) => {}
+                Ok(_) => served::not_served(&self.rules, Side::Workspace),
+                Err(not_ready) => not_ready,
+            };
+            // With no watch on the workspace, only discovery can say how it is.
+            if !watches_workspace {
+                self.reporter.set_not_ready(not_ready);
             }
         }
     }

@@ -1,28 +1,30 @@
-//! One kind's controller.
+//! Keeps one kind in step between the two clusters.
 //!
-//! Both clusters' watches fill caches (`views`) and put keys in one `queue`. The `controller` hands
-//! each key to a `pass`, which asks the planner for steps and carries them out. The outcome goes in
-//! the `ledger`, whose tally is reported to the policy. `kind` keeps all this running as the kind
-//! comes and goes.
+//! `kind` finds where the kind is served, and keeps a `controller` running for it. Both clusters'
+//! watches fill the `caches` and put keys in the controller's `queue`. For each key the controller runs
+//! a `reconcile`, which asks the planner for steps and sends them. The result goes in the
+//! `status_index`, whose summary travels to the policy as a `report`.
 
-mod announce;
-mod checks;
-mod cluster_pair;
+mod caches;
+mod context;
 mod controller;
+mod crd_deletion;
 mod kind;
-mod ledger;
-mod pass;
 mod publish;
 mod queue;
+pub mod reconcile;
 mod release;
+mod report;
+mod served;
 mod slots;
-mod snapshot;
+mod status_index;
 mod tenants;
-mod views;
 
-pub use cluster_pair::{ClusterPair, PolicyContext};
-pub use kind::Running;
-pub use pass::{DryRunStep, Preview};
+pub use caches::{namespaces_to_read, pair_of};
+pub use context::{ClusterPair, PolicyContext, SeenPolicy, Wake};
+pub use crd_deletion::release_when_crds_are_deleted;
+pub use kind::RunningKind;
 pub use release::Release;
+pub use report::{KindReport, KindSummary};
+pub use served::{Served, SyncedKind, discover, not_served};
 pub use slots::Slots;
-pub use snapshot::{KindSnapshot, PairObjects};

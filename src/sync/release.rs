@@ -1,40 +1,50 @@
 //! Takes a policy's marks off the objects that no controller watches any longer. It needs only the
 //! control plane.
 
-use std::{iter::repeat, sync::Arc};
+use std::sync::Arc;
 
 use futures::{StreamExt, stream};
+use tokio::time::sleep;
 
-use super::pass;
+use super::reconcile::writer;
 use crate::{
     api::{ALL_NAMESPACES, KindRef, marks},
-    cluster::{Cluster, Error, Resource, Selection, WriteFailure},
+    cluster::{Cluster, Error, ErrorKind, Resource, Selection, WriteFailure},
     object::{Key, Object, Side},
-    plan::{self, PolicyIdentity, Step},
+    plan::{self, PolicyIdentity, Step, gate::Permit},
 };
 
 const CONCURRENCY: usize = 16;
+const MAX_RETRIES: u32 = 5;
 
+#[derive(Clone)]
 pub struct Release {
     pub control_plane: Arc<Cluster>,
     pub identity: Arc<PolicyIdentity>,
     /// Kinds to release wholly.
     pub dropped: Vec<KindRef>,
-    /// Kinds to release outside the holder's namespaces.
+    /// Kinds to release outside the policy's namespaces.
     pub kept: Vec<KindRef>,
     /// Where marks may be, as `status.namespaces` has it.
     pub namespaces: Vec<String>,
+}
+
+/// Which of a kind's objects are released.
+#[derive(Clone, Copy, PartialEq)]
+enum Extent {
+    Everywhere,
+    OutsideNamespaces,
 }
 
 impl Release {
     /// Releases all that it can, and returns how many objects that was, or the first error.
     pub async fn run(&self) -> Result<usize, Error> {
         let mut outcomes = Vec::new();
-        for (kind, wholly) in self.kinds() {
-            match self.control_plane.discover_any_version(kind).await {
+        for (kind, extent) in self.kinds() {
+            match self.control_plane.discover_any_version(&kind).await {
                 Ok(Some(resource)) => {
-                    for selection in self.selections(&resource, wholly) {
-                        let swept = self.sweep(&selection, wholly).await;
+                    for selection in self.selections(&resource, extent) {
+                        let swept = self.sweep(&selection, extent).await;
                         if swept.is_ok() || !self.lacks_namespace(&selection).await {
                             outcomes.push(swept);
                         }
@@ -50,13 +60,13 @@ impl Release {
     /// The objects that [`Self::run`] would release, each with its step.
     pub async fn pending(&self) -> Result<Vec<(Resource, Object, Step)>, Error> {
         let mut pending = Vec::new();
-        for (kind, wholly) in self.kinds() {
-            let Some(resource) = self.control_plane.discover_any_version(kind).await? else { continue };
-            for selection in self.selections(&resource, wholly) {
+        for (kind, extent) in self.kinds() {
+            let Some(resource) = self.control_plane.discover_any_version(&kind).await? else { continue };
+            for selection in self.selections(&resource, extent) {
                 for object in self.control_plane.list(&selection).all().await? {
-                    let pair = self.leaving(&object, wholly);
-                    let step = pair.and_then(|pair| plan::release(&self.identity, &pair, &object));
-                    pending.extend(step.map(|step| (resource.clone(), object, step)));
+                    if let Some(step) = self.step_for(&object, extent) {
+                        pending.push((resource.clone(), object, step));
+                    }
                 }
             }
         }
@@ -66,56 +76,71 @@ impl Release {
     /// A mistyped namespace has no objects, and no Role that would let us find that out by listing.
     async fn lacks_namespace(&self, selection: &Selection) -> bool {
         let key = Key::new("", &selection.namespace);
-        !key.name().is_empty()
-            && matches!(self.control_plane.get(&Resource::namespaces(), &key).await, Ok(None))
+        !key.name().is_empty() && matches!(self.control_plane.get(&Resource::namespaces(), &key).await, Ok(None))
     }
 
-    /// Each kind, and whether it is released wholly.
-    fn kinds(&self) -> impl Iterator<Item = (&KindRef, bool)> {
-        self.dropped.iter().zip(repeat(true)).chain(self.kept.iter().zip(repeat(false)))
+    fn kinds(&self) -> Vec<(KindRef, Extent)> {
+        let dropped = self.dropped.iter().map(|kind| (kind.clone(), Extent::Everywhere));
+        dropped.chain(self.kept.iter().map(|kind| (kind.clone(), Extent::OutsideNamespaces))).collect()
     }
 
-    fn leaving(&self, object: &Object, wholly: bool) -> Option<Key> {
-        let pair = self.identity.scope.pair_of(Side::ControlPlane, &object.key())?;
-        (wholly || !self.identity.scope.admits_name(pair.namespace())).then_some(pair)
+    fn is_leaving(&self, namespace: &str, extent: Extent) -> bool {
+        extent == Extent::Everywhere || !self.identity.scope.admits_name(namespace)
     }
 
-    fn selections(&self, resource: &Resource, wholly: bool) -> Vec<Selection> {
-        let scope = &self.identity.scope;
-        let namespaces = match resource.namespaced {
-            false if !wholly => Vec::new(),
-            true if !self.namespaces.iter().any(|name| name == ALL_NAMESPACES) => {
-                let left = self.namespaces.iter().filter(|name| wholly || !scope.admits_name(name));
-                left.map(|name| scope.name_on(Side::ControlPlane, name)).collect()
-            }
-            _ => vec![String::new()],
+    fn step_for(&self, object: &Object, extent: Extent) -> Option<Step> {
+        let pair_key = self.identity.scope.pair_of(Side::ControlPlane, &object.key())?;
+        if !self.is_leaving(pair_key.namespace(), extent) {
+            return None;
+        }
+        plan::release(&self.identity, &pair_key, object)
+    }
+
+    fn selections(&self, resource: &Resource, extent: Extent) -> Vec<Selection> {
+        let namespaces = if !resource.namespaced && extent == Extent::OutsideNamespaces {
+            Vec::new()
+        } else if !resource.namespaced || self.namespaces.iter().any(|name| name == ALL_NAMESPACES) {
+            vec![String::new()]
+        } else {
+            let leaving = self.namespaces.iter().filter(|name| self.is_leaving(name, extent));
+            leaving.map(|name| self.identity.scope.name_on(Side::ControlPlane, name)).collect()
         };
         let labels = Some(format!("{}={}", marks::POLICY, self.identity.policy));
         namespaces.iter().map(|name| Selection { labels: labels.clone(), ..resource.within(name) }).collect()
     }
 
-    async fn sweep(&self, selection: &Selection, wholly: bool) -> Result<usize, Error> {
-        let (mut listing, mut page, mut outcomes) =
-            (self.control_plane.list(selection), Vec::new(), Vec::<Result<usize, Error>>::new());
-        while listing.next_page(|json| Object::parse(json).map(|object| page.push(object))).await? {
-            let leaving = page.drain(..).filter_map(|object| Some((self.leaving(&object, wholly)?, object)));
-            let releases: Vec<_> =
-                leaving.map(|(pair, object)| self.release(&selection.resource, pair, object)).collect();
-            let done: Vec<_> = stream::iter(releases).buffer_unordered(CONCURRENCY).collect().await;
-            outcomes.push(done.into_iter().sum());
+    async fn sweep(&self, selection: &Selection, extent: Extent) -> Result<usize, Error> {
+        let mut listing = self.control_plane.list(selection);
+        let mut outcomes = Vec::new();
+        loop {
+            let mut page = Vec::new();
+            let keep = |json: &[u8]| {
+                // A release writes only metadata, so the content need not stay in memory.
+                page.push(Object { meta: Object::parse(json)?.meta, ..Object::default() });
+                Ok(())
+            };
+            if !listing.next_page(keep).await? {
+                return outcomes.into_iter().sum();
+            }
+            let releases: Vec<_> = page.into_iter().map(|object| self.release(&selection.resource, object, extent)).collect();
+            outcomes.extend(stream::iter(releases).buffer_unordered(CONCURRENCY).collect::<Vec<_>>().await);
         }
-        outcomes.into_iter().sum()
     }
 
-    async fn release(&self, resource: &Resource, pair: Key, mut object: Object) -> Result<usize, Error> {
-        let mut conflicts = 0;
-        while let Some(step) = plan::release(&self.identity, &pair, &object) {
-            match pass::send(&self.identity.policy, &self.control_plane, resource, &object.key(), &step).await
-            {
-                Ok(_) => return Ok(1),
-                Err(error) if error.outcome() == WriteFailure::Conflict && conflicts < 5 => conflicts += 1,
-                Err(error) => return Err(error),
+    /// Returns 1 if the object was released, and 0 if it needed no release.
+    async fn release(&self, resource: &Resource, mut object: Object, extent: Extent) -> Result<usize, Error> {
+        let mut retries = 0;
+        while let Some(step) = self.step_for(&object, extent) {
+            let Some(permit) = Permit::without_reads(&step) else { break };
+            let Err(error) = writer::send(permit, &self.identity.policy, &self.control_plane, resource).await else {
+                return Ok(1);
+            };
+            sleep(error.retry_after()).await;
+            let may_pass = error.outcome() == WriteFailure::Conflict || error.kind() == ErrorKind::Throttled;
+            if !may_pass || retries == MAX_RETRIES {
+                return Err(error);
             }
+            retries += 1;
             let Some(live) = self.control_plane.get(resource, &object.key()).await? else { break };
             object = live;
         }

@@ -4,44 +4,45 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{ClusterPair, pass::StepError};
 use crate::{
     api::{Problem, ProblemReason},
-    cluster::{Cluster, Resource},
-    object::Key,
+    cluster::Cluster,
+    object::{Key, Object},
 };
 
 /// Beyond this many connections, one is closed for each that is opened.
-const KEPT: usize = 256;
+const MAX_CONNECTIONS: usize = 256;
 
-/// By Secret, with the resourceVersion that each was made from.
+/// By Secret, with the UID and resourceVersion that each was made from.
 #[derive(Default)]
-pub struct Tenants(Mutex<HashMap<Key, (String, Arc<Cluster>)>>);
+pub struct Tenants(Mutex<HashMap<Key, ((String, String), Arc<Cluster>)>>);
 
-impl ClusterPair {
-    /// The workspace, under the credential in a control-plane Secret. That is read for each write:
-    /// a revoked credential stops at once, and we need no right to list tenants' Secrets.
-    pub(super) async fn tenant(&self, key: &Key) -> Result<Arc<Cluster>, StepError> {
-        let missing = |why: String| {
-            self.tenants.0.lock().remove(key);
+impl Tenants {
+    /// `workspace` under the credential in `secret`, which is what a live read of `key` found.
+    pub async fn connect(&self, workspace: &Cluster, key: &Key, secret: Option<&Object>) -> Result<Arc<Cluster>, Problem> {
+        let unusable = |why: String| {
             let message = format!("Secret {key} in the control plane cannot be used: {why}");
-            StepError::refused(Problem::new(ProblemReason::CredentialMissing, message))
+            Problem::new(ProblemReason::CredentialMissing, message)
         };
-        let secret =
-            self.control_plane.get(&Resource::secrets(), key).await.map_err(StepError::in_control_plane)?;
-        let secret = secret.ok_or_else(|| {
-            missing("it does not exist; create it with token, or tls.crt and tls.key".into())
-        })?;
-        let version = &secret.meta.resource_version;
-        if let Some((_, cluster)) = self.tenants.0.lock().get(key).filter(|(known, _)| known == version) {
+        let Some(secret) = secret else {
+            self.0.lock().remove(key);
+            return Err(unusable("it does not exist; create it with token, or tls.crt and tls.key".into()));
+        };
+        let version = (secret.meta.uid.clone(), secret.meta.resource_version.clone());
+        if let Some((known_version, cluster)) = self.0.lock().get(key)
+            && *known_version == version
+        {
             return Ok(cluster.clone());
         }
-        let cluster = self.workspace.as_tenant(&secret).await.map_err(|error| missing(error.to_string()))?;
-        let mut tenants = self.tenants.0.lock();
-        if let Some(other) = tenants.keys().next().filter(|_| tenants.len() >= KEPT).cloned() {
-            tenants.remove(&other);
+        self.0.lock().remove(key);
+        let cluster = workspace.as_tenant(secret).await.map_err(|error| unusable(error.to_string()))?;
+        let mut connections = self.0.lock();
+        if connections.len() >= MAX_CONNECTIONS
+            && let Some(other) = connections.keys().next().cloned()
+        {
+            connections.remove(&other);
         }
-        tenants.insert(key.clone(), (version.clone(), cluster.clone()));
+        connections.insert(key.clone(), (version, cluster.clone()));
         Ok(cluster)
     }
 }

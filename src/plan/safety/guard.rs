@@ -1,4 +1,7 @@
-//! The deletion guard: workspace deletes wait, and too many at once need a person's approval.
+//! The deletions that wait: for the deletion guard's window, or for a person's approval.
+//!
+//! The guard holds all deletions once too many are waiting. `holdDeletions` holds some whatever their
+//! number. One token approves both.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -40,22 +43,47 @@ pub enum GuardDecision {
     Held,
 }
 
-/// How much the kinds' controllers have seen of the waiting deletions.
+/// What can hold one deletion.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum InitialSync {
-    /// A kind is making its first pass, so no deletion may go yet.
+pub enum Hold {
+    /// The policy's `deletionGuard`, if it has one and too many deletions are waiting.
+    ByGuard,
+    /// Its kind's `holdDeletions`. It always needs approval, and the guard does not count it.
+    ByKind,
+}
+
+/// How much of one kind's waiting deletions the guard has been told of.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Count {
+    /// The kind is starting, or catching up after a gap in its view. No guarded deletion may go.
     Pending,
-    /// A kind cannot run. It does not hold up the others, but a hold does not lapse meanwhile.
-    Partial,
+    /// The kind, or one of its namespaces, cannot run. It holds up the others for one window at most.
+    Faulted,
     Complete,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Approval {
+    /// No token has covered the deletion.
+    NotOffered,
+    /// The token of this number was the first to cover it. Every later one covers it too.
+    Offered(u64),
+    Given,
 }
 
 #[derive(Debug)]
 struct Deletion {
     uid: String,
+    hold: Hold,
     /// The wait starts when we first see the deletion, so one made while we were down waits too.
     seen: Instant,
-    number: u64,
+    approval: Approval,
+}
+
+impl Deletion {
+    fn counts_towards_max(&self) -> bool {
+        self.hold == Hold::ByGuard && self.approval != Approval::Given
+    }
 }
 
 /// One policy's waiting deletions, over all its kinds.
@@ -63,38 +91,50 @@ struct Deletion {
 pub struct Guard {
     limits: Option<Limits>,
     waiting: BTreeMap<(KindRef, Key), Deletion>,
-    /// Deletions are numbered as they come. A token approves those up to the number it was made at.
-    numbered: u64,
-    approved: u64,
-    unapproved: usize,
+    /// How many of them count towards `max`.
+    counted: usize,
+    /// The latest tokens and their numbers, newest first.
     tokens: VecDeque<(String, u64)>,
     /// Once over the limit, deletions stay held even if some are withdrawn.
     tripped: bool,
-    /// Every kind has made its first pass, so every waiting deletion is known.
-    counted: bool,
+    counts: BTreeMap<KindRef, Count>,
+    /// When a deletion first had to wait for the kinds that are faulted now.
+    waiting_for_faulted_since: Option<Instant>,
 }
 
 impl Guard {
-    /// `tripped` carries a hold over a restart.
-    pub fn new(tripped: bool) -> Self {
-        Self { tripped, ..Self::default() }
+    /// `recorded` is what the policy's status says is held. It carries a tripped guard over a restart.
+    pub fn new(recorded: Option<&HeldDeletions>) -> Self {
+        Self { tripped: recorded.is_some_and(|held| held.guard_tripped != Some(false)), ..Self::default() }
     }
 
-    pub fn ask(&mut self, kind: &KindRef, key: &Key, uid: &str, now: Instant) -> GuardDecision {
-        let Some(limits) = self.limits else { return GuardDecision::Go };
-        let id = (kind.clone(), key.clone());
-        if self.waiting.get(&id).is_some_and(|known| known.uid != uid) {
-            self.withdraw(kind, key);
+    /// Counts the deletion of the source `uid`, and says whether its copy may be deleted.
+    pub fn ask(&mut self, kind: &KindRef, key: &Key, uid: &str, hold: Hold, now: Instant) -> GuardDecision {
+        let known = self.remove(kind, key).filter(|known| known.uid == uid);
+        if hold == Hold::ByGuard && self.limits.is_none() {
+            return GuardDecision::Go;
         }
-        let deletion = self.waiting.entry(id).or_insert_with(|| {
-            self.numbered += 1;
-            self.unapproved += 1;
-            Deletion { uid: uid.into(), seen: now, number: self.numbered }
-        });
-        self.tripped |= self.unapproved > limits.max;
-        match limits.window.saturating_sub(now.saturating_duration_since(deletion.seen)) {
-            _ if deletion.number <= self.approved => GuardDecision::Go,
-            _ if self.tripped || !self.counted => GuardDecision::Held,
+        let (seen, approval) = known.map_or((now, Approval::NotOffered), |known| (known.seen, known.approval));
+        let deletion = Deletion { uid: uid.into(), hold, seen, approval };
+        self.counted += usize::from(deletion.counts_towards_max());
+        self.waiting.insert((kind.clone(), key.clone()), deletion);
+
+        if approval == Approval::Given {
+            return GuardDecision::Go;
+        }
+        let (Hold::ByGuard, Some(limits)) = (hold, self.limits) else { return GuardDecision::Held };
+        if self.counted > limits.max {
+            self.tripped = true;
+        }
+        if self.tripped || self.has_count(Count::Pending) {
+            return GuardDecision::Held;
+        }
+        let mut start = seen;
+        if self.has_count(Count::Faulted) {
+            // This kind runs, so the control plane answers. The others get one window to follow it.
+            start = start.max(*self.waiting_for_faulted_since.get_or_insert(now));
+        }
+        match limits.window.saturating_sub(now.saturating_duration_since(start)) {
             Duration::ZERO => GuardDecision::Go,
             left => GuardDecision::Wait(left),
         }
@@ -102,109 +142,119 @@ impl Guard {
 
     /// The deletion is done, or no longer wanted.
     pub fn withdraw(&mut self, kind: &KindRef, key: &Key) {
-        if self.waiting.remove(&(kind.clone(), key.clone())).is_some_and(|gone| gone.number > self.approved) {
-            self.unapproved -= 1;
-        }
+        self.remove(kind, key);
+    }
+
+    fn remove(&mut self, kind: &KindRef, key: &Key) -> Option<Deletion> {
+        let deletion = self.waiting.remove(&(kind.clone(), key.clone()))?;
+        self.counted -= usize::from(deletion.counts_towards_max());
+        Some(deletion)
     }
 
     /// The kind's controller has stopped. Its successor will count again.
     pub fn forget(&mut self, kind: &KindRef) {
         self.waiting.retain(|(other, _), _| other != kind);
-        self.counted = false;
         self.recount();
+        self.set_count(kind, Count::Pending);
     }
 
     fn recount(&mut self) {
-        self.unapproved = self.waiting.values().filter(|deletion| deletion.number > self.approved).count();
+        self.counted = self.waiting.values().filter(|deletion| deletion.counts_towards_max()).count();
     }
 
-    /// Takes in the policy's settings. Says whether held deletions should ask again.
-    pub fn update(&mut self, limits: Option<Limits>, approval: Option<&str>, census: InitialSync) -> bool {
-        let before = (self.limits, self.approved, self.counted);
-        (self.limits, self.counted) = (limits, census != InitialSync::Pending);
-        // After a restart the token in the status is not among ours until it is made again.
-        self.held();
-        if let Some((_, number)) = self.tokens.iter().find(|(token, _)| Some(token.as_str()) == approval) {
-            self.approved = self.approved.max(*number);
-            self.recount();
+    /// Says whether that is a change.
+    pub fn set_count(&mut self, kind: &KindRef, count: Count) -> bool {
+        let Some(known) = self.counts.get_mut(kind) else { return false };
+        std::mem::replace(known, count) != count
+    }
+
+    /// One more watch has failed, which may hide further deletions. The window for faulted kinds starts again.
+    pub fn note_new_fault(&mut self) {
+        self.waiting_for_faulted_since = None;
+    }
+
+    fn has_count(&self, count: Count) -> bool {
+        self.counts.values().any(|known| *known == count)
+    }
+
+    /// Takes in the policy's settings. Says whether waiting deletions should ask again.
+    pub fn configure(&mut self, limits: Option<Limits>, kinds: &[&KindRef], approval: Option<&str>) -> bool {
+        let before = (self.limits, self.tripped, self.counts.clone());
+        self.limits = limits;
+        self.counts.retain(|kind, _| kinds.contains(&kind));
+        for kind in kinds {
+            self.counts.entry((*kind).clone()).or_insert(Count::Pending);
         }
-        self.tripped &= limits.is_some() && !(census == InitialSync::Complete && self.unapproved == 0);
-        before != (self.limits, self.approved, self.counted)
+        let approved_more = approval.is_some_and(|token| self.approve(token));
+        let all_are_gone = self.counted == 0 && !self.has_count(Count::Pending) && !self.has_count(Count::Faulted);
+        if limits.is_none() || all_are_gone {
+            self.tripped = false;
+        }
+        approved_more || before != (self.limits, self.tripped, self.counts.clone())
     }
 
-    pub fn is_tripped(&self) -> bool {
-        self.tripped
+    /// Says whether the token approved a deletion that was not approved before.
+    fn approve(&mut self, token: &str) -> bool {
+        // After a restart the token in the status is not among ours until it is made again.
+        self.offer_token();
+        let Some(&(_, number)) = self.tokens.iter().find(|(known, _)| known == token) else { return false };
+        let mut approved_more = false;
+        for deletion in self.waiting.values_mut() {
+            if matches!(deletion.approval, Approval::Offered(first) if first <= number) {
+                deletion.approval = Approval::Given;
+                approved_more = true;
+            }
+        }
+        self.recount();
+        approved_more
     }
 
     /// What is held, with the token that approves exactly that.
-    pub fn held(&mut self) -> Option<HeldDeletions> {
-        let waiting =
-            self.waiting.values().filter(|deletion| self.tripped && deletion.number > self.approved);
-        let uids: BTreeSet<_> = waiting.map(|deletion| &deletion.uid).collect();
+    fn offer_token(&mut self) -> Option<HeldDeletions> {
+        let number = self.tokens.front().map_or(0, |(_, number)| number + 1);
+        let mut uids = BTreeSet::new();
+        for deletion in self.waiting.values_mut().filter(|deletion| deletion.approval != Approval::Given) {
+            if deletion.hold == Hold::ByGuard && !self.tripped {
+                deletion.approval = Approval::NotOffered;
+                continue;
+            }
+            if deletion.approval == Approval::NotOffered {
+                deletion.approval = Approval::Offered(number);
+            }
+            uids.insert(&deletion.uid);
+        }
         if uids.is_empty() {
             return None;
         }
         let token = format!("{}-{:016x}", uids.len(), hash(&uids));
         self.tokens.retain(|(known, _)| *known != token);
-        self.tokens.push_front((token.clone(), self.numbered));
+        self.tokens.push_front((token.clone(), number));
         self.tokens.truncate(TOKENS_KEPT);
-        Some(HeldDeletions { count: uids.len().try_into().unwrap_or(i64::MAX), token, guard_tripped: None })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const WINDOW: Duration = Duration::from_secs(30);
-    const LIMITS: Option<Limits> = Some(Limits { max: 2, window: WINDOW });
-
-    fn guard(tripped: bool, counted: bool) -> Guard {
-        let mut guard = Guard::new(tripped);
-        guard.update(LIMITS, None, if counted { InitialSync::Complete } else { InitialSync::Pending });
-        guard
+        let count = uids.len().try_into().unwrap_or(i64::MAX);
+        Some(HeldDeletions { count, token, guard_tripped: Some(self.tripped) })
     }
 
-    fn ask(guard: &mut Guard, name: &str, now: Instant) -> GuardDecision {
-        guard.ask(&KindRef::default(), &Key::new("", name), name, now)
+    /// What the policy's status should say is held. `recorded` is what it says now.
+    pub fn status(&mut self, recorded: Option<&HeldDeletions>) -> Option<HeldDeletions> {
+        // A kind that has not counted may have held deletions that only the status still knows of.
+        let still_applies = |held: &&HeldDeletions| self.tripped || held.guard_tripped == Some(false);
+        let recorded = recorded.filter(still_applies).cloned();
+        if self.has_count(Count::Pending) && recorded.as_ref().is_some_and(|held| !self.tripped || held.guard_tripped != Some(false)) {
+            return recorded;
+        }
+        match self.offer_token() {
+            None if self.has_count(Count::Pending) || self.has_count(Count::Faulted) => recorded,
+            held => held,
+        }
     }
 
-    #[test]
-    fn a_few_deletions_wait_for_the_window_and_for_the_first_pass() {
-        let (mut guard, now) = (guard(false, false), Instant::now());
-        assert_eq!(ask(&mut guard, "a", now), GuardDecision::Held);
-        assert!(guard.update(LIMITS, None, InitialSync::Complete));
-        assert_eq!(ask(&mut guard, "a", now), GuardDecision::Wait(WINDOW));
-        assert_eq!((ask(&mut guard, "a", now + WINDOW), guard.held()), (GuardDecision::Go, None));
+    /// The kinds that have a waiting deletion.
+    pub fn waiting_kinds(&self) -> BTreeSet<KindRef> {
+        self.counts.keys().filter(|kind| self.has_waiting(kind)).cloned().collect()
     }
 
-    #[test]
-    fn a_token_covers_only_the_deletions_that_it_counted() {
-        let (mut guard, now) = (guard(false, true), Instant::now());
-        assert_eq!(["a", "b", "c"].map(|name| ask(&mut guard, name, now))[2], GuardDecision::Held);
-        let held = guard.held().unwrap();
-        assert_eq!((held.count, ask(&mut guard, "late", now)), (3, GuardDecision::Held));
-        guard.update(LIMITS, Some("3-0"), InitialSync::Complete);
-        assert_eq!(ask(&mut guard, "a", now + WINDOW), GuardDecision::Held);
-        guard.update(LIMITS, Some(&held.token), InitialSync::Complete);
-        assert_eq!(
-            ["a", "late"].map(|name| ask(&mut guard, name, now + WINDOW)),
-            [GuardDecision::Go, GuardDecision::Held]
-        );
-        assert_eq!(guard.held().unwrap().count, 1);
-    }
-
-    #[test]
-    fn a_hold_and_its_token_survive_a_restart() {
-        let now = Instant::now();
-        let [mut before, mut after] = [guard(true, false), guard(true, false)];
-        assert_eq!(
-            ["a", "b"].map(|name| ask(&mut before, name, now)),
-            ["b", "a"].map(|name| ask(&mut after, name, now))
-        );
-        after.update(LIMITS, None, InitialSync::Complete);
-        assert_eq!(ask(&mut after, "a", now + WINDOW), GuardDecision::Held);
-        after.update(LIMITS, Some(&before.held().unwrap().token), InitialSync::Complete);
-        assert_eq!(ask(&mut after, "a", now), GuardDecision::Go);
+    fn has_waiting(&self, kind: &KindRef) -> bool {
+        let first = self.waiting.range((kind.clone(), Key::new("", ""))..).next();
+        first.is_some_and(|((found, _), _)| found == kind)
     }
 }

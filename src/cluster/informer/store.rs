@@ -2,11 +2,11 @@
 
 use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
-use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended_with_dict};
-use serde::Deserialize;
+use lz4_flex::block::{compress_with_dict, decompress_with_dict};
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 
-use crate::object::{Key, Object};
+use crate::object::{Key, Meta, Object};
 
 /// Text that most objects have. Each is compressed alone, and would otherwise pay for it again.
 const DICTIONARY: &str = concat!(
@@ -32,25 +32,40 @@ const DICTIONARY: &str = concat!(
 #[derive(Clone)]
 pub struct Stored {
     version: u64,
+    /// The length of the JSON.
+    size: u32,
+    is_deleting: bool,
     compressed: Arc<[u8]>,
 }
 
 impl Stored {
-    fn new(version: u64, json: &[u8]) -> Self {
-        Self { version, compressed: compress_prepend_size_with_dict(json, DICTIONARY.as_bytes()).into() }
+    fn new(version: u64, is_deleting: bool, json: &[u8]) -> Self {
+        let compressed = compress_with_dict(json, DICTIONARY.as_bytes()).into();
+        Self { version, size: json.len().try_into().unwrap_or(u32::MAX), is_deleting, compressed }
+    }
+
+    fn of(id: &Identity<'_>, json: &[u8]) -> Self {
+        Self::new(id.version(), id.deletion_timestamp.is_some(), json)
     }
 
     pub fn version(&self) -> u64 {
         self.version
     }
 
+    pub fn size(&self) -> usize {
+        self.size as usize
+    }
+
     pub fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.compressed, &other.compressed)
     }
 
+    pub fn json(&self) -> Vec<u8> {
+        decompress_with_dict(&self.compressed, self.size(), DICTIONARY.as_bytes()).unwrap_or_default()
+    }
+
     pub fn parse(&self) -> serde_json::Result<Object> {
-        let json = decompress_size_prepended_with_dict(&self.compressed, DICTIONARY.as_bytes());
-        Object::parse(&json.unwrap_or_default())
+        Object::parse(&self.json())
     }
 }
 
@@ -70,24 +85,36 @@ pub struct Identity<'a> {
     name: Cow<'a, str>,
     #[serde(borrow)]
     pub resource_version: Cow<'a, str>,
+    #[serde(borrow)]
+    uid: Cow<'a, str>,
+    deletion_timestamp: Option<IgnoredAny>,
 }
 
 impl Identity<'_> {
     fn key(&self) -> Key {
         Key::new(&self.namespace, &self.name)
     }
+
+    fn version(&self) -> u64 {
+        version(&self.resource_version)
+    }
 }
 
 /// What to cache of `json`: all of it, unless its `type` is one of `metadata_only_types`.
 pub fn worth_keeping<'a>(json: &'a [u8], metadata_only_types: &[&str]) -> Cow<'a, [u8]> {
-    let hollow = || {
-        let Object { mut meta, mut body, .. } = Object::parse(json).ok()?;
-        let type_ =
-            body.remove("type").filter(|type_| metadata_only_types.iter().any(|hollow| type_ == hollow))?;
-        meta.annotations.clear();
-        Some(json!({"metadata": meta, "type": type_}).to_string().into_bytes())
-    };
-    if metadata_only_types.is_empty() { json.into() } else { hollow().map_or(json.into(), Cow::Owned) }
+    #[derive(Deserialize)]
+    struct Typed {
+        metadata: Meta,
+        r#type: String,
+    }
+    if !metadata_only_types.is_empty()
+        && let Ok(Typed { mut metadata, r#type }) = serde_json::from_slice(json)
+        && metadata_only_types.contains(&r#type.as_str())
+    {
+        metadata.annotations.clear();
+        return json!({"metadata": metadata, "type": r#type}).to_string().into_bytes().into();
+    }
+    json.into()
 }
 
 /// Versions of one resource are ordered integers. Any other counts as 0, which never beats a watch.
@@ -102,6 +129,15 @@ pub struct Store {
     lists: u32,
     /// How far the watch has got.
     watched: u64,
+    last_deletion: Option<Deletion>,
+}
+
+/// A deletion that the watch has shown.
+#[derive(Clone)]
+pub struct Deletion {
+    pub key: Key,
+    pub uid: String,
+    pub version: u64,
 }
 
 impl Store {
@@ -113,14 +149,30 @@ impl Store {
         self.objects.keys()
     }
 
+    /// The objects that have a deletion timestamp.
+    pub fn deleting_keys(&self) -> impl Iterator<Item = &Key> {
+        self.objects.iter().filter(|(_, (stored, _))| stored.is_deleting).map(|(key, _)| key)
+    }
+
+    /// The object that changed last, and its version.
+    pub fn newest(&self) -> Option<(Key, u64)> {
+        let (key, (stored, _)) = self.objects.iter().max_by_key(|(_, (stored, _))| stored.version)?;
+        Some((key.clone(), stored.version))
+    }
+
+    pub fn last_deletion(&self) -> Option<Deletion> {
+        self.last_deletion.clone()
+    }
+
     /// A list updates the store in place, so a second copy of it never exists.
     pub fn begin_list(&mut self) {
         self.lists = self.lists.wrapping_add(1);
         self.watched = u64::MAX;
+        self.last_deletion = None;
     }
 
     pub fn listed(&mut self, id: &Identity<'_>, json: &[u8]) {
-        self.objects.insert(id.key(), (Stored::new(version(&id.resource_version), json), self.lists));
+        self.objects.insert(id.key(), (Stored::of(id, json), self.lists));
     }
 
     /// A list shows no deletes: what it did not mention is gone.
@@ -133,28 +185,29 @@ impl Store {
     pub fn written(&mut self, object: &Object, json: &[u8]) {
         let (key, version) = (object.key(), version(&object.meta.resource_version));
         if version > self.watched && self.held_version(&key) < version {
-            self.objects.insert(key, (Stored::new(version, json), self.lists));
+            self.objects.insert(key, (Stored::new(version, object.is_deleting(), json), self.lists));
         }
     }
 
     pub fn changed(&mut self, id: &Identity<'_>, json: &[u8]) -> Key {
-        let (key, version) = (id.key(), version(&id.resource_version));
+        let (key, version) = (id.key(), id.version());
         self.watched = version;
         if version == 0 || self.held_version(&key) < version {
-            self.objects.insert(key.clone(), (Stored::new(version, json), self.lists));
+            self.objects.insert(key.clone(), (Stored::of(id, json), self.lists));
         }
         key
     }
 
     /// Returns the object's last state.
     pub fn deleted(&mut self, id: &Identity<'_>, json: &[u8]) -> (Key, Stored) {
-        let (key, version) = (id.key(), version(&id.resource_version));
+        let (key, version) = (id.key(), id.version());
         self.watched = version;
+        self.last_deletion = Some(Deletion { key: key.clone(), uid: id.uid.to_string(), version });
         // We may have made it again already.
         if self.held_version(&key) <= version {
             self.objects.remove(&key);
         }
-        (key, Stored::new(version, json))
+        (key, Stored::of(id, json))
     }
 
     fn held_version(&self, key: &Key) -> u64 {
@@ -173,7 +226,7 @@ mod tests {
             let mut piece = || &DICTIONARY[random.usize(..DICTIONARY.len() - 40)..][..random.usize(..40)];
             let text: String = std::iter::repeat_with(&mut piece).take(pieces).collect();
             let json = json!({"metadata": {}, "text": text}).to_string();
-            assert_eq!(Stored::new(1, json.as_bytes()).parse().unwrap().body["text"], text);
+            assert_eq!(Stored::new(1, false, json.as_bytes()).parse().unwrap().body["text"], text);
         }
     }
 

@@ -1,22 +1,25 @@
-//! Each pair's standing after its last pass, and the sums of them.
+//! Each pair's status after its last reconcile, and the sums of them.
 
 use std::collections::{BTreeMap, HashMap};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use crate::{
-    api::{Counts, KindRef, LIST_LIMIT, ObjectRef, OrphanEntry, Problem, ProblemEntry, ProblemReason, State},
-    object::Key,
-    plan::{Orphan, PairStatus},
-    policy::conditions::KindSummary,
-};
+use super::report::KindSummary;
+use crate::{api::{Counts, KindRef, LIST_LIMIT, ObjectRef, OrphanEntry, Problem, ProblemEntry, ProblemReason, State}, object::Key, plan::{Orphan, PairStatus}};
 
-/// A standing as it is kept. Few pairs have trouble, and the others pay one pointer for it.
+/// A pair's status as it is kept. Few pairs have trouble, and the others pay one pointer for it.
 #[derive(Default)]
-pub struct Entry {
+pub struct StatusEntry {
     state: Option<State>,
     /// Where the status lists the pair's orphan or problem.
     listed_at: Option<Key>,
+}
+
+impl StatusEntry {
+    /// Whether the pair counts for nothing in its policy's status.
+    pub fn is_blank(&self) -> bool {
+        self.state.is_none() && self.listed_at.is_none()
+    }
 }
 
 #[derive(Default)]
@@ -29,7 +32,7 @@ pub struct StatusIndex {
 }
 
 impl StatusIndex {
-    pub fn pair_status(&self, entry: &Entry) -> PairStatus {
+    pub fn status(&self, entry: &StatusEntry) -> PairStatus {
         let at = entry.listed_at.as_ref();
         PairStatus {
             state: entry.state,
@@ -38,8 +41,8 @@ impl StatusIndex {
         }
     }
 
-    /// Replaces `entry`'s standing. `at` is where the status should list the pair.
-    pub fn post(&mut self, entry: &mut Entry, pair_status: PairStatus, at: Key) {
+    /// Replaces `entry`'s status. `at` is where the policy's status should list the pair.
+    pub fn set(&mut self, entry: &mut StatusEntry, status: PairStatus, at: Key) {
         self.count(entry.state, -1);
         if let Some(old) = entry.listed_at.take() {
             self.orphans.remove(&old);
@@ -47,11 +50,15 @@ impl StatusIndex {
                 *self.by_reason.entry(problem.reason).or_default() -= 1;
             }
         }
-        entry.state = pair_status.state;
+        entry.state = status.state;
         self.count(entry.state, 1);
-        entry.listed_at = (pair_status.orphan.is_some() || pair_status.problem.is_some()).then(|| at.clone());
-        self.orphans.extend(pair_status.orphan.map(|orphan| (at.clone(), orphan)));
-        if let Some(problem) = pair_status.problem {
+        if status.orphan.is_some() || status.problem.is_some() {
+            entry.listed_at = Some(at.clone());
+        }
+        if let Some(orphan) = status.orphan {
+            self.orphans.insert(at.clone(), orphan);
+        }
+        if let Some(problem) = status.problem {
             *self.by_reason.entry(problem.reason).or_default() += 1;
             self.problems.insert(at, problem);
         }
@@ -66,7 +73,7 @@ impl StatusIndex {
         }
     }
 
-    pub fn tally(&self, kind: &KindRef) -> KindSummary {
+    pub fn summary(&self, kind: &KindRef) -> KindSummary {
         let object = |at: &Key| ObjectRef {
             kind: kind.clone(),
             namespace: at.namespace().into(),
@@ -87,15 +94,15 @@ impl StatusIndex {
     }
 }
 
-/// The standings that a tally lists, by where it lists them. After a restart they keep an orphan's
+/// The statuses that a summary lists, by where it lists them. After a restart they keep an orphan's
 /// `since`, and keep events from repeating.
-pub fn recall(tally: &KindSummary) -> HashMap<Key, PairStatus> {
+pub fn recall(summary: &KindSummary) -> HashMap<Key, PairStatus> {
     let mut known = HashMap::<Key, PairStatus>::new();
-    for entry in &tally.orphans {
+    for entry in &summary.orphans {
         let orphan = entry.reason.parse().ok().map(|reason| Orphan { reason, since: entry.since.0 });
         known.entry(entry.object.key()).or_default().orphan = orphan;
     }
-    for entry in &tally.problems {
+    for entry in &summary.problems {
         let problem = entry.reason.parse().ok().map(|reason| Problem::new(reason, &entry.message));
         known.entry(entry.object.key()).or_default().problem = problem;
     }

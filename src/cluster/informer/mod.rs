@@ -1,0 +1,130 @@
+//! Watched caches. There is one for each selection and connection, shared by all who subscribe to it.
+//!
+//! Every watch in the operator is one of these: of objects, namespaces, CRDs, Secrets and policies.
+
+mod cache;
+mod health;
+mod history;
+mod reflector;
+mod store;
+mod stream;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::{cache::WatchEvent, health::Health, store::Stored};
+use self::{
+    cache::Cache,
+    reflector::{Reflector, ServerSignals},
+};
+use super::{connection::Cluster, resource::Selection};
+use crate::object::{Key, Object};
+
+struct SharedInformer {
+    cache: Arc<Mutex<Cache>>,
+    _reflector: AbortOnDropHandle<()>,
+}
+
+/// The informers that are running in this process.
+#[derive(Default)]
+pub struct Informers {
+    /// By the connection's address in memory, and what is watched on it.
+    running: Mutex<HashMap<(usize, Selection), Weak<SharedInformer>>>,
+    /// By the server's URL, which connections under different credentials share.
+    signals: Mutex<HashMap<String, Weak<ServerSignals>>>,
+}
+
+impl Informers {
+    /// `listener` is called with the cache locked: it may pass the event on, and no more.
+    pub fn subscribe(
+        &self,
+        cluster: &Arc<Cluster>,
+        selection: Selection,
+        listener: impl Fn(&WatchEvent) + Send + 'static,
+    ) -> Subscription {
+        let informer = self.informer(cluster, selection);
+        let mut cache = informer.cache.lock();
+        let id = cache.listeners.last().map_or(0, |(id, _)| id + 1);
+        cache.listeners.push((id, Box::new(listener)));
+        Subscription { informer: informer.clone(), id }
+    }
+
+    fn informer(&self, cluster: &Arc<Cluster>, selection: Selection) -> Arc<SharedInformer> {
+        let id = (Arc::as_ptr(cluster).addr(), selection.clone());
+        find_or_insert(&mut self.running.lock(), id, || {
+            let url = cluster.transport.config().cluster_url.to_string();
+            let signals = find_or_insert(&mut self.signals.lock(), url, ServerSignals::default);
+            let cache = Arc::new(Mutex::new(Cache::new()));
+            let reflector = Reflector::new(cluster.clone(), selection, cache.clone(), signals);
+            let task = AbortOnDropHandle::new(tokio::spawn(reflector.run()));
+            SharedInformer { cache, _reflector: task }
+        })
+    }
+}
+
+/// The value at `key` if somebody still holds it, else a new one.
+fn find_or_insert<K: Eq + std::hash::Hash, V>(map: &mut HashMap<K, Weak<V>>, key: K, new: impl FnOnce() -> V) -> Arc<V> {
+    if let Some(value) = map.get(&key).and_then(Weak::upgrade) {
+        return value;
+    }
+    let value = Arc::new(new());
+    map.retain(|_, value| value.strong_count() > 0);
+    map.insert(key, Arc::downgrade(&value));
+    value
+}
+
+/// The watch runs while anybody holds one of these.
+pub struct Subscription {
+    informer: Arc<SharedInformer>,
+    id: u64,
+}
+
+impl Subscription {
+    pub fn get(&self, key: &Key) -> Option<Stored> {
+        self.informer.cache.lock().store.get(key)
+    }
+
+    pub fn keys(&self) -> Vec<Key> {
+        self.informer.cache.lock().store.keys().cloned().collect()
+    }
+
+    /// The objects that have a deletion timestamp.
+    pub fn deleting_keys(&self) -> Vec<Key> {
+        self.informer.cache.lock().store.deleting_keys().cloned().collect()
+    }
+
+    pub fn health(&self) -> Health {
+        self.informer.cache.lock().health.clone()
+    }
+
+    pub fn is_usable(&self) -> bool {
+        self.informer.cache.lock().health.is_usable()
+    }
+
+    /// When the watch last showed life.
+    pub fn last_seen(&self) -> Timestamp {
+        self.informer.cache.lock().last_seen
+    }
+
+    /// The resourceVersion that the cache has reached.
+    pub fn version(&self) -> u64 {
+        self.informer.cache.lock().version
+    }
+
+    /// Takes in the server's answer to our own write.
+    pub fn written(&self, object: &Object, json: &[u8]) {
+        self.informer.cache.lock().store.written(object, json);
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.informer.cache.lock().listeners.retain(|(id, _)| *id != self.id);
+    }
+}

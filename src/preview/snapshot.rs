@@ -1,0 +1,213 @@
+//! One kind as a command sees it: read once, with no watch, and judged by the operator's own step loop.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use tokio::time::Instant;
+
+use super::dry_run::{Divergence, DryRunExecutor, Preview, target_of};
+use crate::{
+    api::{NotReady, ReadyReason},
+    cluster::{Cluster, Error, ErrorKind, Resource, Selection, WriteFailure, WriteMode},
+    metrics::PendingWork,
+    object::{Key, Object, PerSide, Side, Write},
+    plan::{self, KindRules, Peers, PlanInput, gate, manual::ManualWrite},
+    sync::{
+        self, ClusterPair, Served, SyncedKind,
+        reconcile::{PairObjects, PairState, StepError, StepLoop, live_reads::LiveReads},
+    },
+};
+
+/// How often a pair that changes under a preview is read again.
+const MAX_REREADS: usize = 8;
+
+/// A command's way to a policy's two clusters.
+#[derive(Clone)]
+pub struct Connection {
+    pub clusters: Arc<ClusterPair>,
+    /// The policies whose claims count.
+    pub peers: Arc<Peers>,
+}
+
+impl Connection {
+    pub fn new(control_plane: Arc<Cluster>, workspace: Arc<Cluster>, peers: Peers) -> Self {
+        Self { clusters: Arc::new(ClusterPair::new(control_plane, workspace, PendingWork::default())), peers: Arc::new(peers) }
+    }
+}
+
+pub struct KindSnapshot {
+    kind: SyncedKind,
+    peers: Arc<Peers>,
+    /// `Simulated` if the control plane will serve the kind only when its CRD has been published.
+    control_plane: Divergence,
+}
+
+impl KindSnapshot {
+    pub async fn open(rules: KindRules, connection: &Connection) -> Result<Self, NotReady> {
+        let Connection { clusters, peers } = connection.clone();
+        let rules = Arc::new(rules);
+        let snapshot = |served: Served, control_plane| Self {
+            kind: SyncedKind { rules: rules.clone(), clusters: clusters.clone(), served },
+            peers: peers.clone(),
+            control_plane,
+        };
+        let not_ready = match sync::discover(&rules, &clusters.control_plane, &clusters.workspace).await {
+            Ok(served) => return Ok(snapshot(served, Divergence::None)),
+            Err(not_ready) => not_ready,
+        };
+        if not_ready.reason == ReadyReason::KindNotServed && rules.publish_crd {
+            // Once published, the kind will be served as it is in the workspace.
+            let served = sync::discover(&rules, &clusters.workspace, &clusters.workspace).await?;
+            let unpublished = snapshot(served, Divergence::Simulated);
+            if unpublished.publication().await?.is_some() {
+                return Ok(unpublished);
+            }
+        }
+        Err(not_ready)
+    }
+
+    pub fn rules(&self) -> &KindRules {
+        &self.kind.rules
+    }
+
+    pub fn resource(&self) -> &Resource {
+        self.kind.resource(Side::ControlPlane)
+    }
+
+    /// Why the operator would only let deleted objects of this kind go.
+    pub fn not_ready(&self) -> Option<NotReady> {
+        if self.serves(Side::Workspace) { None } else { Some(sync::not_served(self.rules(), Side::Workspace)) }
+    }
+
+    /// The write that `publishCRD` would make, and the CRD's name.
+    pub async fn publication(&self) -> Result<Option<(Key, Write)>, NotReady> {
+        let rules = self.rules();
+        let (Some(key), true) = (self.resource().crd(), rules.publish_crd && !rules.suspend) else { return Ok(None) };
+        let Some(source) = self.get(Side::Workspace, &Resource::crds(), &key).await? else { return Ok(None) };
+        let published = self.get(Side::ControlPlane, &Resource::crds(), &key).await?;
+        Ok(plan::publish(rules, &source, published.as_ref(), &self.peers)?.map(|write| (key, write)))
+    }
+
+    fn serves(&self, side: Side) -> bool {
+        match side {
+            Side::ControlPlane => self.control_plane != Divergence::Simulated,
+            Side::Workspace => self.kind.served.workspace.is_some(),
+        }
+    }
+
+    /// Every pair that the operator would look at, or those in one workspace namespace.
+    pub async fn pairs(&self, only: Option<&str>) -> Result<Vec<PairObjects>, NotReady> {
+        let (rules, scope) = (self.rules(), self.rules().scope());
+        let mut namespaces = sync::namespaces_to_read(rules, self.resource());
+        if let Some(only) = only {
+            let is_read = self.resource().namespaced && namespaces.iter().any(|name| name.is_empty() || name == only);
+            namespaces = if is_read { vec![only.to_owned()] } else { Vec::new() };
+        }
+        let mut found = BTreeMap::<Key, PerSide<Option<Object>>>::new();
+        for side in Side::BOTH.into_iter().filter(|side| self.serves(*side)) {
+            for namespace in &namespaces {
+                let selection = self.kind.resource(side).within(&scope.name_on(side, namespace));
+                for object in self.list(side, selection).await? {
+                    if let Some(key) = sync::pair_of(rules, side, &object.key()) {
+                        found.entry(key).or_default()[side] = Some(object);
+                    }
+                }
+            }
+        }
+        // After the objects, so that none is newer than the list of namespaces.
+        let mut known = PerSide::<HashMap<Key, Arc<Object>>>::default();
+        if self.resource().namespaced {
+            for side in Side::BOTH {
+                let listed = self.list(side, Resource::namespaces().within("")).await?;
+                known[side] = listed.into_iter().map(|namespace| (namespace.key(), Arc::new(namespace))).collect();
+            }
+        }
+        let with_namespaces = |(key, objects)| {
+            let namespaces = PerSide::from_fn(|side| known[side].get(&scope.namespace_key(side, &key)).cloned());
+            PairObjects { key, objects, namespaces }
+        };
+        Ok(found.into_iter().map(with_namespaces).collect())
+    }
+
+    pub async fn pair(&self, key: &Key) -> Result<PairObjects, NotReady> {
+        let scope = self.rules().scope();
+        let mut pair = PairObjects { key: key.clone(), objects: PerSide::default(), namespaces: PerSide::default() };
+        for side in Side::BOTH {
+            if self.serves(side) {
+                pair.objects[side] = self.get(side, self.kind.resource(side), &scope.key_on(side, key)).await?;
+            }
+            if self.resource().namespaced {
+                let namespace = self.get(side, &Resource::namespaces(), &scope.namespace_key(side, key)).await?;
+                pair.namespaces[side] = namespace.map(Arc::new);
+            }
+        }
+        Ok(pair)
+    }
+
+    async fn list(&self, side: Side, selection: Selection) -> Result<Vec<Object>, NotReady> {
+        self.kind.clusters.cluster(side).list(&selection).all().await.map_err(|error| error.not_ready(side))
+    }
+
+    async fn get(&self, side: Side, resource: &Resource, key: &Key) -> Result<Option<Object>, NotReady> {
+        self.kind.clusters.cluster(side).get(resource, key).await.map_err(|error: Error| error.not_ready(side))
+    }
+
+    fn step_loop(&self, pair: &PairObjects) -> StepLoop<'_> {
+        StepLoop::new(&self.kind, self.peers.clone(), pair.clone(), PairState::default())
+    }
+
+    /// Puts a question to the planner.
+    pub fn ask<T>(&self, pair: &PairObjects, question: impl FnOnce(&PlanInput<'_>) -> T) -> T {
+        self.step_loop(pair).ask(question)
+    }
+
+    /// The pair's place, as the status lists it.
+    pub fn place(&self, pair: &PairObjects) -> Key {
+        pair.listed_at(self.rules().scope())
+    }
+
+    /// What `writes` and then the operator would do to the pair. `None` if it has changed since it was read.
+    pub async fn try_preview(&self, pair: &PairObjects, writes: &[ManualWrite]) -> Result<Option<Preview>, NotReady> {
+        DryRunExecutor::new(self.control_plane).preview(self.step_loop(pair), writes).await
+    }
+
+    /// What the operator would do to the pair, which is read again if it has changed.
+    pub async fn preview(&self, pair: &mut PairObjects) -> Result<Preview, NotReady> {
+        for _ in 0..MAX_REREADS {
+            if let Some(preview) = self.try_preview(pair, &[]).await? {
+                return Ok(preview);
+            }
+            *pair = self.pair(&pair.key).await?;
+        }
+        let message = format!("{} {} keeps changing; try again", self.rules().kind, pair.key);
+        Err(NotReady::new(ReadyReason::Starting, message))
+    }
+
+    /// Sends a person's write. Says whether the pair was still as it was read.
+    pub async fn send(&self, pair: &PairObjects, write: &ManualWrite) -> Result<bool, String> {
+        if let Some(check) = &write.check {
+            let reads = LiveReads { kind: &self.kind, pair_key: &pair.key, in_force: None, seen_at: Instant::now(), saw_copy_deleted: false };
+            match reads.gather(check).await {
+                Ok(facts) if self.ask(pair, |input| gate::verify(check, input, &facts.fact)).is_ok() => {}
+                Err(StepError::Request(Some(side), error)) => return Err(error.on(side)),
+                Ok(_) | Err(_) => return Ok(false),
+            }
+        }
+        let target = target_of(&self.kind, pair, write);
+        let (cluster, resource) = (self.kind.clusters.cluster(target.side), self.kind.resource_of(&target));
+        // A write that rests on live reads is not sent again after a wait.
+        let answer = match write.check {
+            Some(_) => cluster.write_once(&resource, &target.key, &write.write, WriteMode::Real).await,
+            None => cluster.write(&resource, &target.key, &write.write, WriteMode::Real).await,
+        };
+        match answer {
+            Ok(_) => Ok(true),
+            // The write for another pair has just made it.
+            Err(error) if write.namespace && error.kind() == ErrorKind::Conflict => Ok(true),
+            Err(error) if error.outcome() == WriteFailure::Conflict => Ok(false),
+            Err(error) => Err(error.on(target.side)),
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! One kind's objects and their namespaces, as the watches on both sides show them.
+
+use std::{collections::HashMap, sync::Arc};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+
+use super::served::SyncedKind;
+use crate::{
+    api::{NotReady, ReadyReason},
+    cluster::{Error, Health, Informers, Resource, Selection, Stored, Subscription, WatchEvent},
+    object::{Key, Object, PerSide, Side},
+    plan::{self, KindRules, Target, TargetResource},
+};
+
+/// A watch's event, in terms of pairs. Keys and namespaces are as the workspace spells them.
+pub enum Notice {
+    Changed(Key),
+    /// The workspace object was deleted, in this last state.
+    CopyDeleted(Key, Stored),
+    NamespaceChanged(String),
+    /// Any pair in this namespace may have changed, or any at all if the name is empty.
+    Listed(String),
+    HealthChanged,
+    SchemaChanged,
+}
+
+/// The health of all the kind's caches together.
+#[derive(Default)]
+pub struct CacheHealth {
+    /// How many are being listed, or catching up after a gap.
+    pub syncing: usize,
+    pub failed: usize,
+    /// The gravest failure.
+    pub not_ready: Option<NotReady>,
+}
+
+#[derive(Default)]
+struct SideCaches {
+    /// By workspace namespace, or one under the empty name for them all.
+    objects: HashMap<String, Subscription>,
+    namespaces: Option<Subscription>,
+    /// The namespace parsed last. Pairs often come in runs from one namespace.
+    last_namespace: Mutex<Option<(Stored, Arc<Object>)>>,
+}
+
+impl SideCaches {
+    fn new(rules: &Arc<KindRules>, side: Side, resource: &Resource, subscribe: impl Fn(Selection, Translate) -> Subscription) -> Self {
+        let mut caches = Self::default();
+        for namespace in namespaces_to_read(rules, resource) {
+            let mut selection = resource.within(&rules.scope().name_on(side, &namespace));
+            // Tokens are sensitive and Helm's releases are large, and no decision reads either.
+            selection.metadata_only_types = plan::own_types(&rules.kind);
+            let (rules, watched) = (rules.clone(), namespace.clone());
+            let translate = Box::new(move |event: &WatchEvent| object_notice(&rules, side, &watched, event));
+            caches.objects.insert(namespace, subscribe(selection, translate));
+        }
+        if resource.namespaced {
+            let rules = rules.clone();
+            let translate = Box::new(move |event: &WatchEvent| namespace_notice(&rules, side, event));
+            caches.namespaces = Some(subscribe(Resource::namespaces().within(""), translate));
+        }
+        caches
+    }
+
+    fn objects_in(&self, namespace: &str) -> Option<&Subscription> {
+        self.objects.get(namespace).or_else(|| self.objects.get(""))
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Subscription> {
+        self.objects.values().chain(&self.namespaces)
+    }
+}
+
+type Translate = Box<dyn Fn(&WatchEvent) -> Option<Notice> + Send>;
+
+pub struct KindCaches {
+    rules: Arc<KindRules>,
+    sides: PerSide<SideCaches>,
+}
+
+impl KindCaches {
+    pub fn new(kind: &SyncedKind, informers: &Informers, notices: &mpsc::UnboundedSender<Notice>) -> Self {
+        let sides = PerSide::from_fn(|side| {
+            if side == Side::Workspace && kind.served.workspace.is_none() {
+                return SideCaches::default();
+            }
+            SideCaches::new(&kind.rules, side, kind.resource(side), |selection, translate| {
+                let notices = notices.clone();
+                informers.subscribe(kind.clusters.cluster(side), selection, move |event| {
+                    if let Some(notice) = translate(event) {
+                        // This fails only once the controller has stopped.
+                        let _ = notices.send(notice);
+                    }
+                })
+            })
+        });
+        Self { rules: kind.rules.clone(), sides }
+    }
+
+    /// Whether every cache that a pair in this namespace rests on is complete and current. Nothing is
+    /// decided about it until then. Other namespaces' own watches do not matter.
+    pub fn is_usable(&self, namespace: &str) -> bool {
+        Side::BOTH.into_iter().all(|side| {
+            let caches = &self.sides[side];
+            caches.objects_in(namespace).into_iter().chain(&caches.namespaces).all(Subscription::is_usable)
+        })
+    }
+
+    pub fn has_usable_namespace(&self) -> bool {
+        self.sides.control_plane.objects.keys().any(|namespace| self.is_usable(namespace))
+    }
+
+    pub fn health(&self) -> CacheHealth {
+        let mut health = CacheHealth::default();
+        let mut failures = Vec::new();
+        for side in Side::BOTH {
+            let caches = &self.sides[side];
+            let objects = caches.objects.iter().map(|(namespace, cache)| (namespace.as_str(), cache));
+            for (namespace, cache) in objects.chain(caches.namespaces.iter().map(|cache| ("", cache))) {
+                match cache.health() {
+                    Health::Live => {}
+                    Health::Syncing | Health::CatchingUp => health.syncing += 1,
+                    Health::Failed(error) => failures.push(self.explain(side, namespace, &error)),
+                }
+            }
+        }
+        health.failed = failures.len();
+        health.not_ready = failures.into_iter().min_by(|a, b| (a.reason, &a.message).cmp(&(b.reason, &b.message)));
+        health
+    }
+
+    /// A namespace's deletion takes our Role in it along, and a new one cannot be granted there.
+    fn explain(&self, side: Side, namespace: &str, error: &Error) -> NotReady {
+        let namespaces_are_known = self.sides[side].namespaces.as_ref().is_some_and(Subscription::is_usable);
+        if error.code() != Some(403) || namespace.is_empty() || !namespaces_are_known {
+            return error.not_ready(side);
+        }
+        let name = self.rules.scope().name_on(side, namespace);
+        let remedy = match self.namespace(side, &Key::new(namespace, "")) {
+            Some(found) if !found.is_deleting() => return error.not_ready(side),
+            Some(_) if side == Side::ControlPlane => format!(
+                "namespace {name} is being deleted and took the syncer's Role with it; to let its deletions \
+                 finish, grant the rights that `syncer rbac --cluster-wide` prints"
+            ),
+            Some(_) => format!("namespace {name} is being deleted; take it out of spec.namespaces.include"),
+            None => format!(
+                "namespace {name} does not exist; create it and grant that right, or take it out of \
+                 spec.namespaces.include"
+            ),
+        };
+        NotReady::new(ReadyReason::Forbidden, format!("{}; {remedy}", error.on(side)))
+    }
+
+    /// When the side's quietest watch last showed life.
+    pub fn last_seen(&self, side: Side) -> Option<Timestamp> {
+        self.sides[side].all().map(Subscription::last_seen).min()
+    }
+
+    /// The highest resourceVersion that the side's watches on objects have reached.
+    pub fn watch_version(&self, side: Side) -> Option<u64> {
+        self.sides[side].objects.values().map(Subscription::version).max()
+    }
+
+    /// Every pair with an object in `namespace`, or in any if that is empty. Those with both come twice.
+    pub fn pairs_in(&self, namespace: &str) -> Vec<Key> {
+        let mut pairs = Vec::new();
+        for side in Side::BOTH {
+            for (watched, cache) in &self.sides[side].objects {
+                if namespace.is_empty() || watched == namespace {
+                    pairs.extend(cache.keys().iter().filter_map(|key| pair_of(&self.rules, side, key)));
+                }
+            }
+        }
+        pairs
+    }
+
+    /// The pairs whose control-plane object is being deleted.
+    pub fn deleting_pairs(&self) -> Vec<Key> {
+        let keys = self.sides.control_plane.objects.values().flat_map(Subscription::deleting_keys);
+        keys.filter_map(|key| pair_of(&self.rules, Side::ControlPlane, &key)).collect()
+    }
+
+    pub fn object(&self, side: Side, pair_key: &Key) -> Option<Stored> {
+        self.sides[side].objects_in(pair_key.namespace())?.get(&self.rules.scope().key_on(side, pair_key))
+    }
+
+    pub fn objects(&self, pair_key: &Key) -> PerSide<Option<Stored>> {
+        PerSide::from_fn(|side| self.object(side, pair_key))
+    }
+
+    pub fn namespace(&self, side: Side, pair_key: &Key) -> Option<Arc<Object>> {
+        let caches = &self.sides[side];
+        let stored = caches.namespaces.as_ref()?.get(&self.rules.scope().namespace_key(side, pair_key))?;
+        let mut last = caches.last_namespace.lock();
+        if !last.as_ref().is_some_and(|(parsed, _)| parsed.is_same(&stored)) {
+            *last = stored.parse().ok().map(|namespace| (stored, Arc::new(namespace)));
+        }
+        last.as_ref().map(|(_, namespace)| namespace.clone())
+    }
+
+    /// Takes in the server's answer to our own write, so that its echo on the watch costs no reconcile.
+    pub fn written(&self, pair_key: &Key, target: &Target, result: &Object, json: &[u8]) {
+        let caches = &self.sides[target.side];
+        let cache = match target.resource {
+            TargetResource::Synced => caches.objects_in(pair_key.namespace()),
+            TargetResource::Namespace => caches.namespaces.as_ref(),
+        };
+        if let Some(cache) = cache {
+            cache.written(result, json);
+        }
+    }
+}
+
+/// Workspace namespaces, or the empty name for them all.
+pub fn namespaces_to_read(rules: &KindRules, resource: &Resource) -> Vec<String> {
+    match rules.scope().named() {
+        Some(names) if resource.namespaced => names,
+        _ => vec![String::new()],
+    }
+}
+
+/// The pair of the object at `key`. Outside the policy's namespaces only the control plane matters,
+/// where there may be objects to release.
+pub fn pair_of(rules: &KindRules, side: Side, key: &Key) -> Option<Key> {
+    let pair_key = rules.scope().pair_of(side, key)?;
+    if side == Side::Workspace && !rules.scope().admits_name(pair_key.namespace()) {
+        return None;
+    }
+    Some(pair_key)
+}
+
+fn object_notice(rules: &KindRules, side: Side, watched: &str, event: &WatchEvent) -> Option<Notice> {
+    Some(match event {
+        WatchEvent::Deleted(key, last_state) if side == Side::Workspace => {
+            Notice::CopyDeleted(pair_of(rules, side, key)?, last_state.clone())
+        }
+        WatchEvent::Deleted(key, _) | WatchEvent::Changed(key) => Notice::Changed(pair_of(rules, side, key)?),
+        WatchEvent::Listed => Notice::Listed(watched.into()),
+        WatchEvent::HealthChanged => Notice::HealthChanged,
+        WatchEvent::SchemaChanged => Notice::SchemaChanged,
+    })
+}
+
+fn namespace_notice(rules: &KindRules, side: Side, event: &WatchEvent) -> Option<Notice> {
+    match event {
+        WatchEvent::Changed(key) | WatchEvent::Deleted(key, _) => {
+            let namespace = rules.scope().namespace_of(side, key.name())?;
+            if !rules.scope().admits_name(namespace) {
+                return None;
+            }
+            Some(Notice::NamespaceChanged(namespace.into()))
+        }
+        WatchEvent::Listed => Some(Notice::Listed(String::new())),
+        WatchEvent::HealthChanged => Some(Notice::HealthChanged),
+        WatchEvent::SchemaChanged => None,
+    }
+}

@@ -1,0 +1,131 @@
+//! What the kinds of one policy share.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, OwnedMutexGuard, watch};
+
+use super::{slots::Slots, tenants::Tenants};
+use crate::{
+    api::{KindRef, SyncPolicy},
+    cluster::{Cluster, Health, Informers, Recorder},
+    metrics::{PendingWork, WorkInHand},
+    object::{Key, Side},
+    plan::{Count, Guard, Peers, Target},
+};
+
+/// One policy, as the watch on policies last showed it.
+#[derive(Clone)]
+pub struct SeenPolicy {
+    /// None once it has been deleted.
+    pub policy: Option<Arc<SyncPolicy>>,
+    /// The health of that watch.
+    pub health: Health,
+}
+
+/// Wakes a policy's reconciler. The wake counts as pending work until the reconciler has dealt with it.
+pub struct Wake {
+    notify: Notify,
+    pending: PendingWork,
+    unanswered: Mutex<Option<WorkInHand>>,
+}
+
+impl Wake {
+    pub fn new(pending: PendingWork) -> Self {
+        Self { notify: Notify::new(), pending, unanswered: Mutex::default() }
+    }
+
+    pub fn wake(&self) {
+        self.unanswered.lock().get_or_insert_with(|| self.pending.begin());
+        self.notify.notify_one();
+    }
+
+    pub async fn woken(&self) -> Option<WorkInHand> {
+        self.notify.notified().await;
+        self.unanswered.lock().take()
+    }
+}
+
+/// What lasts as long as the policy runs in the operator.
+pub struct PolicyContext {
+    pub reference: ObjectReference,
+    /// Where the policy lives.
+    pub home: Arc<Cluster>,
+    pub seen: watch::Receiver<SeenPolicy>,
+    pub peers: watch::Receiver<Arc<Peers>>,
+    /// For events on the policy.
+    pub events: Recorder,
+    pub guard: Mutex<Guard>,
+    /// Tells waiting deletions to ask the guard again.
+    pub guard_changed: watch::Sender<()>,
+    /// Tells the policy's reconciler that there is something new to report.
+    pub reconciler: Arc<Wake>,
+    pub pending: PendingWork,
+    pub informers: Arc<Informers>,
+    pub slots: Slots,
+}
+
+impl PolicyContext {
+    pub fn peers(&self) -> Arc<Peers> {
+        self.peers.borrow().clone()
+    }
+
+    /// Tells the guard how much of a kind's waiting deletions it knows of.
+    pub(super) fn set_count(&self, kind: &KindRef, count: Count) {
+        if self.guard.lock().set_count(kind, count) {
+            self.guard_changed.send_replace(());
+            self.reconciler.wake();
+        }
+    }
+}
+
+/// A policy's two connections.
+pub struct ClusterPair {
+    pub control_plane: Arc<Cluster>,
+    pub workspace: Arc<Cluster>,
+    /// For events on objects. There are none in the workspace.
+    pub(super) events: Recorder,
+    pub(super) tenants: Tenants,
+    pub(super) creating_namespace: NamespaceLocks,
+}
+
+/// One is held while a namespace is created, so that its first objects do not all try. Each namespace
+/// has its own, so that a slow creation holds up no other.
+#[derive(Default)]
+pub(super) struct NamespaceLocks(Mutex<HashMap<Key, Weak<tokio::sync::Mutex<()>>>>);
+
+impl NamespaceLocks {
+    pub async fn lock(&self, namespace: &Target) -> OwnedMutexGuard<()> {
+        let lock = {
+            let mut locks = self.0.lock();
+            locks.retain(|_, lock| lock.strong_count() > 0);
+            let lock: Arc<_> = locks.get(&namespace.key).and_then(Weak::upgrade).unwrap_or_default();
+            locks.insert(namespace.key.clone(), Arc::downgrade(&lock));
+            lock
+        };
+        lock.lock_owned().await
+    }
+}
+
+impl ClusterPair {
+    pub fn new(control_plane: Arc<Cluster>, workspace: Arc<Cluster>, pending: PendingWork) -> Self {
+        Self {
+            events: Recorder::new(control_plane.clone(), pending),
+            control_plane,
+            workspace,
+            tenants: Tenants::default(),
+            creating_namespace: Default::default(),
+        }
+    }
+
+    pub fn cluster(&self, side: Side) -> &Arc<Cluster> {
+        match side {
+            Side::ControlPlane => &self.control_plane,
+            Side::Workspace => &self.workspace,
+        }
+    }
+}

@@ -1,0 +1,302 @@
+//! Every pair that a controller knows of, and which of them to reconcile next.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use tokio::time::Instant;
+
+use crate::{
+    api::marks,
+    cluster::Stored,
+    metrics::Series,
+    object::{Key, PerSide, Side},
+    plan::PairStatus,
+    sync::{
+        queue::{Lane, Queue},
+        reconcile::{Environment, Outcome, PairState, Reconcile, ReconcileResult, Sighting},
+        report::KindSummary,
+        slots::KindSlots,
+        status_index::{self, StatusEntry, StatusIndex},
+    },
+};
+
+#[derive(Default)]
+struct TrackedPair {
+    status: StatusEntry,
+    /// Lent to the reconcile while one runs.
+    state: PairState,
+    tombstone: Option<Stored>,
+    need: Need,
+    sweep: Sweep,
+}
+
+/// Why a queued pair should be reconciled.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Need {
+    /// Only if one of its objects has another version. Otherwise the event was the echo of our own write.
+    #[default]
+    IfChanged,
+    /// Something other than its two objects calls for it.
+    Always,
+}
+
+/// A kind is ready once every pair that a list found has been reconciled to a conclusion.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Sweep {
+    #[default]
+    Done,
+    Outstanding,
+}
+
+pub(super) struct Pairs {
+    env: Arc<Environment>,
+    tracked: BTreeMap<Key, TrackedPair>,
+    queue: Queue,
+    slots: KindSlots,
+    /// Pairs that need a reconcile and cannot have one, because a cache that they rest on is not usable.
+    parked: HashMap<Key, Lane>,
+    is_policy_in_force: bool,
+    outstanding: usize,
+    index: StatusIndex,
+    /// What the policy's status listed when the controller started, by where it listed it.
+    recalled: HashMap<Key, PairStatus>,
+}
+
+impl Pairs {
+    pub fn new(env: Arc<Environment>, recorded: &KindSummary) -> Self {
+        Self {
+            slots: env.context.slots.for_kind(),
+            env,
+            tracked: BTreeMap::new(),
+            queue: Queue::default(),
+            parked: HashMap::new(),
+            is_policy_in_force: false,
+            outstanding: 0,
+            index: StatusIndex::default(),
+            recalled: status_index::recall(recorded),
+        }
+    }
+
+    pub fn is_policy_in_force(&self) -> bool {
+        self.is_policy_in_force
+    }
+
+    fn can_reconcile(&self, key: &Key) -> bool {
+        self.is_policy_in_force && self.env.caches.is_usable(key.namespace())
+    }
+
+    /// One of the pair's objects has changed. `tombstone` is the last state of a deleted workspace object.
+    pub fn changed(&mut self, key: Key, tombstone: Option<Stored>) {
+        let objects = self.env.caches.objects(&key);
+        // A tombstone matters only to a source. During an outage the cache may not have that yet, but
+        // the tombstone of a copy names it.
+        let names_source = |last: &Stored| last.parse().is_ok_and(|last| last.annotation(marks::RESOURCE_ID).is_some());
+        let tombstone = tombstone.filter(|last| objects.control_plane.is_some() || names_source(last));
+        let pair = self.tracked.entry(key.clone()).or_default();
+        if tombstone.is_some() {
+            (pair.tombstone, pair.need) = (tombstone, Need::Always);
+        }
+        // The echo of a first reconcile's own write must not jump the queue.
+        let lane = if pair.state.sighting == Sighting::Known { Lane::Change } else { Lane::Arrival };
+        let has_left_no_trace = objects.iter().all(Option::is_none) && pair.tombstone.is_none() && pair.status.is_blank();
+        if has_left_no_trace && !self.can_reconcile(&key) && !self.queue.is_running(&key) {
+            // Objects that come and go during an outage must not fill our memory.
+            self.forget(&key);
+        } else {
+            self.enqueue(key, lane);
+        }
+    }
+
+    pub fn wake(&mut self, key: Key, lane: Lane) {
+        self.tracked.entry(key.clone()).or_default().need = Need::Always;
+        self.enqueue(key, lane);
+    }
+
+    /// Whether a [`Self::wake`] has yet to lead to a reconcile.
+    pub fn is_due(&self, key: &Key) -> bool {
+        self.tracked.get(key).is_some_and(|pair| pair.need == Need::Always)
+    }
+
+    fn enqueue(&mut self, key: Key, lane: Lane) {
+        if self.can_reconcile(&key) {
+            self.queue.push(key, lane, Instant::now());
+        } else {
+            self.park(key, lane);
+        }
+    }
+
+    fn park(&mut self, key: Key, lane: Lane) {
+        // A namespace that cannot run must not keep the others from being reported.
+        self.set_sweep(&key, Sweep::Done);
+        let parked = self.parked.entry(key).or_insert(lane);
+        *parked = lane.min(*parked);
+    }
+
+    /// Queues the parked pairs that can be reconciled again.
+    pub fn resume(&mut self, is_policy_in_force: bool) {
+        self.is_policy_in_force = is_policy_in_force;
+        let mut ready: Vec<_> = self.parked.keys().filter(|key| self.can_reconcile(key)).cloned().collect();
+        ready.sort();
+        let now = Instant::now();
+        for key in ready {
+            let lane = self.parked.remove(&key).unwrap_or(Lane::Backlog);
+            self.set_sweep(&key, Sweep::Outstanding);
+            let pair = self.tracked.entry(key.clone()).or_default();
+            pair.need = Need::Always;
+            pair.state.retries.restart_clock(now);
+            self.queue.push(key, lane, now);
+        }
+        self.parked.shrink_to_fit();
+    }
+
+    /// A list shows no changes, so every pair in `namespace`, gone or not, is reconciled. The empty name
+    /// stands for all namespaces.
+    pub fn sweep(&mut self, namespace: &str) {
+        for key in self.env.caches.pairs_in(namespace) {
+            self.tracked.entry(key).or_default();
+        }
+        let keys = if namespace.is_empty() { self.tracked.keys().cloned().collect() } else { self.keys_in(namespace) };
+        for key in keys {
+            self.set_sweep(&key, Sweep::Outstanding);
+            self.wake(key, Lane::Backlog);
+        }
+    }
+
+    fn keys_in(&self, namespace: &str) -> Vec<Key> {
+        let from_first = self.tracked.range(Key::new(namespace, "")..).map(|(key, _)| key);
+        from_first.take_while(|key| key.namespace() == namespace).cloned().collect()
+    }
+
+    fn set_sweep(&mut self, key: &Key, sweep: Sweep) {
+        let Some(pair) = self.tracked.get_mut(key) else { return };
+        match (std::mem::replace(&mut pair.sweep, sweep), sweep) {
+            (Sweep::Done, Sweep::Outstanding) => self.outstanding += 1,
+            (Sweep::Outstanding, Sweep::Done) => self.outstanding -= 1,
+            (Sweep::Done, Sweep::Done) | (Sweep::Outstanding, Sweep::Outstanding) => {}
+        }
+    }
+
+    pub fn is_swept(&self) -> bool {
+        self.outstanding == 0
+    }
+
+    fn forget(&mut self, key: &Key) {
+        self.set_sweep(key, Sweep::Done);
+        self.queue.set_timer(key, None);
+        self.tracked.remove(key);
+        self.parked.remove(key);
+    }
+
+    pub fn wake_namespace(&mut self, namespace: &str) {
+        for key in self.keys_in(namespace) {
+            self.wake(key, Lane::Backlog);
+        }
+    }
+
+    /// Wakes the deletions that wait for the guard.
+    pub fn wake_guarded(&mut self) {
+        for key in self.env.caches.deleting_pairs() {
+            self.wake(key, Lane::Arrival);
+        }
+    }
+
+    /// Wakes the pairs that `is_wanted` picks, and those being reconciled, which may end up like them.
+    pub fn wake_where(&mut self, is_wanted: impl Fn(&Key, &PairStatus) -> bool) {
+        let wanted = self.tracked.iter().filter(|(key, pair)| {
+            is_wanted(key, &self.index.status(&pair.status)) || self.queue.is_running(key)
+        });
+        for key in wanted.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.wake(key, Lane::Arrival);
+        }
+    }
+
+    /// Wakes the pairs whose timers have run out.
+    pub fn wake_due(&mut self, now: Instant) {
+        while let Some(key) = self.queue.take_due(now) {
+            let has_failed = self.tracked.get(&key).is_some_and(|pair| pair.state.retries.has_failed());
+            self.wake(key, if has_failed { Lane::Retry } else { Lane::Arrival });
+        }
+    }
+
+    /// When a timer runs out, or a slot may come free for a waiting pair.
+    pub fn next_wake(&self) -> Option<Instant> {
+        let review = if self.queue.len() > 0 { self.slots.next_review(Instant::now()) } else { None };
+        self.queue.next_timer().into_iter().chain(review).min()
+    }
+
+    /// The next reconcile that may start, which has a slot until [`Self::finish`].
+    pub fn start_next(&mut self) -> Option<Reconcile> {
+        let now = Instant::now();
+        while self.queue.len() == 0 || self.slots.has_room(now) {
+            let (caches, slots) = (&self.env.caches, &mut self.slots);
+            let mut objects = PerSide::default();
+            let next = self.queue.pop(|key, lane| {
+                objects = caches.objects(key);
+                slots.try_start(key, lane, objects.iter().flatten().map(Stored::size).sum(), now)
+            });
+            let Some((key, ticket)) = next else { break };
+            let can_reconcile = self.can_reconcile(&key);
+            let pair = self.tracked.entry(key.clone()).or_default();
+            let is_echo = pair.need == Need::IfChanged && pair.state.has_seen(&objects);
+            if is_echo || !can_reconcile {
+                self.slots.cancel(&key);
+                self.queue.done(&key);
+                if !is_echo {
+                    self.park(key, ticket.lane);
+                }
+                continue;
+            }
+            pair.need = Need::IfChanged;
+            let side = if objects.control_plane.is_some() { Side::ControlPlane } else { Side::Workspace };
+            let recalled = self.recalled.remove(&self.env.kind.rules.scope().key_on(side, &key));
+            let before = recalled.unwrap_or_else(|| self.index.status(&pair.status));
+            return Some(Reconcile::new(self.env.clone(), key, ticket, objects, pair.state.lend(), pair.tombstone.take(), before));
+        }
+        if self.queue.len() == 0 {
+            self.slots.stop_borrowing();
+        }
+        None
+    }
+
+    pub fn finish(&mut self, result: ReconcileResult) {
+        let key = result.key;
+        self.queue.done(&key);
+        self.slots.finish(&key, result.state.retries.has_failed());
+        if result.outcome == Outcome::Concluded && !self.is_due(&key) {
+            self.set_sweep(&key, Sweep::Done);
+        }
+        self.queue.set_timer(&key, result.requeue_after.map(|wait| Instant::now() + wait));
+        let pair = self.tracked.entry(key.clone()).or_default();
+        pair.state = result.state;
+        // A newer tombstone may have arrived meanwhile.
+        pair.tombstone = pair.tombstone.take().or(result.tombstone);
+        self.index.set(&mut pair.status, result.status, result.listed_at);
+
+        let is_out_of_sight = pair.state.saw_no_objects() || !self.env.kind.rules.scope().admits_name(key.namespace());
+        let has_nothing_pending = result.requeue_after.is_none() && pair.need == Need::IfChanged && pair.sweep == Sweep::Done;
+        if is_out_of_sight && has_nothing_pending && pair.status.is_blank() && !self.parked.contains_key(&key) {
+            self.forget(&key);
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_idle()
+    }
+
+    pub fn queue_depth(&self) -> usize {
+        self.queue.len()
+    }
+
+    /// The kind's counts and lists, which are also put in `series`. `is_complete` says that every
+    /// namespace has been swept.
+    pub fn summarise(&mut self, series: &mut Series, is_complete: bool) -> KindSummary {
+        if is_complete {
+            self.recalled.clear();
+        }
+        let summary = self.index.summary(&self.env.kind.rules.kind);
+        series.set_counts(summary.counts, &self.index.by_reason);
+        summary
+    }
+}

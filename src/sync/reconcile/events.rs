@@ -1,0 +1,153 @@
+//! The events about one pair. Each marks a transition, so routine syncs make none.
+
+use k8s_openapi::api::core::v1::ObjectReference;
+
+use super::{environment::Environment, state::CopyHistory, step_loop::PairObjects};
+use crate::{
+    api::{Mode, OrphanReason, ProblemReason, marks},
+    cluster::{Event, Severity},
+    object::{Key, Object, Side},
+    plan::{Action, Behaviour, Down, PairStatus, Step, Up},
+};
+
+fn normal(reason: &'static str, note: impl Into<String>) -> Event {
+    Event { severity: Severity::Normal, reason, note: note.into() }
+}
+
+fn warning(reason: &'static str, note: impl Into<String>) -> Event {
+    Event { severity: Severity::Warning, reason, note: note.into() }
+}
+
+pub(super) struct PairEvents<'a> {
+    env: &'a Environment,
+    pair: &'a PairObjects,
+}
+
+impl<'a> PairEvents<'a> {
+    pub fn new(env: &'a Environment, pair: &'a PairObjects) -> Self {
+        Self { env, pair }
+    }
+
+    fn listed_at(&self) -> Key {
+        self.pair.listed_at(self.env.kind.rules.scope())
+    }
+
+    /// `step` has been sent, and `result` is the server's answer. The pair is still as it was before.
+    pub fn step_done(&self, step: &Step, result: &Object, copy: CopyHistory) {
+        match step.action() {
+            Action::Up(Up::Adopt) => self.on_object(&normal("Adopted", "the control plane is now the truth")),
+            Action::Down(Down::Detach) => {
+                self.on_object(&normal("Detached", "the workspace copy stays, relabelled observed"));
+            }
+            Action::Down(Down::Create) if copy == CopyHistory::Existed => {
+                let note = "the workspace copy was missing, and has been made again with a new UID; what the old \
+                            one stood for may be lost; protectCopies keeps others from deleting it";
+                let event = warning("Recreated", note);
+                self.log(&event);
+                self.on_object(&event);
+            }
+            Action::Up(Up::Mark | Up::Displace | Up::UpdateMirror) => self.marks_changed(result),
+            _ => {}
+        }
+    }
+
+    fn marks_changed(&self, after: &Object) {
+        let Some(before) = self.pair.object(Side::ControlPlane) else { return };
+        let lost_finalizer = before.has_finalizer(marks::OBJECT_FINALIZER) && !after.has_finalizer(marks::OBJECT_FINALIZER);
+        if lost_finalizer && Behaviour::of(Some(before), self.pair.object(Side::Workspace)) == Behaviour::Observe {
+            self.on_object(&normal("HandedBack", "the workspace is now the truth"));
+        }
+        if before.annotation(marks::DISPLACED).is_none() && after.annotation(marks::DISPLACED).is_some() {
+            let note = format!("this is now a mirror; its earlier content is saved in the annotation {}", marks::DISPLACED);
+            self.on_object(&warning("Displaced", note));
+        }
+    }
+
+    pub fn status_changed(&self, before: &PairStatus, after: &PairStatus) {
+        if let Some(event) = self.orphan_event(before, after) {
+            self.log(&event);
+            self.on_policy(&event);
+            self.on_object(&event);
+        }
+        if let Some(problem) = &after.problem
+            && before.problem.as_ref().is_none_or(|known| known.reason != problem.reason)
+        {
+            let event = warning(problem.reason.as_str(), &problem.message);
+            self.log(&event);
+            if self.pair.objects.control_plane.is_none() || problem.reason == ProblemReason::ClaimedElsewhere {
+                self.on_policy(&event);
+            } else {
+                self.on_object(&event);
+            }
+        }
+    }
+
+    fn orphan_event(&self, before: &PairStatus, after: &PairStatus) -> Option<Event> {
+        let earlier_reason = before.orphan.map(|orphan| orphan.reason);
+        match after.orphan {
+            Some(orphan) if earlier_reason != Some(orphan.reason) => {
+                Some(warning("Orphaned", format!("{}; {}", orphan.reason, self.orphan_remedy(orphan.reason))))
+            }
+            Some(_) => None,
+            None => {
+                // An orphan that merely left scope is not resolved.
+                let is_resolved = after.state.is_some() || self.pair.objects.iter().all(Option::is_none);
+                if earlier_reason.is_none() || !is_resolved {
+                    return None;
+                }
+                Some(normal("OrphanResolved", "no longer an orphan"))
+            }
+        }
+    }
+
+    /// Only what the kind's `modes` allow is a remedy.
+    fn orphan_remedy(&self, reason: OrphanReason) -> &'static str {
+        let allows = |mode| self.env.kind.rules.modes.contains(&mode);
+        match reason {
+            OrphanReason::MissingInWorkspace if allows(Mode::Full) => "delete the mirror, or label it full to provision it",
+            OrphanReason::MissingInWorkspace => "delete the mirror, or create the object in the workspace again",
+            OrphanReason::MissingInControlPlane if !allows(Mode::Full) => "label it observed in the workspace",
+            OrphanReason::MissingInControlPlane if !allows(Mode::Observed) => {
+                "create it in the control plane, or remove its label in the workspace"
+            }
+            OrphanReason::MissingInControlPlane => "create it in the control plane, or label it observed in the workspace",
+        }
+    }
+
+    pub fn unknown_reconcile_policy(&self, value: &str) {
+        let note = format!(
+            "{} is {value:?} on the object or its namespace and counts as unset; use manage, skip or detach-on-delete",
+            marks::RECONCILE_POLICY
+        );
+        self.on_object(&warning("InvalidReconcilePolicy", note));
+    }
+
+    fn on_object(&self, event: &Event) {
+        let Some(object) = self.pair.object(Side::ControlPlane) else { return };
+        let (kind, meta) = (&self.env.kind.rules.kind, &object.meta);
+        let regarding = ObjectReference {
+            api_version: Some(kind.api_version.clone()),
+            kind: Some(kind.kind.clone()),
+            namespace: Some(meta.namespace.clone()).filter(|namespace| !namespace.is_empty()),
+            name: Some(meta.name.clone()),
+            uid: Some(meta.uid.clone()),
+            ..ObjectReference::default()
+        };
+        self.env.kind.clusters.events.record(regarding, event);
+    }
+
+    fn on_policy(&self, event: &Event) {
+        let context = &self.env.context;
+        let note = format!("{} {}: {}", self.env.kind.rules.kind.kind, self.listed_at(), event.note);
+        context.events.record(context.reference.clone(), &Event { note, ..*event });
+    }
+
+    fn log(&self, event: &Event) {
+        let rules = &self.env.kind.rules;
+        let (policy, kind, object) = (&rules.identity.policy, &rules.kind, self.listed_at());
+        match event.severity {
+            Severity::Normal => tracing::info!(%policy, %kind, %object, reason = event.reason, "{}", event.note),
+            Severity::Warning => tracing::warn!(%policy, %kind, %object, reason = event.reason, "{}", event.note),
+        }
+    }
+}

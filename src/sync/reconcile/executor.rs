@@ -1,0 +1,363 @@
+//! The operator's executor: takes one step through its waits and the gate, and sends it.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use tokio::time::Instant;
+
+use super::{
+    environment::Environment,
+    error::StepError,
+    events::PairEvents,
+    live_reads::{Dated, LiveReads, PolicyInForce},
+    retries::{Attempt, Failure},
+    state::GuardEntry,
+    step_loop::{Executor, Next, Recovery, StepLoop},
+    writer,
+};
+use crate::{
+    api::{Problem, ProblemReason, SyncPolicy},
+    cluster::{Cluster, ErrorKind, WriteFailure, WriteMode},
+    object::{Object, Side, Write},
+    plan::{
+        self, Action, Down, GuardDecision, Hold, LiveCheck, RefusedStep, Step, TargetResource, Up,
+        gate::{self, Denial, Facts, Permit},
+    },
+};
+
+/// Which writes are tried as a dry run before they are sent.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum DryRunFirst {
+    Never,
+    /// At the first sight of a pair we do not know what defaults and admission made of our last write,
+    /// so the first update may be one that changes nothing.
+    FirstUpdate,
+    /// The last attempt was refused, and probably will be again.
+    Always,
+}
+
+/// The reads for a step that must be decided again before it is sent.
+struct Prepared {
+    action: Action,
+    cluster: Arc<Cluster>,
+    facts: Dated<Facts>,
+}
+
+/// What the executor has done, for the reconcile to act on.
+#[derive(Default)]
+pub(super) struct Progress {
+    pub writes: u32,
+    /// The gravest failure.
+    pub failed: Option<Attempt>,
+    pub lost_an_update: bool,
+    pub requeue_after: Option<Duration>,
+}
+
+impl Progress {
+    pub fn requeue_within(&mut self, wait: Duration) {
+        self.requeue_after = Some(self.requeue_after.map_or(wait, |sooner| sooner.min(wait)));
+    }
+}
+
+pub(super) struct LiveExecutor<'a> {
+    pub env: &'a Environment,
+    /// The revision that was in force when the reconcile began.
+    pub policy: Arc<SyncPolicy>,
+    /// When the change that called for this reconcile had been seen.
+    pub seen_at: Instant,
+    pub saw_copy_deleted: bool,
+    /// The pair's problem after the last reconcile.
+    pub earlier_problem: Option<Problem>,
+    pub dry_run_first: DryRunFirst,
+    pub progress: Progress,
+    pub scratch: Scratch,
+}
+
+/// What the executor carries from one step to the next.
+#[derive(Default)]
+pub(super) struct Scratch {
+    step_started: Option<Instant>,
+    prepared: Option<Prepared>,
+    /// The side that has asked us to stay away.
+    throttled: Option<Side>,
+}
+
+impl Executor for LiveExecutor<'_> {
+    async fn execute(&mut self, steps: &mut StepLoop<'_>, step: &Step) -> Result<Next, StepError> {
+        let (action, side) = (step.action(), step.target().side);
+        self.scratch.step_started = Some(Instant::now());
+        // A source that we have just marked looks, after a restart, like one whose copy has gone. So its
+        // copy is still made.
+        let completes_creation = self.progress.writes > 0 && action == Action::Down(Down::Create);
+        if self.env.stop.is_cancelled() && !completes_creation {
+            return Err(StepError::Stopping);
+        }
+        if self.scratch.throttled == Some(side) {
+            return Err(StepError::Deferred);
+        }
+        if step.target().resource == TargetResource::Namespace {
+            return Box::pin(self.create_namespace(steps, step)).await;
+        }
+        self.wait_out_contest(steps, step)?;
+        if let Some(check) = step.check() {
+            return Box::pin(self.execute_checked(steps, step, check)).await;
+        }
+
+        let cluster = writer::connection(steps, step.target()).await?;
+        if action == Action::Down(Down::TryCreate) {
+            dry_run(steps, step, &cluster).await?;
+            steps.refusals.push(RefusedStep::without_problem(action));
+            return Ok(Next::Decide);
+        }
+        if self.is_noop(steps, step, &cluster).await? {
+            return Ok(Next::Decide);
+        }
+        let permit = Permit::without_reads(step).ok_or(Denial::CacheIsStale)?;
+        self.send(steps, permit, &cluster).await
+    }
+
+    fn recover(&mut self, steps: &mut StepLoop<'_>, action: Action, error: StepError) -> Recovery {
+        let now = Instant::now();
+        let Some(attempt) = attempt_of(&error, self.scratch.step_started.unwrap_or(now), now) else { return Recovery::Stop };
+        if self.progress.failed.is_none_or(|earlier| earlier.failure < attempt.failure) {
+            self.progress.failed = Some(attempt);
+        }
+        if let (StepError::Request(side, _), false) = (&error, attempt.retry_after.is_zero()) {
+            self.scratch.throttled = *side;
+            self.progress.failed = Some(attempt);
+        }
+        let lost_to_writer = action.side() == Side::Workspace
+            && matches!(&error, StepError::Request(Some(Side::Workspace), error) if error.kind() == ErrorKind::Conflict)
+            && steps.pair.objects.workspace.is_some();
+        if lost_to_writer && !std::mem::replace(&mut self.progress.lost_an_update, true) {
+            steps.state.conflicts += 1;
+        }
+
+        let is_problem = steps.state.retries.is_problem(&attempt, now);
+        // If the watch shows nothing new, there is no other writer to blame.
+        if is_problem && lost_to_writer && !steps.state.retries.would_repeat_failure() {
+            return Recovery::Skip(RefusedStep { action, problem: Some(outpaced(action)), invalid: false });
+        }
+        if is_problem {
+            return Recovery::Skip(error.into_refusal(action));
+        }
+        // A busy copy may win many times in a row, and its status must keep coming up meanwhile.
+        if lost_to_writer && matches!(action, Action::Down(Down::Update | Down::TakeFields | Down::Delete)) {
+            return Recovery::Skip(RefusedStep { action, problem: self.earlier_problem.clone(), invalid: false });
+        }
+        if let Some(problem) = error.into_refusal(action).problem {
+            tracing::debug!(object = %steps.pair.key, "will retry: {}", problem.message);
+        }
+        Recovery::Stop
+    }
+}
+
+impl LiveExecutor<'_> {
+    /// A step that cannot be undone: its live reads, the deletion guard, and then the gate.
+    async fn execute_checked(&mut self, steps: &mut StepLoop<'_>, step: &Step, check: &LiveCheck) -> Result<Next, StepError> {
+        let prepared = match self.scratch.prepared.take() {
+            Some(prepared) if prepared.action == step.action() => prepared,
+            _ => {
+                let prepared = self.prepare(steps, step, check).await?;
+                // A busy copy will have changed during the reads. The step is then decided again, on the
+                // copy as it is now and with no further wait.
+                if step.target().side == Side::Workspace && self.refresh_copy(steps) {
+                    self.scratch.prepared = Some(prepared);
+                    return Ok(Next::Decide);
+                }
+                prepared
+            }
+        };
+        // The guard may have tripped, or the controller been stopped, during the reads.
+        let guard = self.ask_guard(steps, step)?;
+        let Dated { fact, began } = &prepared.facts;
+        let permit = steps.ask(|input| gate::admit(step, input, fact, began.elapsed(), guard))?;
+        self.send(steps, permit, &prepared.cluster).await
+    }
+
+    async fn prepare(&mut self, steps: &mut StepLoop<'_>, step: &Step, check: &LiveCheck) -> Result<Prepared, StepError> {
+        // The guard counts a deletion at once. What lets its source go with no delete need not wait for it.
+        let guard = self.ask_guard(steps, step)?;
+        let pair_key = steps.pair.key.clone();
+        let reads = LiveReads {
+            kind: &self.env.kind,
+            pair_key: &pair_key,
+            in_force: Some(PolicyInForce { home: &self.env.context.home, policy: self.policy.clone() }),
+            seen_at: self.seen_at,
+            saw_copy_deleted: self.saw_copy_deleted,
+        };
+        if let (LiveCheck::DeletionMeant, Some(source)) = (check, steps.pair.object(Side::ControlPlane))
+            && gate::is_crd_deletion(&reads.crd().await?.fact, source)
+        {
+            return Err(Denial::CrdDeletion.into());
+        }
+        let cluster = writer::connection(steps, step.target()).await?;
+        if guard != GuardDecision::Go {
+            return Err(StepError::Deferred);
+        }
+        if self.dry_run_first == DryRunFirst::Always {
+            dry_run(steps, step, &cluster).await?;
+        }
+        Ok(Prepared { action: step.action(), cluster, facts: reads.gather(check).await? })
+    }
+
+    /// Takes a newer version of the workspace object from the cache. Says whether there was one.
+    fn refresh_copy(&self, steps: &mut StepLoop<'_>) -> bool {
+        let Some(stored) = self.env.caches.object(Side::Workspace, &steps.pair.key) else { return false };
+        if stored.version() <= steps.state.versions.workspace {
+            return false;
+        }
+        let Ok(copy) = stored.parse() else { return false };
+        steps.state.versions.workspace = stored.version();
+        steps.pair.objects.workspace = Some(copy);
+        true
+    }
+
+    /// Counts a workspace delete with the deletion guard. Any other step may go.
+    fn ask_guard(&mut self, steps: &mut StepLoop<'_>, step: &Step) -> Result<GuardDecision, StepError> {
+        if self.env.stop.is_cancelled() {
+            return Err(StepError::Stopping);
+        }
+        if step.action() != Action::Down(Down::Delete) {
+            return Ok(GuardDecision::Go);
+        }
+        let hold = if steps.ask(|input| input.deletion_hold().is_some()) { Hold::ByKind } else { Hold::ByGuard };
+        let uid = steps.pair.object(Side::ControlPlane).map_or("", |source| &source.meta.uid);
+        let context = &self.env.context;
+        let decision = context.guard.lock().ask(&self.env.kind.rules.kind, &steps.pair.key, uid, hold, Instant::now().into_std());
+        steps.state.guard = GuardEntry::Confirmed;
+        if let GuardDecision::Wait(left) = decision {
+            self.progress.requeue_within(left);
+        }
+        if decision != GuardDecision::Go {
+            context.reconciler.wake();
+        }
+        Ok(decision)
+    }
+
+    /// Holds a repair back if another writer keeps undoing it.
+    fn wait_out_contest(&mut self, steps: &mut StepLoop<'_>, step: &Step) -> Result<(), StepError> {
+        let Some(desired) = step.desired_hash() else { return Ok(()) };
+        let side = step.target().side;
+        let problem = || plan::contested(side, step.proposed_write(), steps.pair.object(side));
+        let Some(left) = steps.state.contest.delay(desired, Instant::now().into_std(), problem) else { return Ok(()) };
+        self.progress.requeue_within(left);
+        Err(StepError::Deferred)
+    }
+
+    /// Finds out by a dry run whether the write would change nothing, or be refused, where there is
+    /// reason to think so. Restarts and retries then write nothing.
+    async fn is_noop(&self, steps: &mut StepLoop<'_>, step: &Step, cluster: &Cluster) -> Result<bool, StepError> {
+        let desired = step.desired_hash().filter(|desired| desired.accepts_server_changes());
+        let live = steps.pair.object(step.target().side);
+        let is_in_doubt = match self.dry_run_first {
+            DryRunFirst::Never => false,
+            DryRunFirst::FirstUpdate => self.progress.writes == 0 && desired.is_some() && live.is_some(),
+            DryRunFirst::Always => true,
+        };
+        if !is_in_doubt {
+            return Ok(false);
+        }
+        let result = Object::parse(&dry_run(steps, step, cluster).await?);
+        let (Some(desired), Some(live), Ok(result)) = (desired, live, result) else { return Ok(false) };
+        let is_noop = desired.hash_with(live) == desired.hash_with(&result);
+        if is_noop {
+            steps.state.last_applied.record(desired, live);
+        }
+        Ok(is_noop)
+    }
+
+    async fn send(&mut self, steps: &mut StepLoop<'_>, permit: Permit<'_>, cluster: &Cluster) -> Result<Next, StepError> {
+        let (step, kind) = (permit.step(), &self.env.kind);
+        let side = step.target().side;
+        let answer = writer::send(permit, &kind.rules.identity.policy, cluster, kind.resource(side)).await;
+        let may_be_stored = answer.as_ref().err().is_none_or(|error| error.may_have_been_stored());
+        if step.action() == Action::Down(Down::Create) && may_be_stored {
+            steps.state.unsent_job = None;
+        }
+        let json = answer.map_err(StepError::on(side))?;
+        self.progress.writes += 1;
+        if step.action() == Action::Up(Up::RemoveFinalizer) && steps.state.guard == GuardEntry::Confirmed {
+            steps.state.guard = GuardEntry::Earlier;
+        }
+        if matches!(step.proposed_write(), Write::Delete(_)) {
+            return Ok(Next::WaitForWatch);
+        }
+        let Ok(result) = Object::parse(&json) else { return Ok(Next::WaitForWatch) };
+        PairEvents::new(self.env, &steps.pair).step_done(step, &result, steps.state.copy);
+        self.env.caches.written(&steps.pair.key, step.target(), &result, &json);
+        accept(steps, step, result);
+        Ok(Next::Decide)
+    }
+
+    async fn create_namespace(&mut self, steps: &mut StepLoop<'_>, step: &Step) -> Result<Next, StepError> {
+        let (env, side) = (self.env, step.target().side);
+        let _turn = env.kind.clusters.creating_namespace.lock(step.target()).await;
+        if env.caches.namespace(side, &steps.pair.key).is_none() {
+            let cluster = env.kind.clusters.cluster(side);
+            if self.dry_run_first == DryRunFirst::Always {
+                dry_run(steps, step, cluster).await?;
+            }
+            let permit = Permit::without_reads(step).ok_or(Denial::CacheIsStale)?;
+            let resource = env.kind.resource_of(step.target());
+            let json = writer::send(permit, &env.kind.rules.identity.policy, cluster, &resource).await;
+            let json = json.map_err(StepError::on(side))?;
+            self.progress.writes += 1;
+            if let Ok(namespace) = Object::parse(&json) {
+                env.caches.written(&steps.pair.key, step.target(), &namespace, &json);
+            }
+        }
+        steps.pair.namespaces[side] = Some(env.caches.namespace(side, &steps.pair.key).ok_or(Denial::CacheIsStale)?);
+        Ok(Next::Decide)
+    }
+}
+
+async fn dry_run(steps: &StepLoop<'_>, step: &Step, cluster: &Cluster) -> Result<Bytes, StepError> {
+    let (target, resource) = (step.target(), steps.kind.resource_of(step.target()));
+    let answer = Box::pin(cluster.write_once(&resource, &target.key, step.proposed_write(), WriteMode::DryRun)).await;
+    answer.map_err(StepError::on(target.side))
+}
+
+/// Goes on from the server's answer to `step`.
+fn accept(steps: &mut StepLoop<'_>, step: &Step, result: Object) {
+    let side = step.target().side;
+    if let Some(desired) = step.desired_hash() {
+        steps.state.last_applied.record(desired, &result);
+        let old_version = steps.pair.object(side).map(|old| &old.meta.resource_version);
+        if old_version != Some(&result.meta.resource_version) {
+            steps.state.contest.wrote(desired, Instant::now().into_std());
+        }
+    }
+    steps.state.versions[side] = result.meta.resource_version.parse().unwrap_or(0);
+    steps.pair.objects[side] = Some(result);
+}
+
+/// `error` as a failure to count, unless it is none.
+fn attempt_of(error: &StepError, started: Instant, now: Instant) -> Option<Attempt> {
+    let mut attempt = Attempt { failure: Failure::Stale, started, answered_after: Duration::ZERO, retry_after: Duration::ZERO };
+    match error {
+        StepError::Deferred | StepError::Stopping => return None,
+        StepError::Blocked(_) | StepError::Denied(Denial::KindStillExists) => attempt.failure = Failure::Refused,
+        StepError::Denied(_) => {}
+        StepError::Request(_, error) => {
+            attempt.retry_after = error.retry_after();
+            attempt.failure = match error.outcome() {
+                WriteFailure::Conflict => Failure::Stale,
+                WriteFailure::Failed => Failure::Transient,
+                WriteFailure::Rejected => Failure::Refused,
+            };
+            if matches!(error.kind(), ErrorKind::WebhookFailed | ErrorKind::ServerError) {
+                attempt.answered_after = now - started;
+            }
+        }
+    }
+    Some(attempt)
+}
+
+fn outpaced(action: Action) -> Problem {
+    let message = format!(
+        "cannot {}: another writer changes the workspace object faster than a write can reach it; pause that writer",
+        action.describe()
+    );
+    Problem::new(ProblemReason::Contested, message)
+}

@@ -1,0 +1,162 @@
+//! The reads that the gate needs before a write that cannot be undone. A cache may lag; these do not.
+
+use std::{sync::Arc, time::Duration};
+
+use kube::ResourceExt;
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::error::StepError;
+use crate::{
+    api::SyncPolicy,
+    cluster::{Cluster, ErrorKind, Resource, SharedRead, WriteMode},
+    object::{Key, Side, Write},
+    plan::{
+        LiveCheck,
+        gate::{CrdFact, Denial, Facts, PolicyFact},
+    },
+    sync::served::SyncedKind,
+};
+
+/// A read that other pairs began longer ago than this is not shared, which leaves time for the rest.
+const MAX_SHARED_AGE: Duration = Duration::from_secs(1);
+
+/// Where to read the policy, and the revision that the step was decided under.
+pub struct PolicyInForce<'a> {
+    pub home: &'a Cluster,
+    pub policy: Arc<SyncPolicy>,
+}
+
+pub struct LiveReads<'a> {
+    pub kind: &'a SyncedKind,
+    pub pair_key: &'a Key,
+    /// None for a command, which has no operator's policy to compare.
+    pub in_force: Option<PolicyInForce<'a>>,
+    /// When the change that calls for the step had been seen. A read that began later may be shared.
+    pub seen_at: Instant,
+    /// The workspace's own watch has shown the copy's deletion.
+    pub saw_copy_deleted: bool,
+}
+
+/// A fact, and when the read that showed it began.
+pub struct Dated<T> {
+    pub fact: T,
+    pub began: Instant,
+}
+
+impl LiveReads<'_> {
+    pub async fn gather(&self, check: &LiveCheck) -> Result<Dated<Facts>, StepError> {
+        let began = Instant::now();
+        Ok(match check {
+            LiveCheck::DeletionMeant => {
+                let (policy, crd, namespace) = tokio::try_join!(self.policy(), self.crd(), self.namespace())?;
+                // The source is read last. If its CRD has only just gone, this read then fails.
+                let (cluster, resource) = (&self.kind.clusters.control_plane, self.kind.resource(Side::ControlPlane));
+                let source = cluster.get_metadata(resource, &self.source_key()).await;
+                let source = source.map_err(StepError::on(Side::ControlPlane))?.map(Box::new);
+                Dated {
+                    began: policy.began.min(crd.began).min(namespace.began),
+                    fact: Facts::DeletionMeant { policy: policy.fact, crd: crd.fact, namespace: namespace.object, source },
+                }
+            }
+            LiveCheck::CopyGone => Dated { fact: Facts::CopyGone { copy_exists: self.copy_exists().await? }, began },
+            LiveCheck::StillOrphaned => {
+                let (policy, copy_exists) = tokio::try_join!(self.policy(), self.copy_exists())?;
+                Dated { fact: Facts::StillOrphaned { policy: policy.fact, copy_exists }, began: policy.began.min(began) }
+            }
+            LiveCheck::KindGone => {
+                Dated { fact: self.workspace_kind().await.map_err(StepError::on(Side::Workspace))?, began }
+            }
+            LiveCheck::Replaceable(creation) => {
+                let (policy, name_is_taken) = tokio::try_join!(self.policy(), self.name_is_taken(creation))?;
+                Dated { fact: Facts::Replaceable { policy: policy.fact, name_is_taken }, began: policy.began.min(began) }
+            }
+        })
+    }
+
+    fn source_key(&self) -> Key {
+        self.kind.rules.scope().key_on(Side::ControlPlane, self.pair_key)
+    }
+
+    fn not_before(&self) -> Instant {
+        Instant::now().checked_sub(MAX_SHARED_AGE).map_or(self.seen_at, |oldest| oldest.max(self.seen_at))
+    }
+
+    async fn policy(&self) -> Result<Dated<PolicyFact>, StepError> {
+        let Some(PolicyInForce { home, policy }) = &self.in_force else {
+            return Ok(Dated { fact: PolicyFact::NoOperator, began: Instant::now() });
+        };
+        // The operator's role allows it to list policies, and not to get one.
+        let key = Key::new("", &policy.name_any());
+        let read = home.list_by_name_shared(&Resource::policies(), &key, self.not_before()).await;
+        let SharedRead { object, began } = read.map_err(StepError::at_home)?;
+        Ok(Dated { fact: PolicyFact::Read { in_force: policy.clone(), live: object }, began })
+    }
+
+    async fn namespace(&self) -> Result<SharedRead, StepError> {
+        if self.pair_key.namespace().is_empty() {
+            return Ok(SharedRead { object: None, began: Instant::now() });
+        }
+        let key = self.kind.rules.scope().namespace_key(Side::ControlPlane, self.pair_key);
+        let read = self.kind.clusters.control_plane.get_shared(&Resource::namespaces(), &key, self.not_before()).await;
+        read.map_err(StepError::on(Side::ControlPlane))
+    }
+
+    /// The kind's CRD in the control plane.
+    pub async fn crd(&self) -> Result<Dated<CrdFact>, StepError> {
+        let (cluster, resource) = (&self.kind.clusters.control_plane, self.kind.resource(Side::ControlPlane));
+        let began = Instant::now();
+        let Some(crd) = resource.crd() else { return Ok(Dated { fact: CrdFact::None, began }) };
+        let forbidden = match cluster.get_shared(&Resource::crds(), &crd, self.not_before()).await {
+            Ok(SharedRead { object, began }) => return Ok(Dated { fact: object.map_or(CrdFact::None, CrdFact::Exists), began }),
+            Err(error) if error.code() == Some(403) => error,
+            Err(error) => return Err(StepError::on(Side::ControlPlane)(error)),
+        };
+        // Without the right to read CRDs, a dry run tells: a terminating CRD refuses every create first.
+        let (kind, key) = (&resource.kind, self.source_key());
+        let probe = Write::Create(json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": key.name()}}));
+        let is_deleting = match cluster.write_once(resource, &key, &probe, WriteMode::DryRun).await.map_err(|error| error.kind()) {
+            Err(ErrorKind::CrdTerminating) => true,
+            Err(ErrorKind::Conflict | ErrorKind::Invalid | ErrorKind::NamespaceTerminating) => false,
+            Err(_) => return Err(StepError::on(Side::ControlPlane)(forbidden)),
+            // The name is free, so the source has gone.
+            Ok(_) => return Err(Denial::CacheIsStale.into()),
+        };
+        Ok(Dated { fact: CrdFact::Unreadable { is_deleting }, began })
+    }
+
+    async fn copy_exists(&self) -> Result<bool, StepError> {
+        let workspace = &self.kind.clusters.workspace;
+        let copy = workspace.get_metadata(self.kind.resource(Side::Workspace), self.pair_key).await;
+        if copy.map_err(StepError::on(Side::Workspace))?.is_some() {
+            return Ok(true);
+        }
+        // A cluster that has taken the workspace's place lacks the copy too.
+        if !self.saw_copy_deleted {
+            workspace.verify_id().await.map_err(StepError::on(Side::Workspace))?;
+        }
+        Ok(false)
+    }
+
+    async fn workspace_kind(&self) -> Result<Facts, crate::cluster::Error> {
+        let (workspace, resource) = (&self.kind.clusters.workspace, self.kind.resource(Side::Workspace));
+        let crd_exists = match resource.crd() {
+            Some(crd) => workspace.get_metadata(&Resource::crds(), &crd).await?.is_some(),
+            None => false,
+        };
+        // A built-in or aggregated kind has no CRD, and may be served at another version.
+        let is_served = workspace.discover_any_version(&resource.kind).await?.is_some();
+        workspace.verify_id().await?;
+        Ok(Facts::KindGone { crd_exists, is_served })
+    }
+
+    /// The server validates a creation before it finds that the name is taken.
+    async fn name_is_taken(&self, creation: &Write) -> Result<bool, StepError> {
+        let (cluster, resource) = (&self.kind.clusters.control_plane, self.kind.resource(Side::ControlPlane));
+        match cluster.write_once(resource, &self.source_key(), creation, WriteMode::DryRun).await {
+            Ok(_) => Ok(false),
+            Err(error) if error.kind() == ErrorKind::Conflict => Ok(true),
+            Err(error) => Err(StepError::on(Side::ControlPlane)(error)),
+        }
+    }
+}

@@ -1,0 +1,271 @@
+//! One reconcile from start to end: read the pair from the caches, run the step loop, and sum up.
+
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::{
+    environment::Environment,
+    events::PairEvents,
+    executor::{DryRunFirst, LiveExecutor, Progress},
+    retries::{Attempt, Failure},
+    state::{self, CopyHistory, GuardEntry, PairState, PolicyAnnotation, Sighting},
+    step_loop::{LoopEnd, PairObjects, StepLoop},
+};
+use crate::{
+    api::{OrphanReason, Problem, ProblemReason, State, SyncPolicy, marks},
+    cluster::Stored,
+    object::{Key, Object, PerSide, Side},
+    plan::{Decision, LastApplied, Orphan, PairStatus},
+    sync::queue::Ticket,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outcome {
+    /// The pair is in step, or shows the problem that keeps it from being so.
+    Concluded,
+    /// It met an error that may pass, and will be retried.
+    CutShort,
+}
+
+pub struct ReconcileResult {
+    pub key: Key,
+    pub ticket: Ticket,
+    pub state: PairState,
+    pub status: PairStatus,
+    /// Where the policy's status should list the pair.
+    pub listed_at: Key,
+    pub outcome: Outcome,
+    /// When to reconcile again even if nothing changes.
+    pub requeue_after: Option<Duration>,
+    pub wrote: bool,
+    /// The tombstone, if what it called for has yet to be written.
+    pub tombstone: Option<Stored>,
+}
+
+pub struct Reconcile {
+    env: Arc<Environment>,
+    policy: Arc<SyncPolicy>,
+    ticket: Ticket,
+    pair: PairObjects,
+    state: PairState,
+    tombstone: Option<Stored>,
+    /// The status after the last reconcile, or as the policy's status had it before a restart.
+    before: PairStatus,
+}
+
+/// What cannot be read still exists: it must never pass for absent.
+fn parse(stored: &Stored) -> Object {
+    stored.parse().unwrap_or_else(|_| Object { too_deep: true, ..Object::default() })
+}
+
+impl Reconcile {
+    /// `stored` must come from usable caches. All else is read from them here, at the same moment.
+    pub fn new(
+        env: Arc<Environment>,
+        key: Key,
+        ticket: Ticket,
+        stored: PerSide<Option<Stored>>,
+        mut state: PairState,
+        tombstone: Option<Stored>,
+        before: PairStatus,
+    ) -> Self {
+        let versions = state::versions(&stored);
+        if std::mem::replace(&mut state.versions, versions) != versions {
+            state.retries.objects_changed();
+        }
+        let pair = PairObjects {
+            objects: PerSide::from_fn(|side| stored[side].as_ref().map(parse)),
+            namespaces: PerSide::from_fn(|side| env.caches.namespace(side, &key)),
+            key,
+        };
+        let policy = env.in_force.borrow().clone();
+        Self { env, policy, ticket, pair, state, tombstone, before }
+    }
+
+    pub async fn run(self) -> ReconcileResult {
+        let Self { env, policy, ticket, pair, state, tombstone, mut before } = self;
+        let mut steps = StepLoop::new(&env.kind, env.context.peers(), pair, state);
+        steps.tombstone = tombstone.as_ref().map(parse);
+        if steps.state.sighting == Sighting::First {
+            recall_marks(&mut steps, &mut before);
+        }
+        let mut executor = LiveExecutor {
+            env: &env,
+            policy,
+            seen_at: ticket.last_queued,
+            saw_copy_deleted: tombstone.is_some(),
+            earlier_problem: before.problem.clone(),
+            dry_run_first: dry_run_first(&mut steps.state, &before),
+            progress: Progress::default(),
+            scratch: Default::default(),
+        };
+        let throttled_for = steps.state.retries.throttled_for(Instant::now());
+        let (status, outcome) = if throttled_for.is_zero() {
+            run_steps(&mut steps, &mut executor, &before).await
+        } else {
+            executor.progress.requeue_within(throttled_for);
+            (before.clone(), Outcome::CutShort)
+        };
+        let progress = executor.progress;
+
+        if outcome == Outcome::Concluded {
+            withdraw_unwanted_deletion(&env, &mut steps);
+        }
+        remember(&env, &mut steps, &before, &status, &progress);
+        let is_tombstone_owed = steps.tombstone.is_some() && steps.state.retries.has_failed();
+        ReconcileResult {
+            listed_at: steps.pair.listed_at(env.kind.rules.scope()),
+            key: steps.pair.key,
+            ticket,
+            state: steps.state,
+            status,
+            outcome,
+            requeue_after: progress.requeue_after,
+            wrote: progress.writes > 0,
+            tombstone: if is_tombstone_owed { tombstone } else { None },
+        }
+    }
+}
+
+/// Adds what the control-plane object's marks say of the time before a restart.
+fn recall_marks(steps: &mut StepLoop<'_>, before: &mut PairStatus) {
+    let Some(object) = steps.pair.object(Side::ControlPlane) else { return };
+    if let (None, Some(Ok(since))) = (before.orphan, object.annotation(marks::ORPHANED_AT).map(str::parse)) {
+        before.orphan = Some(Orphan { reason: OrphanReason::MissingInWorkspace, since });
+    }
+    if before.problem.is_none() {
+        before.problem = steps.pair.marked_problem();
+    }
+    if object.label(marks::STATE) == Some(State::Full.as_str()) && before.problem.is_none() {
+        steps.state.copy = CopyHistory::Existed;
+    }
+}
+
+fn dry_run_first(state: &mut PairState, before: &PairStatus) -> DryRunFirst {
+    let is_first = state.sighting == Sighting::First;
+    match &before.problem {
+        Some(problem) if problem.reason == ProblemReason::Rejected => {
+            // A field that the server dropped last time may be in its schema now.
+            state.last_applied = LastApplied::default();
+            DryRunFirst::Always
+        }
+        Some(_) if is_first || state.retries.would_repeat_failure() => DryRunFirst::Always,
+        _ if is_first => DryRunFirst::FirstUpdate,
+        _ => DryRunFirst::Never,
+    }
+}
+
+/// Runs the step loop, and schedules the retry if it failed.
+async fn run_steps(steps: &mut StepLoop<'_>, executor: &mut LiveExecutor<'_>, before: &PairStatus) -> (PairStatus, Outcome) {
+    let started = Instant::now();
+    let attempt = |failure| Attempt { failure, started, answered_after: Duration::ZERO, retry_after: Duration::ZERO };
+    // A panic on one pair is that pair's problem, and must not hold up its kind.
+    let ended = AssertUnwindSafe(settle(steps, executor)).catch_unwind().await;
+    let progress = &mut executor.progress;
+    let (mut status, outcome) = match ended {
+        Ok((decision, LoopEnd::Settled)) => {
+            if let Some(at) = decision.requeue_at {
+                progress.requeue_within(at.duration_since(Timestamp::now()).try_into().unwrap_or_default());
+            }
+            (decision.pair_status, Outcome::Concluded)
+        }
+        Ok((decision, LoopEnd::Stopped)) => {
+            let problem = decision.pair_status.problem.or(before.problem.clone());
+            (PairStatus { problem, ..decision.pair_status }, Outcome::CutShort)
+        }
+        Ok((decision, LoopEnd::TooManySteps)) => {
+            progress.failed = Some(attempt(Failure::Refused));
+            let message = "the syncer's writes do not settle; look for admission that changes them";
+            let problem = Some(Problem::new(ProblemReason::Contested, message));
+            (PairStatus { problem, ..decision.pair_status }, Outcome::Concluded)
+        }
+        Err(_) => {
+            progress.failed = Some(attempt(Failure::Refused));
+            let message = "the syncer met an internal error on this object; see the operator's log, and report it";
+            let problem = Some(Problem::new(ProblemReason::Rejected, message));
+            (PairStatus { problem, ..before.clone() }, Outcome::Concluded)
+        }
+    };
+    match progress.failed {
+        Some(attempt) => progress.requeue_within(steps.state.retries.record_failure(&attempt, Instant::now())),
+        None => steps.state.retries.record_success(),
+    }
+    if !progress.lost_an_update {
+        steps.state.conflicts = 0;
+    }
+    keep_orphans_age(steps, before, &mut status);
+    (status, outcome)
+}
+
+/// Runs the loop, and again if that ends a contest, so that its problem comes off.
+async fn settle(steps: &mut StepLoop<'_>, executor: &mut LiveExecutor<'_>) -> (Decision, LoopEnd) {
+    loop {
+        let (decision, end) = steps.run(executor).await;
+        if end != LoopEnd::Settled || !steps.refusals.is_empty() {
+            return (decision, end);
+        }
+        // A contest ends when the pair needs no repair, and the last one has stood for a while.
+        let was_contested = steps.state.contest.problem().is_some();
+        if let Some(left) = steps.state.contest.review(Instant::now().into_std()) {
+            executor.progress.requeue_within(left);
+        }
+        if !was_contested || steps.state.contest.problem().is_some() {
+            return (decision, end);
+        }
+    }
+}
+
+/// An orphan with no control-plane object has nowhere to record its age, so the last status does.
+fn keep_orphans_age(steps: &StepLoop<'_>, before: &PairStatus, status: &mut PairStatus) {
+    let source = steps.pair.object(Side::ControlPlane);
+    if let (Some(orphan), Some(earlier)) = (&mut status.orphan, before.orphan)
+        && orphan.reason == earlier.reason
+        && source.is_none_or(|source| source.annotation(marks::ORPHANED_AT).is_none())
+    {
+        orphan.since = earlier.since;
+    }
+}
+
+/// The deletion is done, or no longer wanted, unless this reconcile asked the guard about it.
+fn withdraw_unwanted_deletion(env: &Environment, steps: &mut StepLoop<'_>) {
+    if steps.state.guard == GuardEntry::Earlier && !env.stop.is_cancelled() {
+        steps.state.guard = GuardEntry::Absent;
+        env.context.guard.lock().withdraw(&env.kind.rules.kind, &steps.pair.key);
+        env.context.reconciler.wake();
+    }
+}
+
+/// Sends the events that mark a change of status, and updates what the next reconcile starts from.
+fn remember(env: &Environment, steps: &mut StepLoop<'_>, before: &PairStatus, status: &PairStatus, progress: &Progress) {
+    let events = PairEvents::new(env, &steps.pair);
+    events.status_changed(before, status);
+
+    let is_full = status.state == Some(State::Full);
+    let unknown_policy = steps.ask(|input| input.unknown_reconcile_policy().map(String::from));
+    let state = &mut steps.state;
+    match unknown_policy {
+        Some(value) if is_full => {
+            // At the first sight of a pair that needs no write, the warning was given before the restart.
+            let is_news = state.sighting == Sighting::Known || progress.writes > 0;
+            if state.policy_annotation == PolicyAnnotation::Valid && is_news {
+                events.unknown_reconcile_policy(&value);
+            }
+            state.policy_annotation = PolicyAnnotation::Unknown;
+        }
+        _ => state.policy_annotation = PolicyAnnotation::Valid,
+    }
+    if !is_full {
+        state.copy = CopyHistory::NeverSeen;
+    } else if steps.pair.objects.workspace.is_some() {
+        state.copy = CopyHistory::Existed;
+    }
+    if state.guard == GuardEntry::Confirmed {
+        state.guard = GuardEntry::Earlier;
+    }
+    if *status != PairStatus::default() {
+        state.sighting = Sighting::Known;
+    }
+}

@@ -1,0 +1,90 @@
+//! What a kind tells its policy, which is the one writer of the policy's status.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::context::Wake;
+use crate::api::{Counts, KindRef, NotReady, OrphanEntry, ProblemEntry, ReadyReason, SyncPolicyStatus};
+
+/// One kind's counts, and its first orphans and problems.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct KindSummary {
+    pub counts: Counts,
+    pub orphans: Vec<OrphanEntry>,
+    pub problems: Vec<ProblemEntry>,
+}
+
+impl KindSummary {
+    /// What `status` last said about `kind`.
+    pub fn recorded(status: &SyncPolicyStatus, kind: &KindRef) -> Self {
+        Self {
+            counts: status
+                .kinds
+                .iter()
+                .find(|known| known.id == *kind)
+                .map(|known| known.counts)
+                .unwrap_or_default(),
+            orphans: status.orphans.iter().filter(|entry| entry.object.kind == *kind).cloned().collect(),
+            problems: status.problems.iter().filter(|entry| entry.object.kind == *kind).cloned().collect(),
+        }
+    }
+}
+
+/// What a kind's controller says. With neither part, it is starting.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct KindReport {
+    pub not_ready: Option<NotReady>,
+    /// Present once the controller has reconciled every pair once.
+    pub summary: Option<KindSummary>,
+}
+
+pub struct Reporter {
+    report: Mutex<KindReport>,
+    /// What keeps the kind's CRD from being published.
+    publishing: Mutex<Option<NotReady>>,
+    /// What the policy's status said about the kind when it started.
+    recorded: KindSummary,
+    reconciler: Arc<Wake>,
+    /// Signalled each time that the kind is found not to be served.
+    pub not_served: Notify,
+}
+
+impl Reporter {
+    pub fn new(recorded: KindSummary, reconciler: Arc<Wake>) -> Self {
+        Self { report: Mutex::default(), publishing: Mutex::default(), recorded, reconciler, not_served: Notify::new() }
+    }
+
+    pub fn report(&self) -> KindReport {
+        let report = self.report.lock().clone();
+        // A CRD that could not be published is why the control plane does not serve the kind.
+        KindReport { not_ready: self.publishing.lock().clone().or(report.not_ready), ..report }
+    }
+
+    pub fn set(&self, report: KindReport) {
+        if report.not_ready.as_ref().is_some_and(|why| why.reason == ReadyReason::KindNotServed) {
+            self.not_served.notify_one();
+        }
+        let mut current = self.report.lock();
+        if *current != report {
+            *current = report;
+            self.reconciler.wake();
+        }
+    }
+
+    /// The kind's last summary stands.
+    pub fn set_not_ready(&self, not_ready: NotReady) {
+        let summary = self.report.lock().summary.clone();
+        self.set(KindReport { not_ready: Some(not_ready), summary });
+    }
+
+    pub fn set_publishing(&self, not_ready: Option<NotReady>) {
+        *self.publishing.lock() = not_ready;
+        self.reconciler.wake();
+    }
+
+    pub fn last_summary(&self) -> KindSummary {
+        self.report.lock().summary.clone().unwrap_or_else(|| self.recorded.clone())
+    }
+}

@@ -1,0 +1,72 @@
+//! Finds where a policy's kind is served in its two clusters.
+
+use std::sync::Arc;
+
+use super::context::ClusterPair;
+use crate::{
+    api::{NotReady, ReadyReason},
+    cluster::{Cluster, Resource},
+    object::Side,
+    plan::{KindRules, Target, TargetResource},
+};
+
+/// The workspace may lack the kind: deletions must still be able to finish.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Served {
+    pub control_plane: Resource,
+    pub workspace: Option<Resource>,
+}
+
+/// One kind of one policy: its rules, its clusters, and where they serve it.
+pub struct SyncedKind {
+    pub rules: Arc<KindRules>,
+    pub clusters: Arc<ClusterPair>,
+    pub served: Served,
+}
+
+impl SyncedKind {
+    pub fn resource(&self, side: Side) -> &Resource {
+        match (side, &self.served.workspace) {
+            (Side::Workspace, Some(resource)) => resource,
+            (Side::Workspace, None) | (Side::ControlPlane, _) => &self.served.control_plane,
+        }
+    }
+
+    pub fn resource_of(&self, target: &Target) -> Resource {
+        match target.resource {
+            TargetResource::Synced => self.resource(target.side).clone(),
+            TargetResource::Namespace => Resource::namespaces(),
+        }
+    }
+}
+
+pub fn not_served(rules: &KindRules, side: Side) -> NotReady {
+    let kind = &rules.kind;
+    let remedy = match side {
+        Side::ControlPlane if rules.publish_crd => "waiting for the CRD that publishCRD copies there",
+        Side::ControlPlane => "check the spelling, install its CRD there, or set publishCRD",
+        Side::Workspace => "check the spelling, or install its CRD there",
+    };
+    let message = format!("the {side} does not serve {} in {}; {remedy}", kind.kind, kind.api_version);
+    NotReady::new(ReadyReason::KindNotServed, message)
+}
+
+/// Where the kind of `rules` is served, if it can be synced.
+pub async fn discover(rules: &KindRules, control_plane: &Cluster, workspace: &Cluster) -> Result<Served, NotReady> {
+    let kind = &rules.kind;
+    let (control_plane, workspace) = tokio::join!(control_plane.discover(kind), workspace.discover(kind));
+    let control_plane = control_plane.map_err(|error| error.not_ready(Side::ControlPlane))?;
+    let workspace = workspace.map_err(|error| error.not_ready(Side::Workspace))?;
+    let Some(control_plane) = control_plane else {
+        let has_nothing_to_publish = workspace.is_none() && rules.publish_crd;
+        return Err(not_served(rules, if has_nothing_to_publish { Side::Workspace } else { Side::ControlPlane }));
+    };
+    if workspace.as_ref().is_some_and(|workspace| workspace.namespaced != control_plane.namespaced) {
+        let message = format!("{kind} is namespaced in only one of the two clusters; give both the same CRD");
+        return Err(NotReady::new(ReadyReason::KindNotServed, message));
+    }
+    if control_plane.namespaced && !rules.scope().is_set() {
+        return Err(NotReady::new(ReadyReason::InvalidSpec, format!("{kind} is namespaced; set spec.namespaces")));
+    }
+    Ok(Served { control_plane, workspace })
+}
