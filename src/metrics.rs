@@ -31,6 +31,8 @@ struct Metrics {
     pending_work: Gauges,
     policy_ready: Gauges,
     held_deletions: Gauges,
+    credential_issued: Gauges,
+    credential_expiry: Gauges,
     leader: Gauge,
     writes: Family<Labels, Counter>,
     /// The series in `writes`, which a family cannot list.
@@ -75,6 +77,16 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         held_deletions: register!(
             "held_deletions",
             "Workspace deletions awaiting approval",
+            Gauges::default()
+        ),
+        credential_issued: register!(
+            "credential_issued_timestamp_seconds",
+            "When the credential for a cluster became valid",
+            Gauges::default()
+        ),
+        credential_expiry: register!(
+            "credential_expiry_timestamp_seconds",
+            "When the credential for a cluster expires",
             Gauges::default()
         ),
         leader: register!("leader", "Whether this process runs the policies", Gauge::default()),
@@ -200,5 +212,31 @@ impl Drop for Series {
         for labels in METRICS.written.lock().extract_if(.., |labels| labels.starts_with(&self.labels)) {
             METRICS.writes.remove(&labels);
         }
+    }
+}
+
+/// The series of one side's credential. They leave the output when this is dropped.
+pub struct CredentialSeries(Labels);
+
+impl CredentialSeries {
+    pub fn new(policy: &str, side: Side) -> Self {
+        Self(vec![("policy", policy.into()), ("cluster", side.as_str().into())])
+    }
+
+    /// Takes the dates of issue and expiry. A credential without them has no series.
+    pub fn set(&self, dates: Option<(jiff::Timestamp, jiff::Timestamp)>) {
+        if let Some((issued, expires)) = dates {
+            METRICS.credential_issued.get_or_create(&self.0).set(issued.as_second());
+            METRICS.credential_expiry.get_or_create(&self.0).set(expires.as_second());
+        } else {
+            METRICS.credential_issued.remove(&self.0);
+            METRICS.credential_expiry.remove(&self.0);
+        }
+    }
+}
+
+impl Drop for CredentialSeries {
+    fn drop(&mut self) {
+        self.set(None);
     }
 }

@@ -13,6 +13,11 @@ tests:
       - {series: 'syncer_writes_total{policy="db",result="conflict"}', values: 0+50x70}
       - {series: 'syncer_writes_total{policy="db",result="error"}', values: 0+1x70}
       - {series: 'syncer_queue_depth{policy="db"}', values: 5000x5 3x65}
+      # A ten-minute token that is renewed, and a ten-year certificate with half a year left.
+      - {series: 'syncer_credential_issued_timestamp_seconds{policy="db"}', values: -300+60x70}
+      - {series: 'syncer_credential_expiry_timestamp_seconds{policy="db"}', values: 300+60x70}
+      - {series: 'syncer_credential_issued_timestamp_seconds{policy="web"}', values: -300000000x70}
+      - {series: 'syncer_credential_expiry_timestamp_seconds{policy="web"}', values: 15000000x70}
       - {series: 'syncer_problems{policy="db"}', values: 0x70}
       - {series: 'syncer_objects{policy="db",state="full"}', values: 9x70}
     promql_expr_test:
@@ -56,6 +61,8 @@ tests:
       - {series: 'syncer_writes_total{policy="db",verb="create",result="ok"}', values: 0+4x70}
       - {series: 'syncer_writes_total{policy="db",verb="update",result="error"}', values: 0+1x70}
       - {series: 'syncer_queue_depth{policy="db"}', values: 500x70}
+      - {series: 'syncer_credential_issued_timestamp_seconds{policy="db"}', values: -80000x70}
+      - {series: 'syncer_credential_expiry_timestamp_seconds{policy="db"}', values: 6400x70}
       - {series: 'syncer_problems{policy="db"}', values: 1x70}
       - {series: 'syncer_objects{policy="db",state="orphaned"}', values: 1x70}
     promql_expr_test:
@@ -66,6 +73,7 @@ tests:
           - {labels: '{alertname="SyncerPolicyNotReady",policy="db"}', value: 1}
           - {labels: '{alertname="SyncerDeletionsHeld",policy="db"}', value: 1}
           - {labels: '{alertname="SyncerWatchSilent",policy="db"}', value: 1}
+          - {labels: '{alertname="SyncerCredentialExpiring",policy="db"}', value: 1}
           - {labels: '{alertname="SyncerWritesFailing",policy="db"}', value: 1}
           - {labels: '{alertname="SyncerBacklog",policy="db"}', value: 1}
           - {labels: '{alertname="SyncerObjectProblems",policy="db"}', value: 1}

@@ -48,6 +48,18 @@ groups:
         annotations:
           summary: SyncPolicy {{ $labels.policy }} hears nothing of {{ $labels.kind }} from the {{ $labels.cluster }}
           description: Changes there are not being seen. Check the network, the credential and its rights.
+      - alert: SyncerCredentialExpiring
+        # A credential that is renewed is replaced at half its life, so it never reaches the last tenth.
+        expr: |
+          min without (instance, pod) (
+            syncer_credential_expiry_timestamp_seconds - time() < 30 * 86400
+              < (syncer_credential_expiry_timestamp_seconds - syncer_credential_issued_timestamp_seconds) / 10
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The credential of SyncPolicy {{ $labels.policy }} for the {{ $labels.cluster }} is about to expire
+          description: Nothing has renewed it. Replace it, or see the operator's log for why renewal fails.
       - alert: SyncerWritesFailing
         expr: |
           sum without (instance, pod, verb, result) (rate(syncer_writes_total{result="error"}[10m]))

@@ -2,21 +2,32 @@
 
 use std::sync::Arc;
 
+use kube::Resource as _;
 use tokio::sync::Notify;
 
-use super::Operator;
+use super::{
+    Operator,
+    credential::{CredentialKeeper, Target},
+};
 use crate::{
-    api::{NotReady, ReadyReason, SecretRef, SyncPolicySpec},
-    cluster::{Cluster, Health, KubeconfigSecret, Resource, Subscription, kubeconfig},
+    api::{NotReady, ReadyReason, SecretRef, SyncPolicy},
+    cluster::{Cluster, Health, KubeconfigSecret, Resource, StoredKubeconfig, Subscription, kubeconfig},
     object::{Key, Object, Side},
 };
 
 pub struct Connector {
     side: Side,
     /// None for the home cluster.
-    secret: Option<(SecretRef, Subscription)>,
+    secret: Option<WatchedSecret>,
     /// Keeps the pool's connection open.
     current: Option<Arc<Cluster>>,
+    keeper: CredentialKeeper,
+}
+
+struct WatchedSecret {
+    reference: SecretRef,
+    key: Key,
+    cache: Subscription,
 }
 
 pub struct Connected {
@@ -25,43 +36,67 @@ pub struct Connected {
 }
 
 impl Connector {
-    /// `news` is signalled when the Secret changes.
-    pub fn new(operator: &Operator, spec: &SyncPolicySpec, side: Side, news: &Arc<Notify>) -> Self {
-        let secret = spec.kubeconfig(side).map(|secret| {
-            let (key, news) = (Key::new(&operator.settings.namespace, &secret.name), news.clone());
+    /// `wake` is signalled when the Secret changes.
+    pub fn new(operator: &Operator, policy: &SyncPolicy, side: Side, wake: &Arc<Notify>) -> Self {
+        let home = operator.pool.home();
+        let mut secret = None;
+        if let Some(reference) = policy.spec.kubeconfig(side) {
+            let (key, wake) = (Key::new(&operator.settings.namespace, &reference.name), wake.clone());
             // By name, so that no other Secret's values are held, and RBAC can name just this one.
-            (
-                secret.clone(),
-                operator.pool.home().subscribe(Resource::secrets().only(&key), move |_| news.notify_one()),
-            )
-        });
-        Self { side, secret, current: None }
+            let cache = home.subscribe(Resource::secrets().only(&key), move |_| wake.notify_one());
+            secret = Some(WatchedSecret { reference: reference.clone(), key, cache });
+        }
+        let keeper = CredentialKeeper::start(home.clone(), policy.object_ref(&()), side);
+        Self { side, secret, current: None, keeper }
     }
 
     /// The cluster, or None while the Secret has yet to be listed.
     pub async fn connect(&mut self, operator: &Operator) -> Result<Option<Connected>, NotReady> {
-        let (side, namespace) = (self.side, &operator.settings.namespace);
-        let kubeconfig = match &self.secret {
-            Some((secret, feed)) => {
-                let key = Key::new(namespace, &secret.name);
-                // While the home cluster is away, the last kubeconfig stays in use.
-                let object = match (feed.get(&key), feed.health()) {
-                    (Some(stored), _) => stored.parse().ok(),
-                    (None, Health::Listing) => return Ok(None),
-                    (None, Health::Failed(error)) => return Err(error.not_ready("home cluster")),
-                    (None, Health::Live) => None,
-                };
-                Some(read(side, namespace, secret, object.as_ref())?)
-            }
-            None => None,
-        };
-        let cluster = operator.pool.cluster(kubeconfig).await;
-        let cluster = cluster.map_err(|error| {
-            unusable(side, namespace, self.secret.as_ref().map(|(secret, _)| secret), &error)
-        })?;
+        let target = self.target(operator).await;
+        self.keeper.keep(target.clone().unwrap_or_default());
+        let Some(Target { cluster, .. }) = target? else { return Ok(None) };
         self.current = Some(cluster.clone());
-        let id = cluster.id().await.map_err(|error| error.not_ready(side))?.into();
+        let id = cluster.id().await.map_err(|error| error.not_ready(self.side))?.into();
         Ok(Some(Connected { cluster, id }))
+    }
+
+    async fn target(&self, operator: &Operator) -> Result<Option<Target>, NotReady> {
+        let mut stored = None;
+        if let Some(secret) = &self.secret {
+            stored = secret.read(self.side)?;
+            if stored.is_none() {
+                return Ok(None);
+            }
+        }
+        match operator.pool.cluster(stored.as_ref().map(|stored| stored.kubeconfig.clone())).await {
+            Ok(cluster) => Ok(Some(Target { cluster, stored })),
+            Err(error) => {
+                let reference = self.secret.as_ref().map(|secret| &secret.reference);
+                Err(unusable(self.side, &operator.settings.namespace, reference, &error))
+            }
+        }
+    }
+}
+
+impl WatchedSecret {
+    /// None while the Secret has yet to be listed.
+    fn read(&self, side: Side) -> Result<Option<StoredKubeconfig>, NotReady> {
+        // While the home cluster is away, the last kubeconfig stays in use.
+        let object = match (self.cache.get(&self.key), self.cache.health()) {
+            (Some(stored), _) => stored.parse().ok(),
+            (None, Health::Listing) => return Ok(None),
+            (None, Health::Failed(error)) => return Err(error.not_ready("home cluster")),
+            (None, Health::Live) => None,
+        };
+        let kubeconfig = read(side, self.key.namespace(), &self.reference, object.as_ref())?;
+        let meta = object.unwrap_or_default().meta;
+        Ok(Some(StoredKubeconfig {
+            kubeconfig,
+            secret: self.key.clone(),
+            data_key: self.reference.key.clone(),
+            uid: meta.uid,
+            resource_version: meta.resource_version,
+        }))
     }
 }
 

@@ -6,6 +6,7 @@
 
 pub mod conditions;
 pub mod connect;
+mod credential;
 mod directory;
 mod operator;
 mod record;

@@ -57,8 +57,8 @@ impl PolicyReconciler {
         let (home, news) = (operator.pool.home(), Arc::new(Notify::new()));
         let held = policy.status.as_ref().is_some_and(|status| status.held_deletions.is_some());
         Self {
-            control_plane: Connector::new(&operator, &policy.spec, Side::ControlPlane, &news),
-            workspace: Connector::new(&operator, &policy.spec, Side::Workspace, &news),
+            control_plane: Connector::new(&operator, &policy, Side::ControlPlane, &news),
+            workspace: Connector::new(&operator, &policy, Side::Workspace, &news),
             shared: Arc::new(PolicyContext {
                 policy: policy.object_ref(&()),
                 events: Recorder::new(home.clone()),

@@ -6,6 +6,7 @@ mod leader;
 mod odd_objects;
 mod orphan_flood;
 mod outages;
+mod renewal;
 mod rotation;
 mod shards;
 mod telemetry;
