@@ -174,6 +174,16 @@ spec:
                       maxLength: 63
                       pattern: ^[A-Za-z][-A-Za-z0-9]*$
                       type: string
+                    manageFields:
+                      description: JSON pointers to fields that are ignored by default,
+                        such as /spec/crossplane/compositionRevisionRef, and that
+                        should follow the source like any other.
+                      items:
+                        maxLength: 512
+                        pattern: ^(/([^/~]|~[01])+)+$
+                        type: string
+                      maxItems: 64
+                      type: array
                     modes:
                       description: 'The behaviours allowed: full (content down, status
                         up) and observed (a read-only mirror). The default is both,

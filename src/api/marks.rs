@@ -42,6 +42,10 @@ pub const INHERITED: &str = "sync.entigo.com/inherited";
 pub const DELETION_HELD: &str = "sync.entigo.com/deletion-held";
 /// Annotation on a Job with a problem: no copy of it has ever been sent to the workspace.
 pub const NEVER_SENT: &str = "sync.entigo.com/never-sent";
+/// Annotation on a full copy: digests of the keys in the source's lists, as they were last applied.
+pub const APPLIED_GENERATION: &str = "sync.entigo.com/applied-generation";
+/// Annotation on a Service's mirror or adopted source: the workspace's `<ipFamilyPolicy>:<ipFamilies>`.
+pub const IP_FAMILIES: &str = "sync.entigo.com/ip-families";
 /// Annotation on an orphan: when it became one, in RFC 3339.
 pub const ORPHANED_AT: &str = "sync.entigo.com/orphaned-at";
 /// Annotation on the control plane: `Reason: message`, while the problem lasts.

@@ -171,6 +171,10 @@ pub struct KindSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), inner(length(max = 512), pattern(r"^(/([^/~]|~[01])+)+$")))]
     pub ignore_fields: Vec<String>,
+    /// JSON pointers to fields that are ignored by default, such as /spec/crossplane/compositionRevisionRef, and that should follow the source like any other.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(max = 512), pattern(r"^(/([^/~]|~[01])+)+$")))]
+    pub manage_fields: Vec<String>,
     /// Copies the workspace's CRD to the control plane and keeps it current. A CRD that is already there is never changed.
     #[serde(default, rename = "publishCRD")]
     pub publish_crd: bool,

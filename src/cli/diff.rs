@@ -7,7 +7,7 @@ use super::output::{BAD, BOLD, GOOD, PLAIN, Text};
 use crate::{
     api::{KindRef, marks},
     object::{Object, Side},
-    plan::content::{self, argocd},
+    plan::content::{self, gitops},
     sync::PairObjects,
 };
 
@@ -34,13 +34,13 @@ pub fn of_objects(kind: &KindRef, side: Side, objects: [Option<&Object>; 2]) -> 
     unified(kind, [&name, &name], objects.map(|object| object.map(shown)))
 }
 
-/// How the two sides' content differs, apart from the Argo CD options that the syncer sets on a copy.
+/// How the two sides' content differs, apart from the prune protection that the syncer sets on a copy.
 pub fn of_sides(kind: &KindRef, pair: &PairObjects) -> Option<String> {
     let content = |side| {
         let mut content = content::of(kind, pair.object(side)?, Side::ControlPlane);
         // On both sides, since the source may have its own value for one of those options.
-        argocd::protect(&mut content);
-        argocd::unprotect(&mut content, &Object::default());
+        gitops::protect(&mut content);
+        gitops::unprotect(&mut content, &Object::default());
         Some(content)
     };
     let sides = [Some(content(Side::ControlPlane)?), Some(content(Side::Workspace)?)];

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{
     model::{ManagedFields, Object, parse_json},
@@ -19,8 +19,20 @@ pub const FIELD_MANAGER: &str = "syncer";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FieldSet(pub BTreeMap<String, FieldSet>);
 
+/// Whether an entry is that of our applies.
 pub fn is_ours(entry: &ManagedFields) -> bool {
-    entry.manager == FIELD_MANAGER && entry.operation == "Apply" && entry.subresource.is_empty()
+    is_by_syncer(entry) && entry.operation == "Apply"
+}
+
+/// Whether an entry is that of our applies or of our patches, which the server records apart.
+pub fn is_by_syncer(entry: &ManagedFields) -> bool {
+    entry.manager == FIELD_MANAGER && entry.subresource.is_empty()
+}
+
+/// Whether an entry is that of `kubectl edit`, `patch` or either form of `apply`.
+pub fn is_by_hand(entry: &ManagedFields) -> bool {
+    const KUBECTL: [&str; 4] = ["kubectl-edit", "kubectl-patch", "kubectl-client-side-apply", "kubectl"];
+    KUBECTL.contains(&entry.manager.as_str()) && entry.subresource.is_empty()
 }
 
 /// The fields that our last apply left us.
@@ -28,13 +40,13 @@ pub fn ours(object: &Object) -> FieldSet {
     owned_by(object, is_ours)
 }
 
-pub fn owned_by(object: &Object, chosen: impl Fn(&ManagedFields) -> bool) -> FieldSet {
-    let sets = object.meta.managed_fields.iter().filter(|entry| chosen(entry)).map(FieldSet::of);
-    sets.reduce(|mut all, set| {
-        all.merge(set);
-        all
-    })
-    .unwrap_or_default()
+/// The union of the fields of the entries that `is_chosen` picks.
+pub fn owned_by(object: &Object, is_chosen: impl Fn(&ManagedFields) -> bool) -> FieldSet {
+    let mut all = FieldSet::default();
+    for entry in object.meta.managed_fields.iter().filter(|entry| is_chosen(entry)) {
+        all.merge(FieldSet::of(entry));
+    }
+    all
 }
 
 /// The child of `value` that a field set's element stands for.
@@ -48,13 +60,13 @@ pub fn select<'a>(value: &'a Value, element: &str) -> Option<&'a Value> {
 /// Where the item that a `k:` or `v:` element stands for is.
 pub fn position(items: &[Value], element: &str) -> Option<usize> {
     let (form, json) = element.split_at_checked(2)?;
-    let wanted: Value = serde_json::from_str(json).ok()?;
-    items.iter().position(|item| match (form, &wanted) {
+    let desired: Value = serde_json::from_str(json).ok()?;
+    items.iter().position(|item| match (form, &desired) {
         // The server fills a key that the item leaves out with its default.
         ("k:", Value::Object(keys)) => {
             keys.iter().all(|(key, value)| item.get(key).is_none_or(|v| v == value))
         }
-        _ => *item == wanted,
+        _ => *item == desired,
     })
 }
 
@@ -84,37 +96,49 @@ impl FieldSet {
         self.children().find(|(element, _)| position(std::slice::from_ref(item), element).is_some())
     }
 
+    /// The names of the fields by which a list tells its items apart. A list of plain values has none.
+    pub fn key_fields(&self) -> Vec<String> {
+        let keys = self.0.keys().find_map(|element| element.strip_prefix("k:"));
+        let keys: Map<String, Value> =
+            keys.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+        keys.into_iter().map(|(name, _)| name).collect()
+    }
+
     pub fn merge(&mut self, other: FieldSet) {
+        if self.0.is_empty() {
+            *self = other;
+            return;
+        }
         for (element, set) in other.0 {
             self.0.entry(element).or_default().merge(set);
         }
     }
 
-    /// Whether applying `wanted` would change nothing: we own exactly its fields, at its values.
-    pub fn holds(&self, wanted: &Value, live: &Value) -> bool {
-        match (wanted, live) {
-            _ if self.is_leaf() => wanted == live,
-            (Value::Object(wanted), Value::Object(live)) => {
+    /// Whether applying `desired` would change nothing: we own exactly its fields, at its values.
+    pub fn holds(&self, desired: &Value, live: &Value) -> bool {
+        match (desired, live) {
+            _ if self.is_leaf() => desired == live,
+            (Value::Object(desired), Value::Object(live)) => {
                 let mut owned = 0;
-                let all_held = wanted.iter().all(|(key, wanted)| match (self.field(key), live.get(key)) {
+                let all_held = desired.iter().all(|(key, desired)| match (self.field(key), live.get(key)) {
                     (Some(set), Some(live)) => {
                         owned += 1;
-                        set.holds(wanted, live)
+                        set.holds(desired, live)
                     }
                     // An empty list has no items to own.
-                    (None, Some(_)) => wanted.as_array().is_some_and(Vec::is_empty),
+                    (None, Some(_)) => desired.as_array().is_some_and(Vec::is_empty),
                     (_, None) => false,
                 });
                 all_held && owned == self.children().count()
             }
-            (Value::Array(wanted), Value::Array(live)) => {
+            (Value::Array(desired), Value::Array(live)) => {
                 let places = self.children().map(|(element, set)| {
-                    let (ours, theirs) = (position(wanted, element)?, position(live, element)?);
-                    set.holds(&wanted[ours], &live[theirs]).then_some((ours, theirs))
+                    let (ours, theirs) = (position(desired, element)?, position(live, element)?);
+                    set.holds(&desired[ours], &live[theirs]).then_some((ours, theirs))
                 });
                 places.collect::<Option<BTreeMap<_, _>>>().is_some_and(|places| {
                     // Others may add items, but ours keep their order.
-                    places.len() == wanted.len() && places.values().is_sorted()
+                    places.len() == desired.len() && places.values().is_sorted()
                 })
             }
             _ => false,
@@ -122,26 +146,27 @@ impl FieldSet {
     }
 }
 
-/// The path of the first field of `wanted` that `live` lacks. `ours` pairs up the items of keyed lists.
-pub fn first_missing(wanted: &Value, live: &Value, ours: Option<&FieldSet>) -> Option<String> {
-    match (wanted, live) {
-        (Value::Object(wanted), Value::Object(live)) => wanted.iter().find_map(|(key, wanted)| {
+/// The path of the first field of `desired` that `live` lacks. `ours` pairs up the items of keyed lists.
+pub fn first_missing(desired: &Value, live: &Value, ours: Option<&FieldSet>) -> Option<String> {
+    match (desired, live) {
+        (Value::Object(desired), Value::Object(live)) => desired.iter().find_map(|(key, desired)| {
             let below = match live.get(key) {
-                Some(live) => first_missing(wanted, live, ours.and_then(|set| set.field(key)))?,
-                // Servers leave out what is empty.
-                None if [Value::Null, json!({}), json!([])].contains(wanted) => return None,
+                Some(live) => first_missing(desired, live, ours.and_then(|set| set.field(key)))?,
+                None if is_left_out(desired) => return None,
                 None => String::new(),
             };
             Some(format!(".{key}{below}"))
         }),
-        (Value::Array(wanted), Value::Array(items)) => wanted.iter().enumerate().find_map(|(index, item)| {
-            let keyed = ours.and_then(|set| set.item(item));
-            let live = match keyed {
-                Some((element, _)) => select(live, element)?,
-                None => items.get(index).filter(|_| items.len() == wanted.len())?,
-            };
-            Some(format!("[{index}]{}", first_missing(item, live, keyed.map(|(_, set)| set))?))
-        }),
+        (Value::Array(desired), Value::Array(items)) => {
+            desired.iter().enumerate().find_map(|(index, item)| {
+                let keyed = ours.and_then(|set| set.item(item));
+                let live = match keyed {
+                    Some((element, _)) => select(live, element)?,
+                    None => items.get(index).filter(|_| items.len() == desired.len())?,
+                };
+                Some(format!("[{index}]{}", first_missing(item, live, keyed.map(|(_, set)| set))?))
+            })
+        }
         _ => None,
     }
 }
@@ -161,29 +186,64 @@ pub fn remove(value: &mut Value, path: &[Segment], kept: Option<&FieldSet>) {
             });
         }
         Value::Array(items) => {
-            let mut indexes = 0..;
-            items.retain_mut(|item| {
-                let kept = kept.and_then(|set| set.item(item)).map(|(_, set)| set);
-                !indexes.next().is_some_and(|index| first.matches_index(index)) || stays(item, kept)
-            });
+            for index in (0..items.len()).rev().filter(|index| first.matches_index(*index)) {
+                let kept = kept.and_then(|set| set.item(&items[index])).map(|(_, set)| set);
+                if !stays(&mut items[index], kept) {
+                    items.remove(index);
+                }
+            }
         }
         _ => {}
     }
 }
 
-/// The manager that has undone our write: one that owns a field that differs, else the latest.
-pub fn rival<'a>(object: &'a Object, wanted: &Value, live: &Value) -> Option<&'a str> {
-    fn differs(set: &FieldSet, wanted: &Value, live: &Value) -> bool {
-        if set.is_leaf() {
-            return wanted != live;
+/// The paths, such as `.spec.replicas`, at which `live` lacks a field of `desired` or has another value.
+pub fn differences(desired: &Value, live: &Value) -> Vec<String> {
+    let below = |step: String, desired: &Value, live: Option<&Value>| match live {
+        Some(live) => differences(desired, live).into_iter().map(|rest| format!("{step}{rest}")).collect(),
+        None if is_left_out(desired) => Vec::new(),
+        None => vec![step],
+    };
+    match (desired, live) {
+        (Value::Object(desired), Value::Object(live)) => {
+            desired.iter().flat_map(|(key, field)| below(format!(".{key}"), field, live.get(key))).collect()
         }
-        set.children().any(|(element, set)| {
-            select(wanted, element).zip(select(live, element)).is_some_and(|(a, b)| differs(set, a, b))
+        (Value::Array(desired), Value::Array(live)) if desired.len() == live.len() => {
+            let items = desired.iter().enumerate();
+            items.flat_map(|(index, item)| below(format!("[{index}]"), item, live.get(index))).collect()
+        }
+        _ if desired == live => Vec::new(),
+        _ => vec![String::new()],
+    }
+}
+
+/// Servers leave out what is empty.
+fn is_left_out(value: &Value) -> bool {
+    [Value::Null, json!({}), json!([])].contains(value)
+}
+
+/// The manager that has undone our write. That is one that owns a field that differs. Nobody owns a
+/// field that was removed, so then it is the latest writer, if it has written since we did.
+pub fn rival<'a>(object: &'a Object, desired: &Value, live: &Value) -> Option<&'a str> {
+    fn owns_a_difference(set: &FieldSet, desired: &Value, live: &Value) -> bool {
+        if set.is_leaf() {
+            return !differences(desired, live).is_empty() && !set.0.contains_key(".");
+        }
+        set.children().any(|(element, set)| match (select(desired, element), select(live, element)) {
+            (Some(desired), Some(live)) => owns_a_difference(set, desired, live),
+            _ => false,
         })
     }
-    let others = object.meta.managed_fields.iter().filter(|entry| entry.manager != FIELD_MANAGER);
-    let entry = others.max_by_key(|entry| (differs(&FieldSet::of(entry), wanted, live), &entry.time))?;
-    Some(&entry.manager)
+    let entries = &object.meta.managed_fields;
+    let others = || entries.iter().filter(|entry| entry.manager != FIELD_MANAGER);
+    let owners = others().filter(|entry| owns_a_difference(&FieldSet::of(entry), desired, live));
+    if let Some(owner) = owners.max_by_key(|entry| &entry.time) {
+        return Some(&owner.manager);
+    }
+    let ours = entries.iter().filter(|entry| entry.manager == FIELD_MANAGER);
+    let our_last_write = ours.filter_map(|entry| entry.time.as_ref()).max();
+    let latest = others().max_by_key(|entry| &entry.time)?;
+    if latest.time.as_ref() >= our_last_write { Some(&latest.manager) } else { None }
 }
 
 #[cfg(test)]
@@ -205,8 +265,8 @@ mod tests {
                 Some(".l[0].x"),
             ),
         ];
-        for (wanted, live, ours, expected) in cases {
-            assert_eq!(first_missing(&wanted, &live, ours).as_deref(), expected, "{wanted} {live}");
+        for (desired, live, ours, expected) in cases {
+            assert_eq!(first_missing(&desired, &live, ours).as_deref(), expected, "{desired} {live}");
         }
     }
 
@@ -233,9 +293,9 @@ mod tests {
             ("item added", list.clone(), json!({"l": [a, b, c]}), json!({"l": [a, b, c]}), false),
             ("item removed", list, json!({"l": [a]}), json!({"l": [a, b]}), false),
         ];
-        for (case, set, wanted, live, expected) in cases {
+        for (case, set, desired, live, expected) in cases {
             let set: FieldSet = serde_json::from_value(set).unwrap();
-            assert_eq!(set.holds(&wanted, &live), expected, "{case}");
+            assert_eq!(set.holds(&desired, &live), expected, "{case}");
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Kubernetes objects of any kind, and the writes that change them. Nothing here knows about policies.
 
 pub mod fields;
+pub mod merge;
 mod model;
 pub mod pointer;
 mod side;

@@ -6,8 +6,8 @@ use serde_json::Value;
 pub enum Segment {
     /// A map key, or a list index.
     Key(String),
-    /// Every map key that starts this way.
-    Prefix(String),
+    /// Every map key that starts this way, but for the exceptions.
+    Prefix { prefix: String, except: Vec<String> },
     /// Every list item.
     Each,
 }
@@ -19,7 +19,9 @@ impl Segment {
     pub fn matches_key(&self, key: &str) -> bool {
         match self {
             Self::Key(wanted) => wanted == key,
-            Self::Prefix(prefix) => key.starts_with(prefix),
+            Self::Prefix { prefix, except } => {
+                key.starts_with(prefix) && !except.iter().any(|other| other == key)
+            }
             Self::Each => false,
         }
     }
@@ -27,7 +29,7 @@ impl Segment {
     pub fn matches_index(&self, index: usize) -> bool {
         match self {
             Self::Key(wanted) => wanted.parse() == Ok(index),
-            Self::Prefix(_) => false,
+            Self::Prefix { .. } => false,
             Self::Each => true,
         }
     }
@@ -45,7 +47,7 @@ impl Pointer {
     /// Every key of the map at `parent` that starts with `prefix`.
     pub fn keys(parent: &str, prefix: &str) -> Self {
         let mut pointer = Self::parse(parent);
-        pointer.0.push(Segment::Prefix(prefix.into()));
+        pointer.0.push(Segment::Prefix { prefix: prefix.into(), except: Vec::new() });
         pointer
     }
 }

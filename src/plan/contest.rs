@@ -2,33 +2,80 @@
 
 use std::time::{Duration, Instant};
 
+use serde_json::{Value, json};
+
 use super::{content, last_applied::DesiredHash};
 use crate::{
     api::{Problem, ProblemReason, marks},
-    object::{Object, Side, Write, fields},
+    object::{Object, Side, Write, fields, pointer},
 };
 
-const UNDOS: usize = 8;
-const WINDOW: Duration = Duration::from_secs(10);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// This many undos within the window are a contest, whoever makes them.
+const FAST_UNDOS: usize = 8;
+const FAST_WINDOW: Duration = Duration::from_secs(10);
+/// A controller that undoes the same write this often will never stop. A person might.
+const SLOW_UNDOS: usize = 5;
+const SLOW_WINDOW: Duration = Duration::from_secs(600);
 
-/// One pair's recent writes. A write with the same wish as the last repairs an undo.
+const FIRST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// The most fields that a problem names.
+const NAMED_FIELDS: usize = 5;
+
+/// One pair's recent writes. A write that asks for the same as the last one repairs an undo.
 #[derive(Clone, Debug, Default)]
 pub struct Contest {
     last: [Option<DesiredHash>; 3],
     fight: Option<Box<Fight>>,
 }
 
+/// What another writer did to our last write.
+pub struct Undo {
+    by_controller: bool,
+    /// What to report if it keeps happening.
+    problem: Problem,
+}
+
 #[derive(Clone, Debug, Default)]
 struct Fight {
-    repairs: Vec<Instant>,
+    repairs: Vec<Repair>,
+    /// The undo that has been seen and not yet repaired.
+    pending: Option<Repair>,
     /// Once contested: how long to leave between repairs, and the problem to show.
     pause: Option<(Duration, Problem)>,
 }
 
+#[derive(Clone, Copy, Debug)]
+struct Repair {
+    write: DesiredHash,
+    by_controller: bool,
+    /// How long the repair before this one stood.
+    stood: Duration,
+    at: Instant,
+}
+
 impl Fight {
-    fn quiet_for(&self, now: Instant) -> Duration {
-        self.repairs.last().map_or(Duration::MAX, |last| now.saturating_duration_since(*last))
+    fn since_last_repair(&self, now: Instant) -> Option<Duration> {
+        Some(now.saturating_duration_since(self.repairs.last()?.at))
+    }
+
+    fn repairs_within(&self, window: Duration, now: Instant) -> impl Iterator<Item = &Repair> {
+        self.repairs.iter().filter(move |repair| now.saturating_duration_since(repair.at) < window)
+    }
+
+    /// Whether `undo`, together with those that were repaired, makes a contest.
+    fn is_contest(&self, undo: &Repair, now: Instant) -> bool {
+        let is_the_same = |repair: &&Repair| repair.by_controller && repair.write == undo.write;
+        let same_undos = self.repairs_within(SLOW_WINDOW, now).filter(is_the_same).count() + 1;
+        self.repairs_within(FAST_WINDOW, now).count() + 1 >= FAST_UNDOS
+            || undo.by_controller && same_undos >= SLOW_UNDOS
+    }
+
+    /// How long a repair must stand before we believe that the other writer has stopped. That is well
+    /// over the time that it has been taking, so that a slow fight's problem does not come and go.
+    fn time_to_end(&self) -> Duration {
+        let slowest = self.repairs.iter().map(|repair| repair.stood).max().unwrap_or_default();
+        (slowest * 3).clamp(FAST_WINDOW, SLOW_WINDOW)
     }
 }
 
@@ -39,15 +86,25 @@ impl Contest {
 
     /// Notes a write that changed its target.
     pub fn wrote(&mut self, desired_hash: DesiredHash, now: Instant) {
-        if self.is_repair(desired_hash) {
-            let fight = self.fight.get_or_insert_default();
-            fight.repairs.retain(|repair| now.saturating_duration_since(*repair) < WINDOW);
-            fight.repairs.push(now);
-            if let Some((pause, _)) = &mut fight.pause {
-                *pause = (*pause * 2).min(LONGEST_PAUSE);
-            }
-        }
+        let is_repair = self.is_repair(desired_hash);
         self.last[desired_hash.part as usize] = Some(desired_hash);
+        let Some(fight) = &mut self.fight else { return };
+        if !is_repair {
+            // The source has changed, which may well have settled the matter.
+            fight.pending.take_if(|undo| undo.write.part == desired_hash.part);
+            for repair in fight.repairs.iter_mut().filter(|repair| repair.write.part == desired_hash.part) {
+                repair.stood = Duration::ZERO;
+            }
+            return;
+        }
+        let Some(undo) = fight.pending.take() else { return };
+        if fight.repairs.len() >= FAST_UNDOS {
+            fight.repairs.remove(0);
+        }
+        fight.repairs.push(Repair { at: now, ..undo });
+        if let Some((pause, _)) = &mut fight.pause {
+            *pause = (*pause * 2).min(LONGEST_PAUSE);
+        }
     }
 
     /// How long a write must wait, if at all. A change at the source never waits.
@@ -55,27 +112,39 @@ impl Contest {
         &mut self,
         desired_hash: DesiredHash,
         now: Instant,
-        problem: impl FnOnce() -> Problem,
+        undo: impl FnOnce() -> Undo,
     ) -> Option<Duration> {
-        let is_repair = self.is_repair(desired_hash);
-        let fight = self.fight.as_mut().filter(|_| is_repair)?;
-        let recent = fight.repairs.iter().filter(|repair| now.saturating_duration_since(**repair) < WINDOW);
-        // The undo that this write would repair counts too.
-        if fight.pause.is_none() && recent.count() + 1 >= UNDOS {
-            fight.pause = Some((WINDOW / 2, problem()));
+        if !self.is_repair(desired_hash) {
+            return None;
         }
-        fight.pause.as_ref()?.0.checked_sub(fight.quiet_for(now)).filter(|left| !left.is_zero())
+        let fight = self.fight.get_or_insert_default();
+        let since_last_repair = fight.since_last_repair(now);
+        if fight.pending.is_none_or(|pending| pending.write != desired_hash) {
+            let Undo { by_controller, problem } = undo();
+            let stood = since_last_repair.unwrap_or_default();
+            let undo = Repair { write: desired_hash, by_controller, stood, at: now };
+            if fight.pause.is_none() && fight.is_contest(&undo, now) {
+                fight.pause = Some((FIRST_PAUSE, problem));
+            }
+            fight.pending = Some(undo);
+        }
+        let left = fight.pause.as_ref()?.0.saturating_sub(since_last_repair?);
+        if left.is_zero() { None } else { Some(left) }
     }
 
-    /// Ends the contest if our last repair has stood for long enough. Else says when to ask again.
+    /// For a pair that needs no repair: ends the contest if the last one has stood for long enough, or
+    /// else says when to ask again.
     pub fn review(&mut self, now: Instant) -> Option<Duration> {
-        let fight = self.fight.as_ref()?;
-        let left = WINDOW.checked_sub(fight.quiet_for(now)).filter(|left| !left.is_zero());
-        let contested = fight.pause.is_some();
-        if left.is_none() {
+        let fight = self.fight.as_mut()?;
+        fight.pending = None;
+        let is_contested = fight.pause.is_some();
+        let lasts = if is_contested { fight.time_to_end() } else { SLOW_WINDOW };
+        let left = lasts.saturating_sub(fight.since_last_repair(now).unwrap_or(lasts));
+        if left.is_zero() {
             self.fight = None;
+            return None;
         }
-        left.filter(|_| contested)
+        if is_contested { Some(left) } else { None }
     }
 
     pub fn problem(&self) -> Option<&Problem> {
@@ -83,25 +152,67 @@ impl Contest {
     }
 }
 
-/// The problem that names who keeps undoing `write` on `target`.
-pub fn contested(side: Side, write: &Write, target: Option<&Object>) -> Problem {
-    let wanted = match write {
-        Write::Apply(body) | Write::Replace(body) | Write::ReplaceStatus(body) => Some(body),
-        Write::Patch(_) => return contested_marks(target),
-        Write::Create(_)
-        | Write::ApplyNew(_)
-        | Write::PatchStatus(_)
-        | Write::JsonPatch(_)
-        | Write::Delete(_) => None,
-    };
-    let rival = target
-        .zip(wanted)
-        .and_then(|(target, wanted)| fields::rival(target, wanted, &content::whole(target)));
+/// Who undid what `write` is about to repair on `target`, and in which fields.
+pub fn contested(side: Side, write: &Write, target: Option<&Object>) -> Undo {
+    if let Write::Patch(_) = write {
+        return Undo { by_controller: false, problem: contested_marks(target) };
+    }
+    let (mut rival, mut paths) = (None, Vec::new());
+    if let Some(target) = target {
+        let (desired, live) = desired_and_live(write, target);
+        paths = fields::differences(&desired, &live);
+        rival = fields::rival(target, &desired, &live);
+    }
+    // The server does not record who removed a field. An unknown writer counts as a controller, since a
+    // loop that nobody is told about is worse than a slow repair.
+    let is_by_hand = rival.is_some_and(|manager| manager.starts_with("kubectl") || manager == "k9s");
+    let by_controller = !paths.is_empty() && !is_by_hand;
+
     let who = rival.map_or("another writer".into(), |manager| format!("field manager {manager:?}"));
-    let message = format!(
-        "{who} keeps undoing the syncer's writes in the {side}; stop it, or list its fields in ignoreFields"
-    );
-    Problem::new(ProblemReason::Contested, message)
+    let message = if paths.is_empty() {
+        format!(
+            "{who} keeps undoing the syncer's writes in the {side}; stop it, or list its fields in ignoreFields"
+        )
+    } else {
+        let more = if paths.len() > NAMED_FIELDS { " and more" } else { "" };
+        paths.truncate(NAMED_FIELDS);
+        let remedy = match side {
+            Side::Workspace => "stop it, take those fields out of the source, or list them in ignoreFields",
+            Side::ControlPlane => "stop it from running there",
+        };
+        format!(
+            "{who} keeps undoing the syncer's writes to {}{more} in the {side}; {remedy}",
+            paths.join(", ")
+        )
+    };
+    Undo { by_controller, problem: Problem::new(ProblemReason::Contested, message) }
+}
+
+/// What `write` asks for, and the same part of `target`.
+fn desired_and_live(write: &Write, target: &Object) -> (Value, Value) {
+    let live = content::whole(target);
+    match write {
+        Write::Apply(body) | Write::Replace(body) => {
+            let object = Object::parse(body.to_string().as_bytes()).unwrap_or_default();
+            (content::whole(&object), live)
+        }
+        Write::ReplaceStatus(body) | Write::PatchStatus(body) => {
+            (json!({"status": body["status"]}), json!({"status": target.status}))
+        }
+        Write::JsonPatch(operations) => {
+            let mut desired = live.clone();
+            for operation in
+                operations.as_array().into_iter().flatten().filter(|operation| operation["op"] == "add")
+            {
+                let path = operation["path"].as_str().unwrap_or_default();
+                if !path.starts_with("/metadata/managedFields") {
+                    pointer::insert(&mut desired, path, operation["value"].clone());
+                }
+            }
+            (desired, live)
+        }
+        Write::Create(_) | Write::ApplyNew(_) | Write::Patch(_) | Write::Delete(_) => (live.clone(), live),
+    }
 }
 
 fn contested_marks(target: Option<&Object>) -> Problem {
@@ -118,48 +229,68 @@ fn contested_marks(target: Option<&Object>) -> Problem {
 mod tests {
     use super::{super::last_applied::Part, *};
 
-    fn problem() -> Problem {
-        Problem::new(ProblemReason::Contested, "")
+    fn undo(by_controller: bool) -> impl Fn() -> Undo + Copy {
+        move || Undo { by_controller, problem: Problem::new(ProblemReason::Contested, "") }
     }
 
-    /// How many undos, one every `gap`, it takes before a repair is held back.
-    fn undos_until_held(
+    fn write(content: u8) -> DesiredHash {
+        DesiredHash::new(Part::Content, &content)
+    }
+
+    /// How many undos, one every `gap`, it takes before the pair is contested.
+    fn undos_until_contested(
         contest: &mut Contest,
-        desired_hash: DesiredHash,
+        by_controller: bool,
         now: &mut Instant,
         gap: Duration,
     ) -> Option<usize> {
-        (1..50).find(|_| {
-            contest.wrote(desired_hash, *now);
+        for undos in 1..50 {
+            contest.wrote(write(1), *now);
+            contest.review(*now);
             *now += gap;
-            contest.delay(desired_hash, *now, problem).is_some()
-        })
+            contest.delay(write(1), *now, undo(by_controller));
+            if contest.problem().is_some() {
+                return Some(undos);
+            }
+        }
+        None
     }
 
     #[test]
-    fn eight_undos_in_ten_seconds_are_a_contest_and_slower_ones_are_not() {
-        let desired_hash = DesiredHash::new(Part::Content, &1);
-        for (gap, expected) in [(1, Some(8)), (2, None)] {
-            let held = undos_until_held(
-                &mut Contest::default(),
-                desired_hash,
-                &mut Instant::now(),
-                Duration::from_secs(gap),
-            );
-            assert_eq!(held, expected);
+    fn a_contest_is_eight_undos_in_ten_seconds_or_five_by_a_controller_in_ten_minutes() {
+        let cases = [
+            (false, 1, Some(8)),
+            (false, 2, None),
+            (true, 1, Some(5)),
+            (true, 140, Some(5)),
+            (true, 160, None),
+        ];
+        for (by_controller, gap, expected) in cases {
+            let gap = Duration::from_secs(gap);
+            let undos =
+                undos_until_contested(&mut Contest::default(), by_controller, &mut Instant::now(), gap);
+            assert_eq!(undos, expected, "{by_controller} {gap:?}");
         }
     }
 
     #[test]
-    fn a_new_wish_never_waits_and_a_repair_that_stands_ends_the_contest() {
-        let (mut contest, mut now, desired_hash) =
-            (Contest::default(), Instant::now(), DesiredHash::new(Part::Content, &1));
-        undos_until_held(&mut contest, desired_hash, &mut now, Duration::ZERO);
-        assert_eq!(contest.delay(DesiredHash::new(Part::Content, &2), now, problem), None);
-        now += contest.delay(desired_hash, now, problem).unwrap();
-        assert_eq!(contest.delay(desired_hash, now, problem), None);
-        contest.wrote(desired_hash, now);
-        assert_eq!((contest.review(now), contest.problem().is_some()), (Some(WINDOW), true));
-        assert_eq!((contest.review(now + WINDOW), contest.problem()), (None, None));
+    fn a_change_at_the_source_never_waits_and_a_repair_that_stands_ends_the_contest() {
+        let (mut contest, mut now) = (Contest::default(), Instant::now());
+        undos_until_contested(&mut contest, false, &mut now, Duration::ZERO);
+        assert_eq!(contest.delay(write(2), now, undo(false)), None);
+        now += contest.delay(write(1), now, undo(false)).unwrap();
+        assert_eq!(contest.delay(write(1), now, undo(false)), None);
+        contest.wrote(write(1), now);
+        assert_eq!((contest.review(now), contest.problem().is_some()), (Some(FAST_WINDOW), true));
+        assert_eq!((contest.review(now + FAST_WINDOW), contest.problem()), (None, None));
+    }
+
+    #[test]
+    fn a_slow_contest_lasts_from_one_undo_to_the_next() {
+        let (mut contest, mut now, gap) = (Contest::default(), Instant::now(), Duration::from_secs(60));
+        undos_until_contested(&mut contest, true, &mut now, gap);
+        contest.wrote(write(1), now);
+        assert_eq!((contest.review(now + gap), contest.problem().is_some()), (Some(2 * gap), true));
+        assert_eq!((contest.review(now + 3 * gap), contest.problem()), (None, None));
     }
 }

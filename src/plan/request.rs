@@ -1,13 +1,16 @@
 //! Builds writes. This is the one place that makes them conditional.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
 
-use super::content::builtin;
+use super::content::{LiveCopy, builtin};
 use crate::{
-    api::KindRef,
-    object::{Key, Meta, Object, Write},
+    api::{KindRef, Mode, marks},
+    object::{
+        Key, Meta, Object, Write,
+        fields::{self, FieldSet},
+    },
 };
 
 fn typed(kind: &KindRef, mut body: Value) -> Value {
@@ -66,6 +69,88 @@ pub fn apply_new(kind: &KindRef, key: &Key, content: Value) -> Write {
 /// The UID is what keeps an apply from creating.
 pub fn apply(kind: &KindRef, target: &Object, content: Value) -> Write {
     Write::Apply(conditional(target, named(kind, &target.key(), content)))
+}
+
+/// The patch that gives a full copy `content`, and gives each entry of its `managedFields` the fields in
+/// `owners`. `ours` is for an entry of our own, if it has none.
+///
+/// In place of the resourceVersion, it tests that the object is still our full copy and that what it
+/// changes is as we saw it. So a write to anything else, such as the status, does not make it fail.
+pub fn patch_copy(
+    kind: &KindRef,
+    copy: &LiveCopy<'_>,
+    content: &Value,
+    ours: &FieldSet,
+    owners: &[FieldSet],
+) -> Write {
+    let object = copy.object;
+    let mut patch = vec![
+        test("/metadata/uid", object.meta.uid.as_str()),
+        test(&child_path("/metadata/labels", marks::MANAGEMENT_POLICY), Mode::Full.as_str()),
+    ];
+    if let Some(id) = object.annotation(marks::RESOURCE_ID) {
+        patch.push(test(&child_path("/metadata/annotations", marks::RESOURCE_ID), id));
+    }
+
+    let mut live = copy.content.clone();
+    if let Some(metadata) = live["metadata"].as_object_mut()
+        && object.meta.annotations.is_empty()
+    {
+        metadata.remove("annotations");
+    }
+    push_changes(&mut patch, "", Some(&live), Some(content));
+
+    let entries = &object.meta.managed_fields;
+    for (index, (entry, set)) in entries.iter().zip(owners).enumerate() {
+        let (path, old) = (format!("/metadata/managedFields/{index}"), FieldSet::of(entry));
+        if old != *set {
+            // The server sorts the entries by time, so this one may have moved.
+            patch.push(test(&format!("{path}/manager"), entry.manager.as_str()));
+            push_replacement(&mut patch, &format!("{path}/fieldsV1"), Some(&json!(old)), Some(&json!(set)));
+        }
+    }
+    if !entries.iter().any(fields::is_ours) {
+        let entry = json!({
+            "manager": marks::FIELD_MANAGER, "operation": "Apply", "apiVersion": kind.api_version,
+            "fieldsType": "FieldsV1", "fieldsV1": ours,
+        });
+        if entries.is_empty() {
+            push_replacement(&mut patch, "/metadata/managedFields", None, Some(&json!([entry])));
+        } else {
+            patch.push(json!({"op": "add", "path": "/metadata/managedFields/-", "value": entry}));
+        }
+    }
+    Write::JsonPatch(patch.into())
+}
+
+fn test(path: &str, value: impl Into<Value>) -> Value {
+    json!({"op": "test", "path": path, "value": value.into()})
+}
+
+fn child_path(parent: &str, key: &str) -> String {
+    format!("{parent}/{}", key.replace('~', "~0").replace('/', "~1"))
+}
+
+/// Adds the operations that turn `old` into `new`. A list is replaced whole, since its indexes may shift.
+fn push_changes(patch: &mut Vec<Value>, path: &str, old: Option<&Value>, new: Option<&Value>) {
+    match (old, new) {
+        _ if old == new => {}
+        (Some(Value::Object(old)), Some(Value::Object(new))) => {
+            for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+                push_changes(patch, &child_path(path, key), old.get(key), new.get(key));
+            }
+        }
+        _ => push_replacement(patch, path, old, new),
+    }
+}
+
+fn push_replacement(patch: &mut Vec<Value>, path: &str, old: Option<&Value>, new: Option<&Value>) {
+    // To the API server, a missing field equals null.
+    patch.push(test(path, old.cloned().unwrap_or_default()));
+    patch.push(match new {
+        Some(value) => json!({"op": "add", "path": path, "value": value}),
+        None => json!({"op": "remove", "path": path}),
+    });
 }
 
 pub fn patch_metadata(target: &Object, metadata: Value) -> Write {

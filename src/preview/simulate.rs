@@ -4,10 +4,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    object::{
-        Meta, Object, Write,
-        fields::{self, FieldSet, position, select},
-    },
+    object::{Meta, Object, Write, fields, merge},
     plan::content,
 };
 
@@ -45,38 +42,14 @@ fn patched(before: &Object, patch: &Value) -> Option<Object> {
 }
 
 /// The server did not see us take the fields that this apply drops, so it has kept them.
-fn applied(before: &Object, wanted: &Value, mut answer: Object) -> Object {
-    let owners = [fields::owned_by(before, |entry| !fields::is_ours(entry)), fields::ours(&answer)];
-    let mut kept = FieldSet::default();
-    owners.into_iter().for_each(|set| kept.merge(set));
+fn applied(before: &Object, desired: &Value, mut answer: Object) -> Object {
+    let mut kept = fields::owned_by(before, |entry| !fields::is_ours(entry));
+    kept.merge(fields::ours(&answer));
     let mut whole = content::whole(&answer);
-    drop_unwanted(&mut whole, &fields::ours(before), Some(&kept), Some(wanted));
+    merge::drop_undesired(&mut whole, &fields::ours(before), Some(&kept), Some(desired));
     if let Ok(pruned) = Object::parse(whole.to_string().as_bytes()) {
         (answer.meta.labels, answer.meta.annotations) = (pruned.meta.labels, pruned.meta.annotations);
         answer.body = pruned.body;
     }
     answer
-}
-
-fn drop_unwanted(value: &mut Value, ours: &FieldSet, kept: Option<&FieldSet>, wanted: Option<&Value>) {
-    for (element, ours) in ours.children() {
-        let kept = kept.and_then(|kept| kept.0.get(element));
-        let wanted = wanted.and_then(|wanted| select(wanted, element));
-        let goes = kept.is_none() && wanted.is_none();
-        let child = match (&mut *value, element.strip_prefix("f:")) {
-            (Value::Object(map), Some(key)) if goes && ours.is_leaf() => map.remove(key).and(None),
-            (Value::Object(map), Some(key)) => map.get_mut(key),
-            (Value::Array(items), None) => match position(items, element) {
-                Some(index) if goes => {
-                    items.remove(index);
-                    None
-                }
-                index => index.and_then(|index| items.get_mut(index)),
-            },
-            _ => None,
-        };
-        if let Some(child) = child {
-            drop_unwanted(child, ours, kept, wanted);
-        }
-    }
 }

@@ -8,9 +8,9 @@ use serde_json::Value;
 use super::update::{Comparison, CopyUpdate};
 use crate::{
     api::{Problem, ProblemReason, State, marks},
-    object::{Object, Write},
+    object::{Object, Side, Write},
     plan::{
-        content::{self, Destination, owner},
+        content::{self, Destination, allocated, duplicates, owner, progress},
         input::{Decision, PairStatus, PlanInput},
         marking,
         matrix::{Label, Writable},
@@ -35,9 +35,12 @@ pub fn decide(
     if let (Some(writable), Some(copy)) = (writable, input.workspace)
         && !copy.is_deleting()
     {
+        if let Some(duplicate) = duplicates::find(&input.rules.kind, &content::whole(copy)) {
+            return blocked(input, mirror, Some(duplicate.problem(Side::Workspace)));
+        }
         let co_own = CopyUpdate::to_co_own(input, copy);
         if co_own.compare() == Comparison::Differs {
-            return take_step(input, mirror, pair_status, co_own.apply(Down::CoOwn, writable));
+            return take_step(input, mirror, pair_status, co_own.write(Down::CoOwn, writable));
         }
     }
 
@@ -81,6 +84,14 @@ fn turn_into_source(
         None => mirror.clone(),
     };
 
+    if let Some(copy) = input.workspace {
+        if keeps_content {
+            for key in progress::annotations(copy) {
+                source.meta.annotations.remove(key);
+            }
+        }
+        allocated::record_ip_families(kind, copy, &mut source.meta.annotations);
+    }
     source.meta.annotations.remove(marks::MIRRORED_UID);
     source.meta.annotations.remove(marks::DISPLACED);
     if follows_workspace {

@@ -95,8 +95,8 @@ pub fn remove_finalizer(input: &PlanInput<'_>, object: &Object) -> Option<Step> 
     let kind = &input.rules.kind;
     let mut meta = object.meta.clone();
     meta.finalizers.retain(|name| name != marks::OBJECT_FINALIZER);
-    if kind.group_kind() == builtin::CLAIM {
-        meta.finalizers.retain(|name| name != builtin::CLAIM_PROTECTION);
+    if let Some(protection) = builtin::protection_finalizer(kind) {
+        meta.finalizers.retain(|name| name != protection);
     }
     let waits_for_kubelet = kind.group_kind() == builtin::POD
         && meta.deletion_grace_period_seconds.is_some_and(|grace| grace > 0);

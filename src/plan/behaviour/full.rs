@@ -11,6 +11,7 @@ use crate::{
         content::{
             Destination,
             builtin::{self, JobRun},
+            duplicates, ignore,
         },
         input::{Decision, PlanInput},
         last_applied::{DesiredHash, Part},
@@ -88,6 +89,10 @@ fn provision(
         None => {}
     }
     let Some(writable) = writable else { return Ok(None) };
+    let desired = desired_copy(input, source, Destination::NewCopy);
+    if let Some(duplicate) = duplicates::find(kind, &desired) {
+        return Err(duplicate.problem(Side::ControlPlane));
+    }
     let namespace_to_create = input.namespace_to_create(Side::Workspace)?;
     if !is_claimed(input, source) {
         return Ok(None);
@@ -95,7 +100,6 @@ fn provision(
     if let Some(namespace) = namespace_to_create {
         return Ok(input.offer(input.down(writable, Down::CreateNamespace, namespace)));
     }
-    let desired = desired_copy(input, source, Destination::NewCopy);
     let desired_hash = DesiredHash::new(Part::Content, &desired);
     let creation = request::apply_new(kind, input.key, desired);
     // The annotation must come off before the Job is sent. The dry run keeps it from coming off, and
@@ -119,13 +123,16 @@ fn keep_in_step(
         Some(writable) if !copy.is_deleting() => update.next_step(&comparison, writable),
         _ => None,
     };
+    let unsent_revision = ignore::unsent_revision(&input.rules.ignored, source, copy);
+    let in_step = comparison == Comparison::InStep && unsent_revision.is_none();
+    let problem = match comparison {
+        Comparison::Blocked(problem) => Some(problem),
+        Comparison::InStep | Comparison::Differs => unsent_revision,
+    };
     if step.is_none() {
-        step = status::copy(input, source, copy, comparison == Comparison::InStep);
+        step = status::copy(input, source, copy, in_step);
     }
-    match comparison {
-        Comparison::FieldDropped(problem) => (Some(problem), step),
-        Comparison::InStep | Comparison::Differs => (None, step),
-    }
+    (problem, step)
 }
 
 /// The next step that brings the content of `source` down to `copy`, unless it is there.

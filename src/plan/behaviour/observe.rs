@@ -7,7 +7,7 @@ use crate::{
     api::{Mode, Problem, ProblemReason, State, marks},
     object::{Meta, Object, Side, Write},
     plan::{
-        content::{self, Destination, argocd, builtin, owner},
+        content::{self, Destination, allocated, gitops, owner},
         input::{Decision, PairStatus, PlanInput},
         last_applied::{DesiredHash, Part},
         marking,
@@ -62,6 +62,7 @@ impl Mirroring<'_> {
         meta.labels.entry(marks::MANAGEMENT_POLICY.into()).or_insert_with(|| Mode::Observed.as_str().into());
         meta.annotations.insert(marks::MIRRORED_UID.into(), self.source.meta.uid.clone());
         owner::set_labels(&mut meta.labels, self.source);
+        allocated::record_ip_families(&self.input.rules.kind, self.source, &mut meta.annotations);
     }
 
     /// `target` with the desired content and all of a mirror's marks, so that one write is enough.
@@ -136,7 +137,7 @@ impl Mirroring<'_> {
         let had_status = mirror.meta.managed_fields.iter().any(|entry| entry.subresource == "status");
         self.was_invalid(Up::UpdateMirror)
             || self.was_invalid(Up::Status) && had_status
-            || builtin::stays_headless(&self.input.rules.kind, mirror, self.source)
+            || allocated::stays_headless(&self.input.rules.kind, mirror, self.source)
     }
 
     /// `intent` is somebody's work. It is saved in the write that overwrites it, or not overwritten.
@@ -174,7 +175,7 @@ impl Mirroring<'_> {
 
     fn differs_from(&self, intent: &Object) -> bool {
         let mut own = content::of(&self.input.rules.kind, intent, Side::ControlPlane);
-        argocd::protect(&mut own);
+        gitops::protect(&mut own);
         own != self.desired
     }
 

@@ -3,9 +3,10 @@
 use serde_json::{Map, Value};
 
 use crate::{
-    object::Object,
+    api::marks,
+    object::{Object, fields},
     plan::{
-        content::status::translate,
+        content::{builtin, status::translate},
         input::PlanInput,
         last_applied::{DesiredHash, Part},
         request,
@@ -16,6 +17,13 @@ use crate::{
 /// The step that gives `target`, in the control plane, the status of `from`, unless it has it.
 /// `in_step` says whether the two have the same content.
 pub fn copy(input: &PlanInput<'_>, target: &Object, from: &Object, in_step: bool) -> Option<Step> {
+    let kind = &input.rules.kind;
+    if builtin::server_keeps_status(kind) {
+        return None;
+    }
+    if kind.group_kind() == builtin::QUOTA {
+        return clear_quota(input, target);
+    }
     let shown = target.status.as_ref();
     let mut status = translate(from, in_step, target.meta.generation, shown);
     if status.as_ref() == shown
@@ -34,6 +42,16 @@ pub fn copy(input: &PlanInput<'_>, target: &Object, from: &Object, in_step: bool
     } else {
         request::patch_status(target, status)
     };
+    input.offer(input.up(Up::Status, write).with_desired_hash(desired_hash))
+}
+
+/// An API server enforces a quota once it has `status.hard`, so a quota's status must not come up. One
+/// that a controller in the control plane wrote is meant, and stays.
+fn clear_quota(input: &PlanInput<'_>, quota: &Object) -> Option<Step> {
+    let ours = fields::owned_by(quota, |entry| entry.manager == marks::FIELD_MANAGER);
+    ours.at(&["status", "hard"])?;
+    let write = request::replace_status(&input.rules.kind, Object { status: None, ..quota.clone() });
+    let desired_hash = DesiredHash::new(Part::Status, &Value::Null);
     input.offer(input.up(Up::Status, write).with_desired_hash(desired_hash))
 }
 

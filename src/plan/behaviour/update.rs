@@ -1,12 +1,12 @@
-//! Brings content to a workspace object that exists, by server-side apply.
+//! Brings content to a workspace object that exists, by server-side apply or, if it is busy, by a patch.
 
 use serde_json::{Value, json};
 
 use crate::{
     api::{Mode, Problem, ProblemReason, marks},
-    object::{Object, Side, fields},
+    object::{Object, Side, Write, fields, merge},
     plan::{
-        content::{self, Destination, LiveCopy, builtin, owner, takeover},
+        content::{self, Destination, LiveCopy, allocated, duplicates, owner, takeover::Takeover},
         input::PlanInput,
         last_applied::{DesiredHash, Part},
         matrix::Writable,
@@ -14,6 +14,9 @@ use crate::{
         step::{Down, Step},
     },
 };
+
+/// After this many lost updates in a row, the copy is written by a patch that no status write can beat.
+const CONFLICTS_BEFORE_PATCH: u32 = 2;
 
 /// All that we apply to the copy of `source`: its content, and the syncer's marks.
 pub fn desired_copy(input: &PlanInput<'_>, source: &Object, destination: Destination<'_>) -> Value {
@@ -38,9 +41,8 @@ fn add_claim(input: &PlanInput<'_>, desired: &mut Value) {
 pub enum Comparison {
     /// An apply would change nothing.
     InStep,
-    /// The server took our apply but left a field out, and would do so again. Below a level of a schema
-    /// that preserves unknown fields, it prunes without an error.
-    FieldDropped(Problem),
+    /// No apply can bring it in step.
+    Blocked(Problem),
     Differs,
 }
 
@@ -69,54 +71,87 @@ impl<'a> CopyUpdate<'a> {
 
     pub fn compare(&self) -> Comparison {
         let LiveCopy { object, content: live, ours } = &self.copy;
-        if ours.holds(&self.desired, live) {
+        // A copy that has lost its `managedFields` may look right, but no later removal would reach it.
+        if !ours.is_leaf() && ours.holds(&self.desired, live) {
             return Comparison::InStep;
+        }
+        if let Some(duplicate) = duplicates::find(&self.input.rules.kind, &self.desired) {
+            return Comparison::Blocked(duplicate.problem(Side::ControlPlane));
         }
         if !self.input.last_applied.covers(self.desired_hash(), object) {
             return Comparison::Differs;
         }
+        // Below a level of a schema that preserves unknown fields, the server prunes without an error.
         let Some(field) = fields::first_missing(&self.desired, live, Some(ours)) else {
             return Comparison::InStep;
         };
         let message =
             format!("the workspace dropped the field {field}; add it to the schema there, or remove it");
-        Comparison::FieldDropped(Problem::new(ProblemReason::Rejected, message))
+        Comparison::Blocked(Problem::new(ProblemReason::Rejected, message))
     }
 
     /// The next write towards the desired content, if any is needed and has not been refused.
     pub fn next_step(self, comparison: &Comparison, writable: Writable) -> Option<Step> {
-        if let Some(step) = self.take_fields(writable) {
-            return Some(step);
+        if let Comparison::Blocked(_) = comparison {
+            return None;
         }
-        match comparison {
-            Comparison::InStep | Comparison::FieldDropped(_) => None,
-            Comparison::Differs => self.apply(Down::Update, writable),
+        if let Some(entries) = self.takeover().and_then(|takeover| takeover.managed_fields()) {
+            if self.is_busy() {
+                // The patch removes the fields itself, whoever owns them.
+                return self.write(Down::Update, writable);
+            }
+            let write = request::patch_metadata(self.copy.object, json!({"managedFields": entries}));
+            if let Some(step) = self.input.offer(self.input.down(writable, Down::TakeFields, write)) {
+                return Some(step);
+            }
         }
+        if *comparison == Comparison::InStep { None } else { self.write(Down::Update, writable) }
     }
 
-    /// The apply itself, unless it has been refused.
-    pub fn apply(self, action: Down, writable: Writable) -> Option<Step> {
+    /// The write that gives the copy the desired content, unless it has been refused.
+    pub fn write(self, action: Down, writable: Writable) -> Option<Step> {
         let (input, desired_hash) = (self.input, self.desired_hash());
-        let write = request::apply(&input.rules.kind, self.copy.object, self.desired);
+        let write = if self.is_busy() {
+            self.patch(action)
+        } else {
+            request::apply(&input.rules.kind, self.copy.object, self.desired)
+        };
         input.offer(input.down(writable, action, write).with_desired_hash(desired_hash))
+    }
+
+    /// An apply must carry the resourceVersion, as nothing else keeps it off an object that was handed
+    /// back. It cannot win against a controller that writes the status faster than a round trip.
+    fn is_busy(&self) -> bool {
+        self.input.conflicts >= CONFLICTS_BEFORE_PATCH
+    }
+
+    /// A JSON patch that leaves the content and its owners as the takeover and the apply together would.
+    fn patch(&self, action: Down) -> Write {
+        // Co-owning takes nothing away from anybody.
+        let takeover = if action == Down::CoOwn { None } else { self.takeover() };
+        let takeover = takeover.unwrap_or_else(|| Takeover::nothing(&self.copy));
+        let mut content = self.copy.content.clone();
+        merge::drop_undesired(&mut content, &takeover.ours, Some(&takeover.kept()), Some(&self.desired));
+        let layout = fields::owned_by(self.copy.object, |_| true);
+        let layout = if layout.is_leaf() { None } else { Some(&layout) };
+        let ours = merge::overlay(&mut content, &self.desired, layout);
+        let owners = takeover.owners(&ours);
+        request::patch_copy(&self.input.rules.kind, &self.copy, &content, &ours, &owners)
     }
 
     fn desired_hash(&self) -> DesiredHash {
         DesiredHash::new(Part::Content, &self.desired)
     }
 
-    /// The write that makes us the only owner of the fields that must go, if we are not yet.
-    fn take_fields(&self, writable: Writable) -> Option<Step> {
-        let entries = takeover::managed_fields(&self.copy, &self.desired, || self.removable())?;
-        let write = request::patch_metadata(self.copy.object, json!({"managedFields": entries}));
-        self.input.offer(self.input.down(writable, Down::TakeFields, write))
+    fn takeover(&self) -> Option<Takeover<'a>> {
+        Takeover::plan(&self.copy, &self.desired, || self.removable())
     }
 
     /// The copy's content without the fields that are ignored or that its cluster allocated.
     fn removable(&self) -> Value {
         let rules = self.input.rules;
         let mut content = self.copy.content.clone();
-        for pointer in rules.ignored.iter().cloned().chain(builtin::allocated_paths(&rules.kind)) {
+        for pointer in rules.ignored.iter().cloned().chain(allocated::paths(&rules.kind)) {
             fields::remove(&mut content, &pointer.0, None);
         }
         content

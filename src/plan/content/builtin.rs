@@ -4,130 +4,65 @@ use serde_json::Value;
 
 use crate::{
     api::{KindRef, Mode},
-    object::{
-        Object, Side, fields,
-        pointer::{self, Pointer},
-    },
+    object::Object,
 };
 
-type GroupKind = (&'static str, &'static str);
+pub type GroupKind = (&'static str, &'static str);
 
 pub const SECRET: GroupKind = ("", "Secret");
 pub const POD: GroupKind = ("", "Pod");
 pub const CLAIM: GroupKind = ("", "PersistentVolumeClaim");
 pub const NAMESPACE: GroupKind = ("", "Namespace");
-const ACCOUNT: GroupKind = ("", "ServiceAccount");
-const SERVICE: GroupKind = ("", "Service");
-const JOB: GroupKind = ("batch", "Job");
-const DEPLOYMENT: GroupKind = ("apps", "Deployment");
-const RBAC: &str = "rbac.authorization.k8s.io";
+pub const ACCOUNT: GroupKind = ("", "ServiceAccount");
+pub const SERVICE: GroupKind = ("", "Service");
+pub const JOB: GroupKind = ("batch", "Job");
+pub const DEPLOYMENT: GroupKind = ("apps", "Deployment");
+pub const INGRESS: GroupKind = ("networking.k8s.io", "Ingress");
+pub const QUOTA: GroupKind = ("", "ResourceQuota");
+const CRD: GroupKind = ("apiextensions.k8s.io", "CustomResourceDefinition");
+pub const RBAC: &str = "rbac.authorization.k8s.io";
 
-/// Only a controller that the control plane lacks would remove this from a deleted claim.
-pub const CLAIM_PROTECTION: &str = "kubernetes.io/pvc-protection";
-
-/// When a field that a cluster may allocate crosses to the other one all the same.
-#[derive(Clone, Copy)]
-enum Crosses {
-    Never,
-    /// When the object says so.
-    If(fn(&Object) -> bool),
-    /// When somebody wrote it, which `managedFields` tells.
-    IfChosen,
-    /// Likewise, but never into a mirror: many workspaces share the control plane's range.
-    DownIfChosen,
-}
-
-use Crosses::{DownIfChosen, If, IfChosen, Never};
-
-/// What each cluster allocates for itself.
-#[rustfmt::skip]
-const ALLOCATED: &[(GroupKind, &str, Crosses)] = &[
-    (SERVICE,    "/spec/clusterIP",                                                     If(is_headless)),
-    (SERVICE,    "/spec/clusterIPs",                                                    If(is_headless)),
-    (SERVICE,    "/spec/ipFamilies",                                                    Never),
-    (SERVICE,    "/spec/ipFamilyPolicy",                                                DownIfChosen),
-    (SERVICE,    "/spec/ports/*/nodePort",                                              DownIfChosen),
-    (SERVICE,    "/spec/healthCheckNodePort",                                           DownIfChosen),
-    (JOB,        "/spec/selector",                                                      If(selects_by_hand)),
-    (JOB,        "/spec/template/metadata/labels/controller-uid",                       If(selects_by_hand)),
-    (JOB,        "/spec/template/metadata/labels/job-name",                             If(selects_by_hand)),
-    (JOB,        "/spec/template/metadata/labels/batch.kubernetes.io~1controller-uid",  If(selects_by_hand)),
-    (JOB,        "/spec/template/metadata/labels/batch.kubernetes.io~1job-name",        If(selects_by_hand)),
-    (JOB,        "/metadata/labels/controller-uid",                                     If(selects_by_hand)),
-    (JOB,        "/metadata/labels/job-name",                                           If(selects_by_hand)),
-    (JOB,        "/metadata/labels/batch.kubernetes.io~1controller-uid",                If(selects_by_hand)),
-    (JOB,        "/metadata/labels/batch.kubernetes.io~1job-name",                      If(selects_by_hand)),
-    (CLAIM,      "/spec/volumeName",                                                    IfChosen),
-    (CLAIM,      "/metadata/annotations/pv.kubernetes.io~1bind-completed",              Never),
-    (CLAIM,      "/metadata/annotations/pv.kubernetes.io~1bound-by-controller",         Never),
-    (CLAIM,      "/metadata/annotations/volume.kubernetes.io~1selected-node",           Never),
-    (CLAIM,      "/metadata/annotations/volume.kubernetes.io~1storage-provisioner",     Never),
-    (CLAIM,      "/metadata/annotations/volume.beta.kubernetes.io~1storage-provisioner", Never),
-    (ACCOUNT,    "/secrets",                                                            Never),
-    (DEPLOYMENT, "/metadata/annotations/deployment.kubernetes.io~1revision",            Never),
-    (POD,        "/spec/ephemeralContainers",                                           Never),
-    ((RBAC, "ClusterRole"), "/rules",                                                   If(lists_own_rules)),
-];
-
-fn is_headless(service: &Object) -> bool {
-    service.body.get("spec").is_some_and(|spec| spec["clusterIP"] == "None")
-}
-
-fn selects_by_hand(job: &Object) -> bool {
-    job.body.get("spec").is_some_and(|spec| spec["manualSelector"] == true)
-}
-
-fn lists_own_rules(role: &Object) -> bool {
-    !role.body.contains_key("aggregationRule")
-}
-
-fn allocated(kind: &KindRef) -> impl Iterator<Item = (&'static str, Crosses)> {
-    let group_kind = kind.group_kind();
-    ALLOCATED.iter().filter(move |row| row.0 == group_kind).map(|&(_, path, crosses)| (path, crosses))
-}
-
-/// Takes out of `source`'s content what must not travel to the side `to`.
-pub fn strip_allocated(kind: &KindRef, source: &Object, to: Side, content: &mut Value) {
-    let mut chosen = None;
-    for (path, crosses) in allocated(kind) {
-        let kept = match (crosses, to) {
-            (If(crosses), _) if crosses(source) => continue,
-            (Never | If(_), _) | (DownIfChosen, Side::ControlPlane) => None,
-            (IfChosen, _) | (DownIfChosen, Side::Workspace) => Some(&*chosen.get_or_insert_with(|| {
-                fields::owned_by(source, |entry| entry.manager != "kube-controller-manager")
-            })),
-        };
-        fields::remove(content, &Pointer::parse(path).0, kept);
+/// The finalizer that admission puts on every object of the kind, and that only a controller which the
+/// control plane lacks would remove.
+pub fn protection_finalizer(kind: &KindRef) -> Option<&'static str> {
+    match kind.group_kind() {
+        CLAIM => Some("kubernetes.io/pvc-protection"),
+        ("", "PersistentVolume") => Some("kubernetes.io/pv-protection"),
+        ("storage.k8s.io", "VolumeAttributesClass") => Some("kubernetes.io/vac-protection"),
+        _ => None,
     }
 }
 
-/// Every field of the kind that a cluster may allocate, whoever wrote it.
-pub fn allocated_paths(kind: &KindRef) -> impl Iterator<Item = Pointer> {
-    allocated(kind).map(|(path, _)| Pointer::parse(path))
+/// Whether Kubernetes itself defines the kind, so that its fields depend on the server's version.
+pub fn is_built_in(kind: &KindRef) -> bool {
+    // Projects such as the Gateway API have groups under `k8s.io` too, so the suffix does not tell.
+    const GROUPS: [&str; 13] = [
+        "admissionregistration",
+        "apiextensions",
+        "apiregistration",
+        "certificates",
+        "coordination",
+        "discovery",
+        "events",
+        "flowcontrol.apiserver",
+        "networking",
+        "node",
+        "resource",
+        "scheduling",
+        "storage",
+    ];
+    let (group, _) = kind.group_kind();
+    !group.contains('.')
+        || group == RBAC
+        || group.strip_suffix(".k8s.io").is_some_and(|name| GROUPS.contains(&name))
 }
 
-/// Puts what the control plane allocated to `target` into the `content` that replaces it.
-pub fn keep_allocated(kind: &KindRef, target: &Object, live: &Value, content: &mut Value) {
-    // The API server does this itself for a Service, and knows what a change of type frees.
-    if kind.group_kind() == SERVICE {
-        return;
-    }
-    for (path, crosses) in allocated(kind) {
-        let is_allocated = match crosses {
-            Never => true,
-            If(crosses) => !crosses(target),
-            IfChosen | DownIfChosen => false,
-        };
-        if is_allocated && let Some(value) = live.pointer(path) {
-            pointer::insert(content, path, value.clone());
-        }
-    }
-}
-
-/// An update that leaves `clusterIP` out keeps `None`, and the server does not say so.
-pub fn stays_headless(kind: &KindRef, mirror: &Object, source: &Object) -> bool {
-    let has_address = || source.body.get("spec").is_some_and(|spec| spec["clusterIP"].is_string());
-    kind.group_kind() == SERVICE && is_headless(mirror) && !is_headless(source) && has_address()
+/// Whether every API server keeps the kind's status itself, about its own copy of the object.
+pub fn server_keeps_status(kind: &KindRef) -> bool {
+    matches!(
+        kind.group_kind(),
+        CRD | ("apiregistration.k8s.io", "APIService") | ("flowcontrol.apiserver.k8s.io", _)
+    )
 }
 
 /// A mirror of these kinds leaks a value or grants real rights, so it must be asked for.
@@ -155,10 +90,22 @@ pub fn is_cluster_own(kind: &KindRef, object: &Object) -> bool {
         ("", "ConfigMap") => name == "kube-root-ca.crt",
         ACCOUNT => name == "default",
         SERVICE => name == "kubernetes" && object.meta.namespace == "default",
-        SECRET => own_types(kind).iter().any(|own| object.body.get("type").is_some_and(|type_| type_ == own)),
+        SECRET => is_own_secret(kind, object),
         (RBAC, _) => object.label("kubernetes.io/bootstrapping") == Some("rbac-defaults"),
-        ("sync.entigo.com", "SyncPolicy") => true,
+        ("sync.entigo.com", _) => true,
+        CRD => name.split_once('.').is_some_and(|(_, group)| group == "sync.entigo.com"),
         _ => false,
+    }
+}
+
+fn is_own_secret(kind: &KindRef, secret: &Object) -> bool {
+    // OpenShift makes a pull Secret for each ServiceAccount. The first annotation is that of 4.16 and later.
+    const ACCOUNT_NAME: [&str; 2] =
+        ["openshift.io/internal-registry-auth-token.service-account", "kubernetes.io/service-account.name"];
+    match secret.body.get("type").and_then(Value::as_str) {
+        Some("kubernetes.io/dockercfg") => ACCOUNT_NAME.iter().any(|key| secret.annotation(key).is_some()),
+        Some(other) => own_types(kind).contains(&other),
+        None => false,
     }
 }
 

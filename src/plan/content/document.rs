@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::builtin;
+use super::allocated;
 use crate::{
     api::{KindRef, marks},
     object::{
@@ -18,13 +18,16 @@ pub struct LiveCopy<'a> {
     pub object: &'a Object,
     /// Its content, with every label and annotation.
     pub content: Value,
-    /// The fields that our last apply left us.
+    /// The fields that our last write left us. There are none before our first apply.
     pub ours: FieldSet,
 }
 
 impl<'a> LiveCopy<'a> {
     pub fn new(object: &'a Object) -> Self {
-        Self { object, content: whole(object), ours: fields::ours(object) }
+        // What a patch to a busy copy changed is recorded beside our applies' fields, and is ours too.
+        let has_applied = object.meta.managed_fields.iter().any(fields::is_ours);
+        let ours = fields::owned_by(object, |entry| has_applied && fields::is_by_syncer(entry));
+        Self { object, content: whole(object), ours }
     }
 }
 
@@ -35,7 +38,10 @@ fn crosses(key: &str) -> bool {
         "kubectl.kubernetes.io/last-applied-configuration",
         "applyset.kubernetes.io/part-of",
     ];
-    !key.starts_with(marks::PREFIX) && !STAY.contains(&key)
+    // kcp, as a control plane, keeps its own records on every object.
+    let domain = key.split_once('/').map_or("", |(domain, _)| domain);
+    let is_kcp = domain == "kcp.io" || domain.ends_with(".kcp.io");
+    !key.starts_with(marks::PREFIX) && !STAY.contains(&key) && !is_kcp
 }
 
 fn with_keys(object: &Object, is_kept: impl Fn(&str) -> bool) -> Value {
@@ -58,13 +64,13 @@ pub fn whole(object: &Object) -> Value {
 /// The part of `object` that means the same on the side `to`, before any of the policy's rules.
 pub fn of(kind: &KindRef, object: &Object, to: Side) -> Value {
     let mut content = with_keys(object, crosses);
-    builtin::strip_allocated(kind, object, to, &mut content);
+    allocated::strip(kind, object, to, &mut content);
     content
 }
 
 /// `target` with its content replaced. What never crosses stays as it is.
 pub fn replace(kind: &KindRef, target: &Object, mut content: Value) -> Object {
-    builtin::keep_allocated(kind, target, &whole(target), &mut content);
+    allocated::keep(kind, target, &whole(target), &mut content);
     let mut body = match content {
         Value::Object(body) => body,
         _ => Map::new(),

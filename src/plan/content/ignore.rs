@@ -3,13 +3,17 @@
 use serde_json::{Map, Value};
 
 use super::document::LiveCopy;
-use crate::object::{
-    fields::{self, FieldSet},
-    pointer::{self, Pointer, Segment},
+use crate::{
+    api::{Problem, ProblemReason},
+    object::{
+        Object,
+        fields::{self, FieldSet},
+        pointer::{self, Pointer, Segment},
+    },
 };
 
 /// What workspace operators write about themselves.
-pub fn defaults() -> Vec<Pointer> {
+fn defaults() -> Vec<Pointer> {
     let (labels, annotations) = ("/metadata/labels", "/metadata/annotations");
     vec![
         Pointer::parse("/spec/resourceRefs"),
@@ -18,10 +22,65 @@ pub fn defaults() -> Vec<Pointer> {
         Pointer::parse("/spec/crossplane/compositionRevisionRef"),
         Pointer::keys(annotations, "crossplane.io/external-"),
         Pointer::parse("/metadata/annotations/serviceoperator.azure.com~1resource-id"),
+        Pointer::parse("/metadata/annotations/serviceoperator.azure.com~1latest-reconciled-generation"),
+        Pointer::parse("/metadata/annotations/serviceoperator.azure.com~1operator-namespace"),
         Pointer::keys(annotations, "serviceoperator.azure.com/poller-"),
         Pointer::keys(annotations, "serviceoperator.azure.com/owner-"),
         Pointer::keys(labels, "serviceoperator.azure.com/owner-"),
     ]
+}
+
+/// The defaults without the fields in `manageFields`, or the first of those that is not among them.
+pub fn defaults_without(managed: &[String]) -> Result<Vec<Pointer>, &str> {
+    let mut remaining = defaults();
+    for text in managed {
+        let Pointer(path) = Pointer::parse(text);
+        let overlaps = |Pointer(default): &Pointer| {
+            default.iter().zip(&path).all(|(default, segment)| match segment {
+                Segment::Key(key) => default.matches_key(key),
+                Segment::Prefix { .. } | Segment::Each => false,
+            })
+        };
+        if path.is_empty() || !defaults().iter().any(overlaps) {
+            return Err(text);
+        }
+        for mut default in std::mem::take(&mut remaining) {
+            if overlaps(&default) {
+                // One key out of a family leaves the rest of the family ignored.
+                let last = default.0.len() - 1;
+                match (&mut default.0[last], path.get(last)) {
+                    (Segment::Prefix { except, .. }, Some(Segment::Key(key))) => except.push(key.clone()),
+                    _ => continue,
+                }
+            }
+            remaining.push(default);
+        }
+    }
+    Ok(remaining)
+}
+
+/// The problem, if `source` pins a Crossplane composition revision that is ignored and that `copy` lacks.
+///
+/// Crossplane sets the revision itself, except under the update policy `Manual`, where a user does.
+pub fn unsent_revision(ignored: &[Pointer], source: &Object, copy: &Object) -> Option<Problem> {
+    let (source, copy) = (source.body.get("spec")?, copy.body.get("spec").unwrap_or(&Value::Null));
+    let places = [("/spec", source, copy), ("/spec/crossplane", &source["crossplane"], &copy["crossplane"])];
+    for (place, source, copy) in places {
+        if source["compositionUpdatePolicy"] != "Manual" {
+            continue;
+        }
+        let Some(pinned) = source["compositionRevisionRef"]["name"].as_str() else { continue };
+        let in_use = copy["compositionRevisionRef"]["name"].as_str().unwrap_or("none");
+        let field = format!("{place}/compositionRevisionRef");
+        if pinned != in_use && ignored.contains(&Pointer::parse(&field)) {
+            let message = format!(
+                "the source names the composition revision {pinned}, but {field} is ignored and the \
+                 workspace keeps {in_use}; list that field in the kind's manageFields to send it"
+            );
+            return Some(Problem::new(ProblemReason::FieldIgnored, message));
+        }
+    }
+    None
 }
 
 /// Changes `desired` so that applying it leaves the ignored fields of `copy` as they are. Leaving out
@@ -32,7 +91,7 @@ pub fn keep_live(ignored: &[Pointer], desired: &mut Value, copy: &LiveCopy<'_>) 
     for Pointer(path) in ignored {
         if pointer::reaches(desired, path) || pointer::reaches(live, path) {
             let theirs =
-                theirs.get_or_insert_with(|| fields::owned_by(object, |entry| !fields::is_ours(entry)));
+                theirs.get_or_insert_with(|| fields::owned_by(object, |entry| !fields::is_by_syncer(entry)));
             overlay(desired, live, path, Owners { ours: Some(ours), theirs: Some(theirs) });
         }
     }
@@ -100,6 +159,12 @@ fn overlay(desired: &mut Value, live: &Value, path: &[Segment], owners: Owners<'
                     _ => overlay(item, live, rest, owners.narrow(|set| set.item(live).map(|(_, set)| set))),
                 }
             }
+            // An index just past the source's items covers an item that the workspace appends.
+            if let (Segment::Key(_), [], Some(appended)) = (first, rest, live.get(items.len()))
+                && first.matches_index(items.len())
+            {
+                items.push(appended.clone());
+            }
         }
         _ => {}
     }
@@ -116,4 +181,33 @@ fn counterpart<'a>(item: &Value, index: usize, live: &'a Value, owners: Owners<'
     let name = item.get("name");
     let same_name = |other: &&Value| other.get("name") == name;
     items.get(index).filter(same_name).or_else(|| name.and_then(|_| items.iter().find(same_name)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn manage_fields_takes_out_of_the_defaults_only_what_it_names() {
+        let annotation = |key: &str| json!({"metadata": {"annotations": {key: "x"}}});
+        let managed =
+            ["/spec/crossplane", "/metadata/annotations/crossplane.io~1external-name"].map(String::from);
+        let remaining = defaults_without(&managed).unwrap();
+        let cases = [
+            (json!({"spec": {"crossplane": {"resourceRefs": []}}}), false),
+            (json!({"spec": {"resourceRefs": []}}), true),
+            (annotation("crossplane.io/external-name"), false),
+            (annotation("crossplane.io/external-create-pending"), true),
+        ];
+        for (content, is_ignored) in cases {
+            assert_eq!(
+                remaining.iter().any(|path| pointer::reaches(&content, &path.0)),
+                is_ignored,
+                "{content}"
+            );
+        }
+        assert_eq!(defaults_without(&["/spec/replicas".into()]), Err("/spec/replicas"));
+    }
 }

@@ -6,13 +6,17 @@
 //!
 //! Start at [`desired`] in `pipeline`. Each content rule is one of its stages, in a file of its own.
 
-pub mod argocd;
+pub mod allocated;
 pub mod builtin;
 pub mod crd;
 mod document;
+pub mod duplicates;
+pub mod gitops;
 pub mod ignore;
+mod lists;
 pub mod owner;
 mod pipeline;
+pub mod progress;
 pub mod status;
 pub mod takeover;
 

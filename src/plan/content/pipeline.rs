@@ -3,9 +3,11 @@
 use serde_json::Value;
 
 use super::{
-    argocd,
+    allocated,
     document::{self, LiveCopy},
-    ignore,
+    gitops, ignore,
+    lists::ListShapes,
+    progress,
 };
 use crate::{
     api::marks,
@@ -43,15 +45,21 @@ pub fn desired(rules: &KindRules, from: &Object, destination: Destination<'_>) -
     // Built-in rules: leave out the keys that never cross, and what a cluster chose for itself.
     let mut content = document::of(&rules.kind, from, destination.side());
 
-    // Workspace rules: some of an existing copy's values stand, whatever the source says.
-    if let Destination::Copy(copy) = destination {
-        keep_workspace_values(rules, &mut content, copy);
+    // Rules for living with the workspace's other writers.
+    match destination {
+        Destination::NewCopy => {
+            ListShapes::of(&content, &rules.ignored).record(&mut content, None);
+            allocated::leave_to_workspace(&rules.kind, from, &mut content, None);
+        }
+        Destination::Copy(copy) => keep_workspace_values(rules, from, &mut content, copy),
+        Destination::Mirror => {}
+        Destination::AdoptedSource => progress::strip(from, &mut content),
     }
 
-    // Argo CD rules: nothing that we write may be pruned, and that protection is not copied back.
+    // Argo CD and Flux rules: nothing that we write may be pruned, and that protection is not copied back.
     match destination {
-        Destination::NewCopy | Destination::Copy(_) | Destination::Mirror => argocd::protect(&mut content),
-        Destination::AdoptedSource => argocd::unprotect(&mut content, from),
+        Destination::NewCopy | Destination::Copy(_) | Destination::Mirror => gitops::protect(&mut content),
+        Destination::AdoptedSource => gitops::unprotect(&mut content, from),
     }
     content
 }
@@ -61,12 +69,18 @@ pub fn desired(rules: &KindRules, from: &Object, destination: Destination<'_>) -
 /// This content does not leave its cluster, so no stage that changes a value applies.
 pub fn shared_on_adoption(rules: &KindRules, copy: &LiveCopy<'_>) -> Value {
     let mut content = document::of(&rules.kind, copy.object, Side::ControlPlane);
-    keep_workspace_values(rules, &mut content, copy);
+    progress::strip(copy.object, &mut content);
+    keep_workspace_values(rules, copy.object, &mut content, copy);
     content
 }
 
-fn keep_workspace_values(rules: &KindRules, content: &mut Value, copy: &LiveCopy<'_>) {
+/// Some of an existing copy's values stand, whatever `source` says.
+fn keep_workspace_values(rules: &KindRules, source: &Object, content: &mut Value, copy: &LiveCopy<'_>) {
+    let shapes = ListShapes::of(content, &rules.ignored);
+    allocated::leave_to_workspace(&rules.kind, source, content, Some((copy.object, &copy.ours)));
     ignore::keep_live(&rules.ignored, content, copy);
+    shapes.keep_added_keys(content, copy);
+    shapes.record(content, Some(copy));
     // A workspace object's manager is never changed or removed.
     if let Some(manager) = copy.object.label(marks::MANAGED_BY) {
         content["metadata"]["labels"][marks::MANAGED_BY] = manager.into();

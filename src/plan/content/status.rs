@@ -10,22 +10,73 @@ use crate::object::Object;
 /// the workspace has the control plane's content (`in_step`) and has observed it. Otherwise it stays
 /// behind, where it was if it can, so that an edit costs no status write.
 pub fn translate(source: &Object, in_step: bool, generation: i64, shown: Option<&Value>) -> Option<Value> {
-    const OBSERVED: &str = "observedGeneration";
-    let translate = |holder: &mut Value, shown: Option<&Value>| {
-        let Some(observed) = holder.get(OBSERVED).and_then(Value::as_i64) else { return };
-        let behind = shown.and_then(|shown| shown[OBSERVED].as_i64()).filter(|shown| *shown < generation);
-        let current = in_step && observed >= source.meta.generation;
-        holder[OBSERVED] =
-            if current { generation } else { behind.unwrap_or((generation - 1).max(0)) }.into();
-    };
     let mut status = source.status.clone()?;
-    translate(&mut status, shown);
-    let shown = shown.and_then(|shown| shown["conditions"].as_array());
-    for condition in status.get_mut("conditions").and_then(Value::as_array_mut).into_iter().flatten() {
-        let shown = shown.into_iter().flatten().find(|shown| shown["type"] == condition["type"]);
-        translate(condition, shown);
-    }
+    let generations = Generations { workspace: source.meta.generation, control_plane: generation, in_step };
+    generations.translate(&mut status, shown.unwrap_or(&Value::Null));
     Some(status)
+}
+
+struct Generations {
+    workspace: i64,
+    control_plane: i64,
+    in_step: bool,
+}
+
+impl Generations {
+    /// Translates at any depth: the Gateway API, for one, has conditions under `parents` and `listeners`.
+    fn translate(&self, value: &mut Value, shown: &Value) {
+        match value {
+            Value::Object(map) => {
+                for (key, child) in map {
+                    match generation_in(child) {
+                        Some(observed) if key == "observedGeneration" => {
+                            let translated = self.in_control_plane(observed, generation_in(&shown[key]));
+                            *child = if child.is_string() {
+                                translated.to_string().into()
+                            } else {
+                                translated.into()
+                            };
+                        }
+                        _ => self.translate(child, &shown[key]),
+                    }
+                }
+            }
+            Value::Array(items) => {
+                for (index, item) in items.iter_mut().enumerate() {
+                    let shown = shown_item(shown, index, item);
+                    self.translate(item, shown);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn in_control_plane(&self, observed: i64, shown: Option<i64>) -> i64 {
+        if self.in_step && observed >= self.workspace {
+            return self.control_plane;
+        }
+        match shown {
+            Some(shown) if shown < self.control_plane => shown,
+            _ => (self.control_plane - 1).max(0),
+        }
+    }
+}
+
+/// Argo Rollouts writes its generation as a string.
+fn generation_in(value: &Value) -> Option<i64> {
+    match value {
+        Value::String(text) => text.parse().ok(),
+        _ => value.as_i64(),
+    }
+}
+
+/// The item of the `shown` list that stands for `item`: a condition of the same type, or the one in its place.
+fn shown_item<'a>(shown: &'a Value, index: usize, item: &Value) -> &'a Value {
+    if item.get("type").is_none() || shown[index]["type"] == item["type"] {
+        return &shown[index];
+    }
+    let same_type = shown.as_array().into_iter().flatten().find(|other| other["type"] == item["type"]);
+    same_type.unwrap_or(&Value::Null)
 }
 
 #[cfg(test)]
@@ -44,8 +95,13 @@ mod tests {
             ("stays where it was", 8, true, Some(2), 2),
             ("steps back when no longer true", 8, true, Some(4), 3),
         ];
-        let status =
-            |n: i64| json!({"observedGeneration": n, "conditions": [{"type": "A", "observedGeneration": n}]});
+        let status = |n: i64| {
+            let conditions = json!([{"type": "A", "observedGeneration": n}]);
+            json!({
+                "observedGeneration": n, "conditions": conditions, "parents": [{"conditions": conditions}],
+                "rollout": {"observedGeneration": n.to_string()}, "hashed": {"observedGeneration": "7f9c"},
+            })
+        };
         for (case, observed, in_step, shown, expected) in cases {
             let mut source = Object { status: Some(status(observed)), ..Object::default() };
             source.meta.generation = 9;

@@ -1,60 +1,171 @@
 //! Makes removals work. An apply removes only the fields that nobody else owns, so before it we
 //! become the only owner of those that must go: the ones that left the source, whoever else wrote
-//! them, and the ones that kubectl added to the copy.
+//! them, the ones that kubectl added to the copy, and list items whose key somebody changed.
 
 use serde_json::{Value, json};
 
 use super::document::LiveCopy;
-use crate::object::{
-    ManagedFields,
-    fields::{self, FieldSet, select},
+use crate::{
+    api::marks,
+    object::{
+        ManagedFields,
+        fields::{self, FieldSet, select},
+    },
 };
 
-/// The field managers of `kubectl edit`, `patch` and both forms of `apply`.
-const KUBECTL: [&str; 4] = ["kubectl-edit", "kubectl-patch", "kubectl-client-side-apply", "kubectl"];
-
-fn is_kubectl(entry: &ManagedFields) -> bool {
-    KUBECTL.contains(&entry.manager.as_str()) && entry.subresource.is_empty()
+/// Who owns what in a copy, once we have taken the fields that must go.
+pub struct Takeover<'a> {
+    /// The fields that we had, and those that we take.
+    pub ours: FieldSet,
+    /// Each entry of the copy's `managedFields`, and the fields that it is left with.
+    entries: Vec<(&'a ManagedFields, FieldSet)>,
+    takes_any: bool,
 }
 
-/// The `managedFields` that `copy` needs before `desired` is applied, if they differ from its own.
-/// `removable` gives its content without what is ignored or allocated.
-pub fn managed_fields(
-    copy: &LiveCopy<'_>,
-    desired: &Value,
-    removable: impl FnOnce() -> Value,
-) -> Option<Value> {
-    let (live, mut ours, copy) = (&copy.content, copy.ours.clone(), copy.object);
-    let entries = &copy.meta.managed_fields;
-    let shared = entries.iter().any(|entry| !fields::is_ours(entry) && entry.subresource != "status");
-    if ours.is_leaf() || !shared {
-        return None;
-    }
-    if entries.iter().any(is_kubectl) {
-        let mut by_hand = fields::owned_by(copy, is_kubectl);
-        by_hand.0.retain(|element, _| element != "f:metadata" && element != "f:status");
-        let controllers = fields::owned_by(copy, |entry| !is_kubectl(entry) && !fields::is_ours(entry));
-        ours.merge(added(&by_hand, Some(&controllers), Some(desired), live, &removable()));
+impl<'a> Takeover<'a> {
+    /// Everybody keeps their fields.
+    pub fn nothing(copy: &LiveCopy<'a>) -> Self {
+        let entries = copy.object.meta.managed_fields.iter().map(|entry| (entry, FieldSet::of(entry)));
+        Self { ours: copy.ours.clone(), entries: entries.collect(), takes_any: false }
     }
 
-    let mut changed = false;
-    let mut rewritten = Vec::new();
-    for entry in entries {
-        let set = if fields::is_ours(entry) {
-            ours.clone()
-        } else {
-            let mut theirs = FieldSet::of(entry);
-            changed |= disown(&mut theirs, &ours, Some(desired));
-            theirs
+    /// The takeover that `copy` needs before `desired` is applied. There is none before our first apply,
+    /// or if nobody else has written to it. `removable` gives its content without what is ignored or allocated.
+    pub fn plan(copy: &LiveCopy<'a>, desired: &Value, removable: impl FnOnce() -> Value) -> Option<Self> {
+        let (object, live) = (copy.object, &copy.content);
+        let entries = &object.meta.managed_fields;
+        let is_shared = entries.iter().any(|entry| !fields::is_ours(entry) && entry.subresource != "status");
+        if copy.ours.is_leaf() || !is_shared {
+            return None;
+        }
+        let mut takeover = Self::nothing(copy);
+        if entries.iter().any(fields::is_by_hand) {
+            let mut by_hand = fields::owned_by(object, fields::is_by_hand);
+            by_hand.0.retain(|element, _| element != "f:metadata" && element != "f:status");
+            let controllers =
+                fields::owned_by(object, |entry| !fields::is_by_hand(entry) && !fields::is_by_syncer(entry));
+            takeover.ours.merge(added(&by_hand, Some(&controllers), Some(desired), live, &removable()));
+        }
+        let source_lists = match object.annotation(marks::APPLIED_GENERATION) {
+            None => SourceLists::Unknown,
+            Some(recorded) if desired["metadata"]["annotations"][marks::APPLIED_GENERATION] == recorded => {
+                SourceLists::Unchanged
+            }
+            Some(_) => SourceLists::Changed,
         };
-        if !set.0.is_empty() {
-            rewritten.push(json!({
-                "manager": entry.manager, "operation": entry.operation, "apiVersion": entry.api_version,
-                "subresource": entry.subresource, "time": entry.time, "fieldsType": "FieldsV1", "fieldsV1": set,
-            }));
+        let rekeyed = rekeyed_items(&takeover.kept(), Some(&copy.ours), desired, live, source_lists);
+        takeover.ours.merge(rekeyed);
+
+        for (entry, theirs) in &mut takeover.entries {
+            if !fields::is_ours(entry) {
+                takeover.takes_any |= disown(theirs, &takeover.ours, Some(desired));
+            }
+        }
+        Some(takeover)
+    }
+
+    /// The fields that other writers are left with.
+    pub fn kept(&self) -> FieldSet {
+        let mut kept = FieldSet::default();
+        for (_, set) in self.entries.iter().filter(|(entry, _)| !fields::is_by_syncer(entry)) {
+            kept.merge(set.clone());
+        }
+        kept
+    }
+
+    /// The fields of each entry of `managedFields`, when `ours` are all in the entry of our applies.
+    pub fn owners(&self, ours: &FieldSet) -> Vec<FieldSet> {
+        let fields_of = |(entry, theirs): &(&ManagedFields, FieldSet)| {
+            if fields::is_ours(entry) {
+                ours.clone()
+            } else if fields::is_by_syncer(entry) {
+                FieldSet::default()
+            } else {
+                theirs.clone()
+            }
+        };
+        self.entries.iter().map(fields_of).collect()
+    }
+
+    /// The copy's new `managedFields`, unless there is nothing to take.
+    pub fn managed_fields(&self) -> Option<Value> {
+        if !self.takes_any {
+            return None;
+        }
+        let mut rewritten = Vec::new();
+        for ((entry, _), set) in self.entries.iter().zip(self.owners(&self.ours)) {
+            if !set.0.is_empty() {
+                rewritten.push(json!({
+                    "manager": entry.manager, "operation": entry.operation, "apiVersion": entry.api_version,
+                    "subresource": entry.subresource, "time": entry.time, "fieldsType": "FieldsV1", "fieldsV1": set,
+                }));
+            }
+        }
+        Some(rewritten.into())
+    }
+}
+
+/// Whether the source's lists have gained or lost anything since our last apply.
+#[derive(Clone, Copy)]
+enum SourceLists {
+    Unchanged,
+    Changed,
+    Unknown,
+}
+
+/// The list items in `theirs` that are desired ones under another key, such as a port with a new number.
+///
+/// The server records that edit as our item's removal and another writer's addition. Applying would put
+/// our item beside the changed one, so the changed one must go.
+fn rekeyed_items(
+    theirs: &FieldSet,
+    ours: Option<&FieldSet>,
+    desired: &Value,
+    live: &Value,
+    source_lists: SourceLists,
+) -> FieldSet {
+    let mut found = FieldSet::default();
+    for (element, set) in theirs.children() {
+        let Some(live_child) = select(live, element) else { continue };
+        let our_part = ours.and_then(|ours| ours.0.get(element));
+        if let Some(desired_child) = select(desired, element) {
+            let below = rekeyed_items(set, our_part, desired_child, live_child, source_lists);
+            if !below.is_leaf() {
+                found.0.insert(element.clone(), below);
+            }
+        } else if let (Value::Array(desired), Value::Array(live), None) = (desired, live, our_part) {
+            let keys = theirs.key_fields();
+            let we_lack_an_item = ours.map_or(0, |ours| ours.children().count()) < desired.len();
+            let is_only_item = desired.len() == 1 && live.len() == 1;
+            let was_this_item = |item: &Value| {
+                let has_its_name = item.get("name").is_some_and(|name| live_child.get("name") == Some(name));
+                let looks_like_it = match source_lists {
+                    SourceLists::Unchanged => is_only_item || differs_only_in(&keys, item, live_child),
+                    SourceLists::Unknown => differs_only_in(&keys, item, live_child),
+                    // The item that we lack may be a new one, which nobody took from us.
+                    SourceLists::Changed => false,
+                };
+                has_its_name || we_lack_an_item && looks_like_it
+            };
+            let is_missing = |item: &&Value| !live.iter().any(|other| has_same_keys(&keys, item, other));
+            if !keys.is_empty() && desired.iter().filter(is_missing).any(was_this_item) {
+                found.0.insert(element.clone(), set.clone());
+            }
         }
     }
-    if changed { Some(rewritten.into()) } else { None }
+    found
+}
+
+fn has_same_keys(keys: &[String], desired: &Value, live: &Value) -> bool {
+    // The server fills a key that the desired item leaves out with its default.
+    keys.iter().all(|key| desired.get(key).is_none_or(|value| live.get(key) == Some(value)))
+}
+
+/// Whether `desired` has fields beside its keys, and `live` has the same values in them.
+fn differs_only_in(keys: &[String], desired: &Value, live: &Value) -> bool {
+    let mut others =
+        desired.as_object().into_iter().flatten().filter(|(name, _)| !keys.contains(name)).peekable();
+    others.peek().is_some() && others.all(|(name, value)| live.get(name) == Some(value))
 }
 
 /// The part of `by_hand` that is not desired and holds nothing that must stay.

@@ -99,6 +99,9 @@ impl KindRules {
         }
         let ignored =
             kind.ignore_fields.iter().map(|text| ignored_field(text)).collect::<Result<Vec<_>, _>>()?;
+        let ignored_by_default = ignore::defaults_without(&kind.manage_fields).map_err(|text| {
+            format!("manageFields: {text} is not ignored by default, so it needs no entry (write / in a key as ~1)")
+        })?;
         let delete_after =
             kind.orphans.as_ref().or(spec.orphans.as_ref()).and_then(|o| o.delete_after.as_ref());
         Ok(Self {
@@ -106,7 +109,7 @@ impl KindRules {
             kind: kind.id.clone(),
             modes: kind.modes.clone().unwrap_or_else(|| builtin::default_modes(&kind.id)),
             selector: kind.selector.as_ref().map(|selector| selector.compile()).unwrap_or_default(),
-            ignored: [ignored, ignore::defaults()].concat(),
+            ignored: [ignored, ignored_by_default].concat(),
             publish_crd: kind.publish_crd,
             delete_orphans_after: delete_after
                 .map(|span| span.parse().map_err(|error| format!("orphans.deleteAfter: {error}")))

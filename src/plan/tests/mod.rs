@@ -1,6 +1,7 @@
 //! Tests of the planner as a whole.
 
 mod model;
+mod odd_content;
 mod promises;
 mod tables;
 
@@ -43,6 +44,17 @@ fn decision(
     workspace: Option<&Object>,
     last_applied: LastApplied,
 ) -> Decision {
+    decision_after(0, rules, control_plane, workspace, last_applied)
+}
+
+/// The same, after this many updates of the copy have lost to another writer.
+fn decision_after(
+    conflicts: u32,
+    rules: &KindRules,
+    control_plane: Option<&Object>,
+    workspace: Option<&Object>,
+    last_applied: LastApplied,
+) -> Decision {
     let namespace = Object::default();
     decide(&PlanInput {
         rules,
@@ -55,7 +67,7 @@ fn decision(
         status_subresource: true,
         crd_deleting: false,
         peers: &Peers::default(),
-        conflicts: 0,
+        conflicts,
         job_known_unsent: false,
         refusals: &[],
         contested: None,

@@ -1,5 +1,5 @@
-//! Keeps an Argo CD beside a copy from pruning it. The copy carries its source's tracking marks, so
-//! that Argo CD would take it for a resource that has left Git.
+//! Keeps an Argo CD or a Flux beside a copy or mirror from pruning it. It carries its source's tracking
+//! marks, so they would take it for a resource that has left Git.
 
 use serde_json::Value;
 
@@ -8,12 +8,21 @@ use crate::{
     object::{Object, fields},
 };
 
-const ADDITIONS: [(&str, &[&str]); 2] = [
+/// An annotation that holds a list of options, and the options that we add to it.
+type Addition = (&'static str, &'static [&'static str]);
+
+const ARGO_CD: [Addition; 2] = [
     ("argocd.argoproj.io/sync-options", &["Prune=false", "Delete=false"]),
     ("argocd.argoproj.io/compare-options", &["IgnoreExtraneous"]),
 ];
+const FLUX_PRUNE: &str = "kustomize.toolkit.fluxcd.io/prune";
+const FLUX_DISABLED: &str = "disabled";
 
-fn is_tracked(metadata: &Value) -> bool {
+fn has_flux_labels(metadata: &Value) -> bool {
+    metadata["labels"].get("kustomize.toolkit.fluxcd.io/name").is_some()
+}
+
+fn has_argo_cd_marks(metadata: &Value) -> bool {
     let (labels, annotations) = (&metadata["labels"], &metadata["annotations"]);
     annotations.get("argocd.argoproj.io/tracking-id").is_some()
         || [labels, annotations].iter().any(|marks| marks.get("argocd.argoproj.io/instance").is_some())
@@ -25,10 +34,13 @@ fn options(list: &Value) -> impl Iterator<Item = &str> {
 }
 
 pub fn protect(content: &mut Value) {
-    if !is_tracked(&content["metadata"]) {
+    if has_flux_labels(&content["metadata"]) {
+        content["metadata"]["annotations"][FLUX_PRUNE] = FLUX_DISABLED.into();
+    }
+    if !has_argo_cd_marks(&content["metadata"]) {
         return;
     }
-    for (key, additions) in ADDITIONS {
+    for (key, additions) in ARGO_CD {
         let list = &mut content["metadata"]["annotations"][key];
         // An addition replaces another value of the same option, such as Prune=confirm.
         let overridden =
@@ -41,21 +53,28 @@ pub fn protect(content: &mut Value) {
 
 /// Takes our additions out of the content of `copy`, so that they are not copied back.
 pub fn unprotect(content: &mut Value, copy: &Object) {
-    if !is_tracked(&content["metadata"]) {
+    let (is_flux, is_argo_cd) =
+        (has_flux_labels(&content["metadata"]), has_argo_cd_marks(&content["metadata"]));
+    if !is_flux && !is_argo_cd {
         return;
     }
     let theirs = fields::owned_by(copy, |entry| entry.manager != marks::FIELD_MANAGER);
+    let is_theirs = |key: &str| theirs.at(&["metadata", "annotations", key]).is_some();
     let Some(annotations) = content["metadata"]["annotations"].as_object_mut() else { return };
-    for (key, additions) in ADDITIONS {
-        let Some(list) = annotations.get(key) else { continue };
-        if theirs.at(&["metadata", "annotations", key]).is_none() {
-            let own =
-                options(list).filter(|option| !additions.contains(option)).collect::<Vec<_>>().join(",");
-            if own.is_empty() {
-                annotations.remove(key);
-            } else {
-                annotations.insert(key.into(), own.into());
-            }
+    if is_flux && !is_theirs(FLUX_PRUNE) {
+        annotations.remove(FLUX_PRUNE);
+    }
+    if !is_argo_cd {
+        return;
+    }
+    for (key, additions) in ARGO_CD {
+        if is_theirs(key) {
+            continue;
+        }
+        let Some(list) = annotations.remove(key) else { continue };
+        let own: Vec<_> = options(&list).filter(|option| !additions.contains(option)).collect();
+        if !own.is_empty() {
+            annotations.insert(key.into(), own.join(",").into());
         }
     }
 }
