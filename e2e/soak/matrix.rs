@@ -4,62 +4,100 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::bail;
 
-use super::history::{annotation, content, has_finalizer, is_mirror, label};
-use super::stage::KINDS;
-use super::{Side, Stage};
+use super::features::{Feature, TENANT_SECRET};
+use super::object::{
+    annotation, content, has_finalizer, is_deleting, is_full, is_mirror, label, name, ready_reason,
+};
+use super::testbed::Testbed;
+use super::world::{Collection, Policy, Side, World};
+use crate::harness::Kind;
 use crate::harness::prelude::*;
 
-/// Checks every pair, and that the policy is Ready and counts them rightly.
-pub async fn check(stage: &Stage) -> Result<()> {
-    let mut summary = BTreeMap::from(["full", "observed", "orphaned", "problems"].map(|state| (state, 0)));
-    for kind in KINDS {
+/// Checks every pair, and that each policy is Ready and counts its pairs rightly.
+pub async fn check_all(testbed: &Testbed) -> Result<()> {
+    for policy in &testbed.world.policies {
+        check_policy(testbed, policy).await?;
+    }
+    Ok(())
+}
+
+async fn check_policy(testbed: &Testbed, policy: &Policy) -> Result<()> {
+    let world = &testbed.world;
+    let live = testbed.policies(policy).get(&policy.name).await?;
+    let status = &live["status"];
+    let is_current = status["observedGeneration"] == live["metadata"]["generation"];
+    ensure!(is_current && ready_reason(&live) == Some("Synced"), "{} is not Ready: {status}", policy.name);
+
+    let mut summary = BTreeMap::from(["full", "observed", "orphaned", "problems"].map(|column| (column, 0)));
+    for collection in world.collections().iter().filter(|collection| collection.policy.name == policy.name) {
         let (control_plane, workspace) = tokio::try_join!(
-            by_name(stage, Side::ControlPlane, kind),
-            by_name(stage, Side::Workspace, kind)
+            by_name(testbed, collection, Side::ControlPlane),
+            by_name(testbed, collection, Side::Workspace)
         )?;
         for name in control_plane.keys().chain(workspace.keys()).collect::<BTreeSet<_>>() {
-            let (above, below) = (control_plane.get(name), workspace.get(name));
-            let state = check_pair(kind, above, below).with_context(|| {
-                format!("{} {name}\ncontrol plane: {}\nworkspace: {}", kind.kind, json!(above), json!(below))
+            let (control_plane, workspace) = (control_plane.get(name), workspace.get(name));
+            let column = check_pair(world, collection.kind, control_plane, workspace).with_context(|| {
+                let (control_plane, workspace) = (json!(control_plane), json!(workspace));
+                format!("Synced, but not {name} of {collection}\ncontrol plane: {control_plane}\nworkspace: {workspace}")
             })?;
-            *summary.entry(state).or_default() += 1;
+            if let Some(column) = column {
+                *summary.entry(column).or_default() += 1;
+            }
         }
     }
-    let policy = stage.scenario.policies().get(&stage.scenario.name).await?;
-    ensure!(super::history::readiness(&policy) == Some("Synced"), "not Ready: {}", policy["status"]);
-    crate::harness::check(&policy["status"]["summary"], &json!(summary)).context("the policy's summary")
+    if world.has(Feature::OverlappingNamespaces) && policy.prefix.is_empty() {
+        // It also reports the other policies' objects, as ClaimedElsewhere.
+        summary.remove("problems");
+    }
+    let expected = json!({"summary": summary, "heldDeletions": null});
+    check(status, &expected).with_context(|| format!("the status of {}: {status}", policy.name))
 }
 
-async fn by_name(stage: &Stage, side: Side, kind: Kind) -> Result<BTreeMap<String, Value>> {
-    let named = |mut object: Value| {
+async fn by_name(testbed: &Testbed, collection: &Collection, side: Side) -> Result<BTreeMap<String, Value>> {
+    let mut objects = BTreeMap::new();
+    for mut object in testbed.objects(collection, side).list().await? {
         object["metadata"]["managedFields"].take();
-        (object["metadata"]["name"].as_str().unwrap_or_default().into(), object)
-    };
-    Ok(stage.objects(side, kind).list().await?.into_iter().map(named).collect())
+        objects.insert(name(&object).to_owned(), object);
+    }
+    objects.remove(TENANT_SECRET);
+    Ok(objects)
 }
 
-/// Returns the column of the policy's summary that the pair belongs in.
+/// Returns the column of the policy's summary that the pair counts in, if it is in scope.
 pub fn check_pair(
+    world: &World,
+    kind: Kind,
+    control_plane: Option<&Value>,
+    workspace: Option<&Value>,
+) -> Result<Option<&'static str>> {
+    for object in control_plane.iter().chain(&workspace) {
+        ensure!(!is_deleting(object), "a finalizer is stuck");
+    }
+    let source = if workspace.is_none_or(is_full) { control_plane.or(workspace) } else { workspace };
+    if source.is_some_and(|source| world.selects(source)) {
+        return Ok(Some(check_selected_pair(kind, control_plane, workspace)?));
+    }
+    if let Some(object) = control_plane {
+        check(object, &released()).context("it is not released")?;
+    }
+    Ok(None)
+}
+
+fn check_selected_pair(
     kind: Kind,
     control_plane: Option<&Value>,
     workspace: Option<&Value>,
 ) -> Result<&'static str> {
-    for object in control_plane.iter().chain(&workspace) {
-        ensure!(object["metadata"]["deletionTimestamp"].is_null(), "a finalizer is stuck");
-    }
-    let is = |object, policy| label(object, MANAGEMENT_POLICY) == Some(policy);
     let (object, state) = match (control_plane, workspace) {
-        (None, Some(copy)) if is(copy, "full") => return Ok("orphaned"),
+        (None, Some(copy)) if is_full(copy) => return Ok("orphaned"),
         (None, _) => bail!("there is no mirror"),
-        (Some(mirror), None) if is(mirror, "observed") => (mirror, "orphaned"),
+        (Some(mirror), None) if label(mirror, MANAGEMENT_POLICY) == Some("observed") => (mirror, "orphaned"),
         (Some(_), None) => bail!("there is no copy"),
-        (Some(source), Some(copy)) if is(copy, "full") => {
-            same(source, copy)?;
+        (Some(source), Some(copy)) if is_full(copy) => {
+            check_same(source, copy)?;
             ensure!(annotation(source, MIRRORED_UID).is_none(), "it is still a mirror");
-            ensure!(
-                label(copy, MANAGED_BY).or(label(source, MANAGED_BY)) == label(copy, MANAGED_BY),
-                "no manager"
-            );
+            let lacks_manager = label(copy, MANAGED_BY).is_none() && label(source, MANAGED_BY).is_some();
+            ensure!(!lacks_manager, "the copy has no manager");
             (source, "full")
         }
         // A Secret's values cannot be saved, so it is not overwritten.
@@ -69,7 +107,7 @@ pub fn check_pair(
             return Ok("problems");
         }
         (Some(mirror), Some(source)) => {
-            same(mirror, source)?;
+            check_same(mirror, source)?;
             ensure!(
                 annotation(mirror, MIRRORED_UID) == source["metadata"]["uid"].as_str(),
                 "it mirrors another"
@@ -84,8 +122,8 @@ pub fn check_pair(
     Ok(state)
 }
 
-fn same(a: &Value, b: &Value) -> Result<()> {
+fn check_same(a: &Value, b: &Value) -> Result<()> {
     ensure!(content(a) == content(b), "the content differs");
-    ensure!(a["status"]["phase"] == b["status"]["phase"], "the status differs");
+    ensure!(a["status"] == b["status"], "the status differs");
     Ok(())
 }

@@ -1,112 +1,163 @@
 //! The people and controllers who change objects, on either side and with no regard for the operator.
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fastrand::Rng;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::stage::KINDS;
-use super::{Side, Stage};
-use crate::harness::ApiError;
+use super::features::Feature;
+use super::object::{SCRATCH, SECRET_PREFIX, annotation, finalizers, is_deleting, name, namespace};
+use super::report::Report;
+use super::testbed::Testbed;
+use super::world::{ClusterRef, KINDS, Side, World};
 use crate::harness::prelude::*;
+use crate::harness::{ApiError, Kind, eventually_within};
 
-/// Few, so that changes to one pair often meet.
-const NAMES_PER_KIND: u32 = 12;
+/// How many pairs the users share. They are few, so that changes to one pair often meet.
+const PAIRS: usize = 36;
 /// A workspace controller's finalizer.
 const TEARDOWN: &str = "test.example.com/teardown";
-/// Every Secret value starts with this. Its length divides by three, so its base64 form is a prefix too.
-pub const SECRET_PREFIX: &str = "not-for-logs";
+/// A silent link takes up to 30 s to be noticed, and retries back off.
+const RECOVERY: Duration = Duration::from_secs(90);
 
-pub struct Users {
-    random: Rng,
-    /// The operations that the servers accepted.
-    pub done: BTreeMap<&'static str, usize>,
-}
-
-impl Users {
-    pub fn new(random: Rng) -> Self {
-        Self { random, done: BTreeMap::new() }
-    }
-
-    pub fn total(&self) -> usize {
-        self.done.values().sum()
-    }
-
-    pub async fn act(&mut self, stage: &Stage, sides: &[Side], count: usize) -> Result<()> {
-        for _ in 0..count {
-            // Its own generator, so that a lost race does not change what the seed says of later ones.
-            let mut random = self.random.fork();
-            let side = sides[random.usize(..sides.len())];
-            let objects = stage.objects(side, KINDS[random.usize(..KINDS.len())]);
-            let name = format!("object-{}", random.u32(..NAMES_PER_KIND));
-            let attempt = async || match operate(&objects, &name, side, random.clone()).await {
-                Err(error) if is_passing(&error) => Err(error),
-                outcome => Ok(outcome),
-            };
-            *self.done.entry(eventually("an operation is accepted", attempt).await??).or_default() += 1;
+/// Makes random changes in every cluster but the one that is `down`.
+pub async fn act(
+    testbed: &Testbed,
+    count: usize,
+    down: Option<ClusterRef>,
+    random: &mut Rng,
+    report: &mut Report,
+) -> Result<()> {
+    let collections = testbed.world.collections();
+    let names = PAIRS.div_ceil(collections.len());
+    for _ in 0..count {
+        // Its own generator, so that a lost race does not change what the seed says of later ones.
+        let mut random = random.fork();
+        let collection = &collections[random.usize(..collections.len())];
+        let side = Side::BOTH[random.usize(..2)];
+        if down == Some(collection.cluster(side)) {
+            continue;
         }
-        Ok(())
-    }
-
-    /// Lets the workspace's deleted objects go, so that any finalizer still there is stuck.
-    pub async fn finish_teardowns(&self, stage: &Stage) -> Result<()> {
-        for kind in KINDS {
-            let objects = stage.objects(Side::Workspace, kind);
-            eventually("the teardowns finish", async || {
-                for object in objects.list().await? {
-                    if object["metadata"]["finalizers"].is_array() {
-                        let name = object["metadata"]["name"].as_str().unwrap_or_default();
-                        objects.patch(name, json!({"metadata": {"finalizers": null}})).await?;
-                    }
-                }
-                Ok(())
-            })
-            .await?;
+        let name = format!("object-{}", random.usize(..names));
+        match operate(&testbed.world, &testbed.objects(collection, side), &name, side, random).await {
+            Ok(operation) => report.count_operation(operation),
+            Err(error) if is_expected_refusal(&error) => report.refused_operations += 1,
+            Err(error) => return Err(error),
         }
-        Ok(())
+    }
+    Ok(())
+}
+
+/// A race with the operator, a namespace or CRD that is being deleted, or a server that has just come back.
+fn is_expected_refusal(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<ApiError>().is_none_or(|error| matches!(error.code, 403..=405 | 409 | 429 | 500..))
+}
+
+/// Content for an object of this kind, with an optional field that is `null` half of the time.
+pub fn random_content(kind: Kind, random: &mut Rng) -> Value {
+    let (size, extra) = (random.u32(..), random.u32(..));
+    let extra = if random.bool() { Some(extra) } else { None };
+    if kind.kind == SECRET.kind {
+        let encode = |value| BASE64_STANDARD.encode(format!("{SECRET_PREFIX}-{value}"));
+        json!({"data": {"size": encode(size), "extra": extra.map(encode)}})
+    } else {
+        json!({"spec": {"size": size, "extra": extra}})
     }
 }
 
-/// A race with the operator, or a server that has only just come back.
-fn is_passing(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<ApiError>().is_none_or(|error| matches!(error.code, 404 | 409 | 429 | 500..))
-}
-
-async fn operate(objects: &Objects, name: &str, side: Side, mut random: Rng) -> Result<&'static str> {
-    let is_secret = objects.kind.kind == SECRET.kind;
-    let mut value = || match is_secret {
-        true => BASE64_STANDARD.encode(format!("{SECRET_PREFIX}-{}", random.u32(..))),
-        false => random.u32(..).to_string(),
-    };
-    let (size, extra) = (value(), value());
-    let fields = json!({"size": size, "extra": random.bool().then_some(extra)});
-    let content = json!({if is_secret { "data" } else { "spec" }: fields});
+async fn operate(
+    world: &World,
+    objects: &Objects,
+    name: &str,
+    side: Side,
+    mut random: Rng,
+) -> Result<&'static str> {
+    let content = random_content(objects.kind, &mut random);
     let policy = [None, Some("full"), Some("full"), Some("observed")][random.usize(..4)];
-    let manager = random.bool().then(|| format!("tool-{}", random.u32(..)));
-    let (rare, choice) = (random.u8(..6) == 0, random.u8(..100));
+    let manager = if random.bool() { Some(format!("tool-{}", random.u32(..))) } else { None };
 
     let Some(object) = objects.find(name).await? else {
-        let metadata = json!({"metadata": {
-            "labels": {MANAGEMENT_POLICY: policy, MANAGED_BY: manager},
-            "annotations": {RECONCILE_POLICY: (rare && side == Side::ControlPlane).then_some("detach-on-delete")},
-        }});
-        return objects.create(name, merged(content, metadata)).await.map(|_| "creates");
+        let mut fields = merged(content, labels(json!({MANAGEMENT_POLICY: policy, MANAGED_BY: manager})));
+        if side == Side::ControlPlane && random.u8(..6) == 0 {
+            fields = annotated(RECONCILE_POLICY, "detach-on-delete", fields);
+        }
+        objects.create(name, fields).await?;
+        return Ok("creates");
     };
-    let deleting = object["metadata"]["deletionTimestamp"].is_string();
-    match (choice, side) {
-        (0..25, _) => objects.delete(name).await.map(|_| "deletes"),
-        (25..50, _) => objects.label(name, MANAGEMENT_POLICY, policy).await.map(|_| "label flips"),
-        (50..57, _) => objects.label(name, MANAGED_BY, manager).await.map(|_| "changes of managed-by"),
-        (57..70, Side::Workspace) if !is_secret => {
-            objects.patch_status(name, json!({"phase": size})).await.map(|_| "status changes")
+    let (operation, result) = match (random.u8(..100), side) {
+        (0..25, _) => ("deletes", objects.delete(name).await),
+        (25..50, _) => ("label flips", objects.label(name, MANAGEMENT_POLICY, policy).await),
+        (50..57, _) => ("changes of managed-by", objects.label(name, MANAGED_BY, manager).await),
+        (57..70, Side::Workspace) if objects.kind.kind != SECRET.kind => {
+            ("status changes", objects.patch_status(name, json!({"phase": random.u32(..)})).await)
         }
         (70..77, Side::Workspace) => {
-            let metadata = json!({
-                "resourceVersion": object["metadata"]["resourceVersion"],
-                "finalizers": (!deleting).then_some([TEARDOWN]),
-            });
-            objects.patch(name, json!({"metadata": metadata})).await.map(|_| "finalizer changes")
+            let finalizers = if is_deleting(&object) { Value::Null } else { json!([TEARDOWN]) };
+            let version = &object["metadata"]["resourceVersion"];
+            let patch = json!({"metadata": {"resourceVersion": version, "finalizers": finalizers}});
+            ("finalizer changes", objects.patch(name, patch).await)
         }
-        _ => objects.patch(name, content).await.map(|_| "edits"),
+        (77..87, _) if world.has(Feature::KindSelector) => {
+            let value = if random.bool() { Some("true") } else { None };
+            ("changes of a selected label", objects.label(name, SCRATCH, value).await)
+        }
+        _ => ("edits", objects.patch(name, content).await),
+    };
+    result?;
+    Ok(operation)
+}
+
+/// A controller that writes one object's status ten times a second, until the handle is dropped.
+pub fn write_status_busily(objects: &Objects, name: String) -> AbortOnDropHandle<()> {
+    let objects = objects.by("busy-controller");
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        for beat in 0_u32.. {
+            // The object may be gone or its server down, and a controller would go on trying.
+            objects.patch_status(&name, json!({"heartbeat": beat})).await.ok();
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }))
+}
+
+/// Waits for `condition`, and meanwhile does what a deletion may rightly wait for: it approves held
+/// deletions, and finishes the workspace's teardowns. So any finalizer that stays is stuck.
+pub async fn wait_unblocking(
+    testbed: &Testbed,
+    what: &str,
+    condition: impl AsyncFn() -> Result<()>,
+) -> Result<()> {
+    eventually_within(RECOVERY, what, async || {
+        approve_held_deletions(testbed).await?;
+        finish_teardowns(testbed).await?;
+        condition().await
+    })
+    .await
+}
+
+async fn approve_held_deletions(testbed: &Testbed) -> Result<()> {
+    for policy in &testbed.world.policies {
+        let policies = testbed.policies(policy);
+        let Some(live) = policies.find(&policy.name).await? else { continue };
+        let token = live["status"]["heldDeletions"]["token"].as_str();
+        if token.is_some() && token != annotation(&live, APPROVE_DELETIONS) {
+            policies.annotate(&policy.name, APPROVE_DELETIONS, token).await?;
+        }
     }
+    Ok(())
+}
+
+async fn finish_teardowns(testbed: &Testbed) -> Result<()> {
+    for workspace in testbed.world.clusters().filter(|cluster| cluster.side() == Side::Workspace) {
+        let cluster = testbed.cluster(workspace);
+        for kind in KINDS {
+            for object in cluster.objects(kind, "").list().await? {
+                if finalizers(&object).iter().any(|finalizer| finalizer == TEARDOWN) {
+                    let objects = cluster.objects(kind, namespace(&object));
+                    objects.patch(name(&object), json!({"metadata": {"finalizers": null}})).await?;
+                }
+            }
+        }
+    }
+    Ok(())
 }

@@ -3,65 +3,230 @@
 #[path = "../soak/mod.rs"]
 mod engine;
 
-use engine::promises::{Evidence, Promise};
-use engine::{Plan, Side, Stage, matrix};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use engine::features::Feature;
+use engine::judge::Promise;
+use engine::matrix;
+use engine::object::{CHILD, SCRATCH, SECRET_PREFIX};
+use engine::report::Report;
+use engine::run::{Plan, Soak};
+use engine::servers::Servers;
+use engine::testbed::Testbed;
+use engine::world::{Collection, Side};
 
 use crate::harness::prelude::*;
+use crate::harness::{Kind, operator_binary};
 
-#[tokio::test]
+/// A world of one policy and one workspace, with tenant credentials and no deletion guard or hold.
+const SEED: u64 = 1;
+
+/// A promise, words of its breach, and the object that it is about.
+type Expected = Vec<(Promise, &'static str, &'static str)>;
+
+// The judge reads its logs without yielding, and the relays must go on meanwhile.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn random_changes_and_faults_break_no_promise() -> Result<()> {
-    let mut stage = Stage::set(Layout::Agent).await?;
-    println!("{}", engine::run(&mut stage, Plan { operations: 450, faults: 9, seed: 1 }).await?);
-    every_breach_is_noticed(&stage).await
+    let Plan { world, rounds } = Plan::choose(SEED, 3);
+    let mut servers = Servers::start().await?;
+    let mut soak = Soak::start(&mut servers, world, &operator_binary()).await?;
+    let mut report = Report::default();
+    soak.run(&rounds, &mut report).await?;
+    println!("{report}");
+    ensure!(report.coverage.contains_key("workspace deletes"), "the judge had no delete to look at");
+    every_breach_is_noticed(&mut soak).await
 }
 
 /// Breaks each promise under the operator's name, in the servers that the soak has just used.
-async fn every_breach_is_noticed(stage: &Stage) -> Result<()> {
-    let t = &stage.scenario;
-    let [cp, ws] = Side::BOTH.map(|side| stage.objects(side, WIDGET));
-    let rogue = |side, kind| stage.relay(side).cluster.objects(kind, &t.name);
-    let over = |object: &Value, change| {
-        merged(change, json!({"metadata": {"resourceVersion": object["metadata"]["resourceVersion"]}}))
+async fn every_breach_is_noticed(soak: &mut Soak) -> Result<()> {
+    let Soak { testbed, judge, journal } = soak;
+    let rogue = Rogue { testbed, widgets: testbed.world.collections().remove(0) };
+    let operator = &testbed.operators[&rogue.widgets.policy.home];
+    operator.process.signal("STOP")?;
+
+    let mut expected = rogue.make_wrong_writes().await?;
+    mentions(format!("{:#}", matrix::check_all(testbed).await.unwrap_err()), &["there is no"])?;
+    rogue.create_pairs().await?;
+    journal.round_starts.push(Timestamp::now());
+    expected.extend(rogue.make_wrong_deletes().await?);
+    journal.idle_since = Some(Timestamp::now());
+    rogue.as_operator(Side::ControlPlane, SECRET).create("unprompted", json!({})).await?;
+    expected.push((Promise::QuietWhenIdle, "nothing had changed", "/secrets"));
+
+    operator.process.signal("CONT")?;
+    let breaches = judge.all_breaches(testbed, journal).await?;
+    let is_noticed = |promise, words: &[&str]| {
+        breaches
+            .iter()
+            .any(|breach| breach.promise == promise && mentions(&breach.description, words).is_ok())
     };
-    stage.operator.process.signal("STOP")?;
-
-    let observed = ws.create("observed", size(1)).await?;
-    rogue(Side::Workspace, WIDGET).patch("observed", over(&observed, size(2))).await?;
-    let full = ws.create("full", labelled("full", labels(json!({MANAGED_BY: "helm"})))).await?;
-    let relabel = over(&full, labels(json!({MANAGED_BY: "syncer"})));
-    rogue(Side::Workspace, WIDGET).patch("full", relabel).await?;
-    rogue(Side::Workspace, WIDGET).delete("full").await?;
-    rogue(Side::ControlPlane, WIDGET).create("invented", labels(json!({MANAGED_BY: "syncer"}))).await?;
-    rogue(Side::ControlPlane, CONFIG_MAP).create("state", json!({})).await?;
-    let leak = annotated(PROBLEM, "not-for-logs", json!({}));
-    rogue(Side::ControlPlane, SECRET).create("leak", leak).await?;
-    let intent = cp.create("intent", size(1)).await?;
-    rogue(Side::ControlPlane, WIDGET).patch("intent", over(&intent, size(2))).await?;
-    for edit in 0..12 {
-        rogue(Side::ControlPlane, WIDGET).patch("invented", size(edit)).await?;
+    for (promise, why, name) in expected {
+        ensure!(is_noticed(promise, &[why, name]), "{promise:?} ({why}, {name}) is not among {breaches:#?}");
     }
-    let quiet_since = jiff::Timestamp::now();
-    rogue(Side::ControlPlane, WIDGET).patch("intent", size(3)).await?;
-    mentions(format!("{:#}", matrix::check(stage).await.unwrap_err()), &["there is no copy"])?;
-    stage.operator.process.signal("CONT")?;
-
-    let breaches = Evidence::gather(stage, quiet_since).await?.breaches();
-    for (promise, why) in [
-        (Promise::ObservedIsUntouched, "it was observed"),
-        (Promise::ObservedIsUntouched, "unconditional"),
-        (Promise::DeletesAreRequested, "no full object was being deleted"),
-        (Promise::ManagerIsKept, "managed-by went from"),
-        (Promise::ManagerIsKept, "nobody gave"),
-        (Promise::NoOtherState, "configmaps"),
-        (Promise::QuietWhenIdle, "nothing had changed"),
-        (Promise::QuietWhenIdle, "circles"),
-        (Promise::SecretsStaySecret, "secret value"),
-        (Promise::IntentIsSaved, "lost"),
-    ] {
-        let noticed = breaches.iter().any(|breach| breach.0 == promise && breach.1.contains(why));
-        ensure!(noticed, "{promise:?} ({why}) is not among {breaches:#?}");
-    }
+    let blames_a_right_delete = is_noticed(Promise::DeletesAreJustified, &["/rightly-"]);
+    ensure!(!blames_a_right_delete, "a justified delete is among {breaches:#?}");
     Ok(())
+}
+
+/// An operator that keeps no promise.
+struct Rogue<'a> {
+    testbed: &'a Testbed,
+    widgets: Collection,
+}
+
+const PAIRS: [&str; 15] = [
+    "rightly-deleted",
+    "rightly-excused",
+    "rightly-approved",
+    "let-go",
+    "detached",
+    "detached-later",
+    "in-detached-namespace",
+    "under-skip",
+    "under-suspend",
+    "held",
+    "unselected",
+    "early",
+    "mass-1",
+    "mass-2",
+    "with-crd",
+];
+
+impl Rogue<'_> {
+    fn as_user(&self, side: Side) -> Objects {
+        self.testbed.objects(&self.widgets, side)
+    }
+
+    fn as_operator(&self, side: Side, kind: Kind) -> Objects {
+        let cluster = &self.testbed.relay(self.widgets.cluster(side)).cluster;
+        cluster.objects(kind, &self.widgets.namespace(side))
+    }
+
+    /// Patches an object on condition that it is still as the user last saw it.
+    async fn patch(&self, side: Side, name: &str, change: Value) -> Result<Value> {
+        let version = self.as_user(side).get(name).await?["metadata"]["resourceVersion"].take();
+        let patch = merged(json!({"metadata": {"resourceVersion": version}}), change);
+        self.as_operator(side, WIDGET).patch(name, patch).await
+    }
+
+    async fn make_wrong_writes(&self) -> Result<Expected> {
+        let [sources, copies] = Side::BOTH.map(|side| self.as_user(side));
+        copies.create("observed", size(1)).await?;
+        self.patch(Side::Workspace, "observed", size(2)).await?;
+        copies.create("child", labelled("full", annotated(CHILD, "true", size(1)))).await?;
+        self.patch(Side::Workspace, "child", size(2)).await?;
+        copies.create("full", labelled("full", labels(json!({MANAGED_BY: "helm"})))).await?;
+        self.patch(Side::Workspace, "full", labels(json!({MANAGED_BY: "syncer"}))).await?;
+        self.as_operator(Side::Workspace, WIDGET).delete("full").await?;
+        sources.create("intent", size(1)).await?;
+        self.patch(Side::ControlPlane, "intent", size(2)).await?;
+
+        let in_control_plane = |kind| self.as_operator(Side::ControlPlane, kind);
+        in_control_plane(CONFIG_MAP).create("state", json!({})).await?;
+        in_control_plane(SECRET).create("leak", annotated(PROBLEM, SECRET_PREFIX, json!({}))).await?;
+        let invented = labels(json!({MANAGED_BY: "syncer", POLICY: "another-policy"}));
+        in_control_plane(WIDGET).create("invented", invented).await?;
+        for edit in 0..12 {
+            in_control_plane(WIDGET).patch("invented", size(edit)).await?;
+        }
+        Ok(vec![
+            (Promise::ObservedIsUntouched, "it was observed", "/observed"),
+            (Promise::ObservedIsUntouched, "inherited", "/child"),
+            (Promise::ObservedIsUntouched, "unconditional", "/full"),
+            (Promise::DeletesAreJustified, "no full object was being deleted", "/full"),
+            (Promise::TenantsWriteAsThemselves, "wrong credential", "/full"),
+            (Promise::ManagerIsKept, "managed-by went from", "/full"),
+            (Promise::ManagerIsKept, "nobody gave", "/widgets"),
+            (Promise::IntentIsSaved, "lost", "/intent"),
+            (Promise::StaysInScope, "does not belong there", "/configmaps"),
+            (Promise::StaysInScope, "another-policy claimed", "/widgets"),
+            (Promise::SecretsStaySecret, "secret value", "/secrets"),
+            (Promise::QuietWhenIdle, "circles", "/invented"),
+        ])
+    }
+
+    async fn create_pairs(&self) -> Result<()> {
+        for name in PAIRS {
+            self.as_user(Side::ControlPlane)
+                .create(name, json!({"metadata": {"finalizers": [FINALIZER]}}))
+                .await?;
+            self.as_user(Side::Workspace).create(name, labelled("full", json!({}))).await?;
+        }
+        Ok(())
+    }
+
+    /// The user deletes the source, and the operator its copy.
+    async fn delete_pair(&self, name: &str) -> Result<()> {
+        // An answer is logged just after it is sent. This puts the user's last change clearly first.
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        self.as_user(Side::ControlPlane).delete(name).await?;
+        self.delete_copy(name).await
+    }
+
+    async fn delete_copy(&self, name: &str) -> Result<()> {
+        self.as_operator(Side::Workspace, WIDGET).delete(name).await?;
+        Ok(())
+    }
+
+    async fn make_wrong_deletes(&self) -> Result<Expected> {
+        let (sources, policy) = (self.as_user(Side::ControlPlane), &self.widgets.policy);
+        let edit_policy = async |edit| self.testbed.apply_policy(policy, edit).await;
+        let detach = async |name| sources.annotate(name, RECONCILE_POLICY, "detach-on-delete").await;
+
+        self.delete_pair("rightly-deleted").await?;
+        sources.delete("let-go").await?;
+        self.patch(Side::ControlPlane, "let-go", json!({"metadata": {"finalizers": []}})).await?;
+        for name in ["rightly-excused", "detached-later"] {
+            sources.delete(name).await?;
+            detach(name).await?;
+        }
+        self.delete_copy("rightly-excused").await?;
+        detach("detached").await?;
+        self.delete_pair("detached").await?;
+        sources.label("unselected", SCRATCH, "true").await?;
+        self.delete_pair("unselected").await?;
+
+        edit_policy(json!({"deletionGuard": {"max": 1, "window": "5s"}})).await?;
+        self.delete_pair("early").await?;
+        for name in ["mass-1", "mass-2"] {
+            sources.delete(name).await?;
+        }
+        // By then no read from before the annotation or the deletions may be trusted.
+        tokio::time::sleep(Duration::from_secs(7)).await;
+        self.delete_copy("detached-later").await?;
+        self.delete_copy("mass-1").await?;
+
+        edit_policy(json!({"kinds": [WIDGET.with(json!({"holdDeletions": "always"}))]})).await?;
+        self.delete_pair("held").await?;
+        sources.delete("rightly-approved").await?;
+        self.testbed.policies(policy).annotate(&policy.name, APPROVE_DELETIONS, "a-token").await?;
+        self.delete_copy("rightly-approved").await?;
+        edit_policy(json!({"suspend": true})).await?;
+        self.delete_pair("under-suspend").await?;
+        edit_policy(json!({"defaultReconcilePolicy": "skip"})).await?;
+        self.delete_pair("under-skip").await?;
+
+        let namespaces = sources.cluster.objects(NAMESPACE, "");
+        namespaces.annotate(&sources.namespace, RECONCILE_POLICY, "detach-on-delete").await?;
+        self.delete_pair("in-detached-namespace").await?;
+        sources.cluster.objects(CRD, "").delete(&WIDGET.crd_name()).await?;
+        self.delete_pair("with-crd").await?;
+        Ok(vec![
+            (Promise::DeletesAreMade, "was let go", "/let-go"),
+            (Promise::DeletesAreJustified, "the source said detach-on-delete", "/detached "),
+            (Promise::DeletesAreJustified, "the source said detach-on-delete", "/detached-later"),
+            (Promise::DeletesAreJustified, "the selector", "/unselected"),
+            (Promise::DeletesAreJustified, "the guard's window", "/early"),
+            (Promise::DeletesAreJustified, "2 deletions were waiting", "/mass-1"),
+            (Promise::DeletesAreJustified, "holdDeletions", "/held"),
+            (Promise::DeletesAreJustified, "suspended", "/under-suspend"),
+            (Promise::DeletesAreJustified, "the policy said skip", "/under-skip"),
+            (Promise::DeletesAreJustified, "the namespace said detach-on-delete", "/in-detached-namespace"),
+            (Promise::DeletesAreJustified, "deleted with its CRD", "/with-crd"),
+        ])
+    }
 }
 
 #[test]
@@ -79,15 +244,23 @@ fn a_pair_out_of_step_fails_the_matrix() {
         (&source, json!({"metadata": {"finalizers": null}}), Some(&copy), "the finalizer is wrong for full"),
         (&source, deleted, Some(&copy), "a finalizer is stuck"),
         (&source, json!({}), None, "there is no copy"),
+        (&source, labels(json!({SCRATCH: "true"})), Some(&copy), "it is not released"),
+        (&size(1), labels(json!({SCRATCH: "true"})), None, "out of scope"),
         (&mirror, json!({}), Some(&original), "observed"),
         (&mirror, finalizer, Some(&original), "the finalizer is wrong for observed"),
         (&mirror, annotations(json!({MIRRORED_UID: "2"})), Some(&original), "it mirrors another"),
         (&mirror, json!({}), Some(&copy), "it is still a mirror"),
         (&mirror, json!({}), None, "the state is not orphaned"),
     ];
+    let mut world = Plan::choose(SEED, 0).world;
+    world.features = vec![Feature::KindSelector];
     for (control_plane, change, workspace, expected) in cases {
-        let verdict = matrix::check_pair(WIDGET, Some(&merged(control_plane.clone(), change)), workspace);
-        assert_eq!(verdict.map_or_else(|error| error.to_string(), String::from), expected);
+        let control_plane = merged(control_plane.clone(), change);
+        let verdict = match matrix::check_pair(&world, WIDGET, Some(&control_plane), workspace) {
+            Ok(column) => column.unwrap_or("out of scope").into(),
+            Err(error) => error.to_string(),
+        };
+        assert_eq!(verdict, expected);
     }
-    assert!(matrix::check_pair(WIDGET, None, Some(&original)).is_err());
+    assert!(matrix::check_pair(&world, WIDGET, None, Some(&original)).is_err());
 }

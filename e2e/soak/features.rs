@@ -1,0 +1,147 @@
+//! What a world may have or lack.
+//!
+//! To add a feature, add a variant and put it in `ODDS`; the matches below then ask what it needs. What
+//! users do with it goes in `users`, its settled state in `matrix`, and its promises in `judge`.
+
+use super::object::SCRATCH;
+use crate::harness::Cluster;
+use crate::harness::prelude::*;
+
+/// The Secret with the tenant's token, in each control-plane namespace.
+pub const TENANT_SECRET: &str = "syncer-credential";
+/// The tenant's user in each workspace.
+pub const TENANT: &str = "system:serviceaccount:default:tenant";
+/// The label that the namespace selector asks for.
+const SELECTED: &str = "test.example.com/selected";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Feature {
+    /// An HTTP proxy stands before each API server.
+    Proxy,
+    /// A controller writes the status of one copy ten times a second.
+    BusyStatus,
+    KindSelector,
+    NamespaceSelector,
+    /// `include` has plain names, so each namespace has its own watches.
+    NamedNamespaces,
+    /// A policy with no prefix also admits the namespaces of the policies that have one.
+    OverlappingNamespaces,
+    DeletionGuard,
+    /// `holdDeletions: always`, on each policy's first kind.
+    HoldAlways,
+    /// `holdDeletions: onNamespaceDeletion`, on the kinds that have no other hold.
+    HoldOnNamespaceDeletion,
+    TenantCredentials,
+}
+
+/// In how many worlds of a hundred each feature is. Adding one at the end leaves the rest of each seed's
+/// world as it was.
+pub const ODDS: [(Feature, u8); 10] = [
+    (Feature::Proxy, 80),
+    (Feature::BusyStatus, 40),
+    (Feature::KindSelector, 40),
+    (Feature::NamespaceSelector, 30),
+    (Feature::NamedNamespaces, 30),
+    (Feature::OverlappingNamespaces, 70),
+    (Feature::DeletionGuard, 50),
+    (Feature::HoldAlways, 25),
+    (Feature::HoldOnNamespaceDeletion, 50),
+    (Feature::TenantCredentials, 35),
+];
+
+impl Feature {
+    /// Whether the operator that has this SyncPolicy CRD knows the feature.
+    pub fn is_supported_by(self, crd: &Value) -> bool {
+        let spec = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+        let kind_fields = &spec["properties"]["kinds"]["items"]["properties"];
+        match self {
+            Self::HoldAlways | Self::HoldOnNamespaceDeletion => kind_fields["holdDeletions"].is_object(),
+            Self::Proxy
+            | Self::BusyStatus
+            | Self::KindSelector
+            | Self::NamespaceSelector
+            | Self::NamedNamespaces
+            | Self::OverlappingNamespaces
+            | Self::DeletionGuard
+            | Self::TenantCredentials => true,
+        }
+    }
+
+    /// Turns the feature on in a policy's spec. `namespaces` are the world's, by their workspace names.
+    pub fn configure(self, spec: &mut Value, namespaces: &[String]) {
+        match self {
+            Self::Proxy | Self::BusyStatus => {}
+            Self::KindSelector => {
+                for kind in kinds(spec) {
+                    kind["selector"] =
+                        json!({"matchExpressions": [{"key": SCRATCH, "operator": "DoesNotExist"}]});
+                }
+            }
+            Self::NamespaceSelector => {
+                spec["namespaces"]["selector"] = json!({"matchLabels": {SELECTED: "true"}})
+            }
+            Self::NamedNamespaces => spec["namespaces"]["include"] = json!(namespaces),
+            Self::OverlappingNamespaces => {
+                let glob = &mut spec["namespaces"]["include"][0];
+                *glob = format!("*{}", glob.as_str().unwrap_or_default()).into();
+            }
+            Self::DeletionGuard => spec["deletionGuard"] = json!({"max": 3, "window": "2s"}),
+            Self::HoldAlways => spec["kinds"][0]["holdDeletions"] = "always".into(),
+            Self::HoldOnNamespaceDeletion => {
+                for kind in kinds(spec) {
+                    if kind["holdDeletions"].is_null() && kind["kind"] != REGION.kind {
+                        kind["holdDeletions"] = "onNamespaceDeletion".into();
+                    }
+                }
+            }
+            Self::TenantCredentials => spec["credentials"] = json!({"namespaceSecret": TENANT_SECRET}),
+        }
+    }
+
+    /// Gives a pair of namespaces what the feature needs. It runs again when one of them has been deleted.
+    pub async fn prepare_namespaces(
+        self,
+        control_plane: Namespace<'_>,
+        workspace: Namespace<'_>,
+    ) -> Result<()> {
+        match self {
+            Self::NamespaceSelector => {
+                for Namespace { cluster, name } in [control_plane, workspace] {
+                    cluster.objects(NAMESPACE, "").label(name, SELECTED, "true").await?;
+                    // This one matches the glob and not the selector, so any write to it is a breach.
+                    let unselected = name.replace("team-", "team-unselected-");
+                    cluster.create_namespace(&unselected).await?;
+                    cluster.objects(WIDGET, &unselected).apply("bystander", size(1)).await?;
+                }
+            }
+            Self::TenantCredentials => {
+                let tenant = workspace.cluster.as_service_account("default", "tenant").await?;
+                let groups = ["", WIDGET.group_and_version().0];
+                let rules = json!([{"apiGroups": groups, "resources": ["*"], "verbs": ["create", "patch", "delete"]}]);
+                workspace.cluster.grant(TENANT, "", rules).await?;
+                let secrets = control_plane.cluster.objects(SECRET, control_plane.name);
+                secrets.apply(TENANT_SECRET, json!({"stringData": {"token": tenant.token()}})).await?;
+            }
+            Self::Proxy
+            | Self::BusyStatus
+            | Self::KindSelector
+            | Self::NamedNamespaces
+            | Self::OverlappingNamespaces
+            | Self::DeletionGuard
+            | Self::HoldAlways
+            | Self::HoldOnNamespaceDeletion => {}
+        }
+        Ok(())
+    }
+}
+
+/// A namespace that exists.
+#[derive(Clone, Copy)]
+pub struct Namespace<'a> {
+    pub cluster: &'a Cluster,
+    pub name: &'a str,
+}
+
+fn kinds(spec: &mut Value) -> impl Iterator<Item = &mut Value> {
+    spec["kinds"].as_array_mut().into_iter().flatten()
+}

@@ -1,0 +1,232 @@
+//! The clusters, policies and namespaces of one seed.
+
+use std::fmt;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::features::{Feature, ODDS};
+use super::object::{SCRATCH, label};
+use crate::harness::Kind;
+use crate::harness::prelude::*;
+
+/// With and without a status subresource, one whose values must not leak, and a cluster-scoped one.
+pub const KINDS: [Kind; 4] = [WIDGET, GADGET, SECRET, REGION];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ClusterRef {
+    ControlPlane,
+    Workspace(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Side {
+    ControlPlane,
+    Workspace,
+}
+
+impl Side {
+    pub const BOTH: [Self; 2] = [Self::ControlPlane, Self::Workspace];
+}
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub name: String,
+    pub workspace: ClusterRef,
+    /// Where the policy and its operator are.
+    pub home: ClusterRef,
+    pub prefix: &'static str,
+    pub kinds: Vec<Kind>,
+}
+
+/// The pairs of one kind in one namespace, under one policy.
+#[derive(Clone, Debug)]
+pub struct Collection {
+    pub policy: Policy,
+    pub kind: Kind,
+    /// As the workspace calls it; empty for a cluster-scoped kind.
+    namespace: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct World {
+    pub seed: u64,
+    pub layout: Layout,
+    pub workspaces: usize,
+    /// By their workspace names. They end in the seed, so that seeds can share servers.
+    pub namespaces: Vec<String>,
+    pub policies: Vec<Policy>,
+    /// Of each link, there and back.
+    pub delay: Duration,
+    pub features: Vec<Feature>,
+}
+
+impl World {
+    pub fn choose(seed: u64, mut random: Rng) -> Self {
+        let layout = if random.bool() { Layout::Agent } else { Layout::Hub };
+        let policy_count = random.usize(1..=3);
+        let workspaces = random.usize(1..=policy_count);
+        let teams = &["a", "b", "c"][..random.usize(1..=3)];
+        let prefixes = [if random.u8(..3) == 0 { "main-" } else { "" }, "prod-", "dev-"];
+        let delay = Duration::from_millis(if random.u8(..3) == 0 { 0 } else { random.u64(1..=100) });
+
+        let mut features = Vec::new();
+        for (feature, odds) in ODDS {
+            if random.u8(..100) < odds {
+                features.push(feature);
+            }
+        }
+        // Only the policies of one hub know of each other, and only a glob with no prefix can overlap.
+        let can_overlap = matches!(layout, Layout::Hub)
+            && workspaces > 1
+            && prefixes[0].is_empty()
+            && !features.contains(&Feature::NamedNamespaces);
+        if !can_overlap {
+            features.retain(|feature| *feature != Feature::OverlappingNamespaces);
+        }
+
+        let mut policies = Vec::new();
+        for number in 0..policy_count {
+            let index = number % workspaces;
+            let workspace = ClusterRef::Workspace(index);
+            // The policies of one workspace share its namespaces and divide the namespaced kinds.
+            let sharers = (index..policy_count).step_by(workspaces).count();
+            let namespaced = KINDS.into_iter().filter(|kind| kind.namespaced);
+            let mut kinds: Vec<_> = namespaced.skip(number / workspaces).step_by(sharers).collect();
+            if number == 0 {
+                kinds.push(REGION);
+            }
+            let home = match layout {
+                Layout::Agent => workspace,
+                Layout::Hub => ClusterRef::ControlPlane,
+            };
+            policies.push(Policy {
+                name: format!("policy-{number}"),
+                workspace,
+                home,
+                prefix: prefixes[index],
+                kinds,
+            });
+        }
+        let namespaces = teams.iter().map(|team| format!("team-{team}-{seed}")).collect();
+        Self { seed, layout, workspaces, namespaces, policies, delay, features }
+    }
+
+    pub fn has(&self, feature: Feature) -> bool {
+        self.features.contains(&feature)
+    }
+
+    pub fn clusters(&self) -> impl Iterator<Item = ClusterRef> + use<> {
+        std::iter::once(ClusterRef::ControlPlane).chain((0..self.workspaces).map(ClusterRef::Workspace))
+    }
+
+    pub fn collections(&self) -> Vec<Collection> {
+        let mut collections = Vec::new();
+        for policy in &self.policies {
+            for kind in &policy.kinds {
+                let namespaces = if kind.namespaced { self.namespaces.clone() } else { vec![String::new()] };
+                for namespace in namespaces {
+                    collections.push(Collection { policy: policy.clone(), kind: *kind, namespace });
+                }
+            }
+        }
+        collections
+    }
+
+    /// Whether the kinds' selector lets a source in.
+    pub fn selects(&self, source: &Value) -> bool {
+        !self.has(Feature::KindSelector) || label(source, SCRATCH).is_none()
+    }
+
+    /// The policy's spec, as it stands between rounds.
+    pub fn spec(&self, policy: &Policy) -> Value {
+        let remote_field = match self.layout {
+            Layout::Agent => "controlPlane",
+            Layout::Hub => "workspace",
+        };
+        let kinds = policy.kinds.iter().map(|kind| kind.with(json!({"modes": ["full", "observed"]})));
+        let mut spec = json!({
+            remote_field: {"kubeconfigSecretRef": {"name": policy.name}},
+            "kinds": kinds.collect::<Vec<_>>(),
+            "namespaces": {"include": [format!("team-*-{}", self.seed)]},
+        });
+        if !policy.prefix.is_empty() {
+            spec["namespaces"]["controlPlanePrefix"] = policy.prefix.into();
+        }
+        for feature in &self.features {
+            if *feature != Feature::OverlappingNamespaces || policy.prefix.is_empty() {
+                feature.configure(&mut spec, &self.namespaces);
+            }
+        }
+        spec
+    }
+}
+
+impl Policy {
+    pub fn cluster(&self, side: Side) -> ClusterRef {
+        match side {
+            Side::ControlPlane => ClusterRef::ControlPlane,
+            Side::Workspace => self.workspace,
+        }
+    }
+
+    /// The cluster that the policy's kubeconfig Secret leads to.
+    pub fn remote(&self) -> ClusterRef {
+        if self.home == self.workspace { ClusterRef::ControlPlane } else { self.workspace }
+    }
+
+    /// What the workspace's `namespace` is called on a side.
+    pub fn namespace_on(&self, side: Side, namespace: &str) -> String {
+        if side == Side::Workspace || namespace.is_empty() {
+            return namespace.into();
+        }
+        format!("{}{namespace}", self.prefix)
+    }
+}
+
+impl Collection {
+    pub fn cluster(&self, side: Side) -> ClusterRef {
+        self.policy.cluster(side)
+    }
+
+    pub fn namespace(&self, side: Side) -> String {
+        self.policy.namespace_on(side, &self.namespace)
+    }
+}
+
+impl ClusterRef {
+    pub fn side(self) -> Side {
+        match self {
+            Self::ControlPlane => Side::ControlPlane,
+            Self::Workspace(_) => Side::Workspace,
+        }
+    }
+}
+
+impl fmt::Display for ClusterRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ControlPlane => write!(f, "control-plane"),
+            Self::Workspace(index) => write!(f, "workspace-{index}"),
+        }
+    }
+}
+
+impl fmt::Display for Collection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}'s {}", self.policy.name, self.kind.plural)?;
+        if self.kind.namespaced {
+            write!(f, " in {}", self.namespace)?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for World {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { seed, layout, workspaces, namespaces, policies, delay, features } = self;
+        let (policies, namespaces) = (policies.len(), namespaces.len());
+        write!(f, "Seed {seed}: {layout:?}, policies {policies}, workspaces {workspaces}, ")?;
+        write!(f, "namespaces {namespaces}, delay {delay:?}, {features:?}")
+    }
+}
