@@ -1,5 +1,6 @@
 //! What the judge must know and no audit log shows.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use jiff::{SignedDuration, Timestamp};
@@ -18,8 +19,8 @@ pub struct Restore {
 
 #[derive(Debug, Default)]
 pub struct Journal {
-    /// At each of these every pair was in step, so no cache was stale.
-    pub round_starts: Vec<Timestamp>,
+    /// Each round's number, by its start. Every pair was in step then, so no cache was stale.
+    pub rounds: BTreeMap<Timestamp, usize>,
     pub restores: Vec<Restore>,
     /// When the soak kept the operator's requests from a cluster, and let them go on later.
     pub held_requests: Vec<(ClusterRef, Range<Timestamp>)>,
@@ -29,7 +30,12 @@ pub struct Journal {
 
 impl Journal {
     pub fn round_start_before(&self, moment: Timestamp) -> Timestamp {
-        self.round_starts.iter().copied().rfind(|start| *start <= moment).unwrap_or(Timestamp::MIN)
+        self.rounds.range(..=moment).next_back().map_or(Timestamp::MIN, |(start, _)| *start)
+    }
+
+    /// The set-up is round 0.
+    pub fn round_at(&self, moment: Timestamp) -> usize {
+        self.rounds.range(..=moment).next_back().map_or(0, |(_, number)| *number)
     }
 
     /// The earliest moment at which the operator may have sent a request that arrived at `received`.

@@ -80,8 +80,9 @@ impl Soak {
     async fn play_all(&mut self, rounds: &[Round], report: &mut Report) -> Result<()> {
         self.judging(async |testbed| wait_until_in_step(testbed).await).await?;
         for round in rounds {
-            let recovery = self.play(round, report).await.with_context(|| round.to_string())?;
-            println!("  {round}: in step after {recovery:.1?}");
+            println!("  {round}");
+            let recovery = self.play(round, report).await?;
+            println!("    in step after {recovery:.1?}");
             for fault in &round.faults {
                 report.recoveries.entry(fault.name()).or_default().push(recovery);
             }
@@ -99,7 +100,7 @@ impl Soak {
     async fn play(&mut self, round: &Round, report: &mut Report) -> Result<Duration> {
         self.judging(async |testbed| changes::prepare(testbed, round).await).await?;
         let Self { testbed, journal, .. } = self;
-        journal.round_starts.push(Timestamp::now());
+        journal.rounds.insert(Timestamp::now(), round.number);
         let mut injectors = Vec::new();
         for fault in &round.faults {
             injectors.push(Injector::prepare(*fault, round.target.kind, testbed).await?);

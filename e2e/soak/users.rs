@@ -15,7 +15,7 @@ use crate::harness::prelude::*;
 use crate::harness::{ApiError, Kind, eventually_within};
 
 /// How many pairs the users share. They are few, so that changes to one pair often meet.
-const PAIRS: usize = 36;
+const PAIRS: usize = 20;
 /// A workspace controller's finalizer.
 const TEARDOWN: &str = "test.example.com/teardown";
 /// A silent link takes up to 30 s to be noticed, and retries back off.

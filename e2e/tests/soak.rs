@@ -20,8 +20,10 @@ use engine::world::{Collection, Side};
 use crate::harness::prelude::*;
 use crate::harness::{Kind, operator_binary};
 
-/// A world of one policy and one workspace, with tenant credentials and no deletion guard or hold.
-const SEED: u64 = 1;
+/// Its world has one policy, a selector, a guard and a hold. Its rounds have an expired watch, a deleted
+/// namespace, throttled deletes and a restore of the home cluster.
+const SEED: u64 = 13;
+const ROUNDS: usize = 3;
 
 /// A promise, words of its breach, and the object that it is about.
 type Expected = Vec<(Promise, &'static str, &'static str)>;
@@ -29,7 +31,7 @@ type Expected = Vec<(Promise, &'static str, &'static str)>;
 // The judge reads its logs without yielding, and the relays must go on meanwhile.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn random_changes_and_faults_break_no_promise() -> Result<()> {
-    let Plan { world, rounds } = Plan::choose(SEED, 3);
+    let Plan { world, rounds } = Plan::choose(SEED, ROUNDS);
     let mut servers = Servers::start().await?;
     let mut soak = Soak::start(&mut servers, world, &operator_binary()).await?;
     let mut report = Report::default();
@@ -49,11 +51,11 @@ async fn every_breach_is_noticed(soak: &mut Soak) -> Result<()> {
     let mut expected = rogue.make_wrong_writes().await?;
     mentions(format!("{:#}", matrix::check_all(testbed).await.unwrap_err()), &["there is no"])?;
     rogue.create_pairs().await?;
-    journal.round_starts.push(Timestamp::now());
+    journal.rounds.insert(Timestamp::now(), ROUNDS + 1);
     expected.extend(rogue.make_wrong_deletes().await?);
     journal.idle_since = Some(Timestamp::now());
     rogue.as_operator(Side::ControlPlane, SECRET).create("unprompted", json!({})).await?;
-    expected.push((Promise::QuietWhenIdle, "nothing had changed", "/secrets"));
+    expected.push((Promise::QuietWhenIdle, "nothing had changed", "/unprompted"));
 
     operator.process.signal("CONT")?;
     let breaches = judge.all_breaches(testbed, journal).await?;
@@ -123,6 +125,12 @@ impl Rogue<'_> {
         sources.create("intent", size(1)).await?;
         self.patch(Side::ControlPlane, "intent", size(2)).await?;
 
+        let tenant = copies.cluster.as_service_account("default", "tenant").await?;
+        let rules = json!([{"apiGroups": ["*"], "resources": [WIDGET.plural], "verbs": ["create"]}]);
+        copies.cluster.grant(&tenant.user, "", rules).await?;
+        let by_tenant = tenant.objects(WIDGET, &copies.namespace);
+        eventually("the tenant has its right", async || by_tenant.create("by-tenant", size(1)).await).await?;
+
         let in_control_plane = |kind| self.as_operator(Side::ControlPlane, kind);
         in_control_plane(CONFIG_MAP).create("state", json!({})).await?;
         in_control_plane(SECRET).create("leak", annotated(PROBLEM, SECRET_PREFIX, json!({}))).await?;
@@ -136,13 +144,13 @@ impl Rogue<'_> {
             (Promise::ObservedIsUntouched, "inherited", "/child"),
             (Promise::ObservedIsUntouched, "unconditional", "/full"),
             (Promise::DeletesAreJustified, "no full object was being deleted", "/full"),
-            (Promise::TenantsWriteAsThemselves, "wrong credential", "/full"),
+            (Promise::TenantsWriteAsThemselves, "wrong credential", "/by-tenant"),
             (Promise::ManagerIsKept, "managed-by went from", "/full"),
-            (Promise::ManagerIsKept, "nobody gave", "/widgets"),
+            (Promise::ManagerIsKept, "nobody gave", "/invented"),
             (Promise::IntentIsSaved, "lost", "/intent"),
-            (Promise::StaysInScope, "does not belong there", "/configmaps"),
-            (Promise::StaysInScope, "another-policy claimed", "/widgets"),
-            (Promise::SecretsStaySecret, "secret value", "/secrets"),
+            (Promise::StaysInScope, "does not belong there", "/state"),
+            (Promise::StaysInScope, "another-policy claimed", "/invented"),
+            (Promise::SecretsStaySecret, "secret value", "/leak"),
             (Promise::QuietWhenIdle, "circles", "/invented"),
         ])
     }
@@ -175,6 +183,7 @@ impl Rogue<'_> {
         let edit_policy = async |edit| self.testbed.apply_policy(policy, edit).await;
         let detach = async |name| sources.annotate(name, RECONCILE_POLICY, "detach-on-delete").await;
 
+        edit_policy(json!({"deletionGuard": null})).await?;
         self.delete_pair("rightly-deleted").await?;
         sources.delete("let-go").await?;
         self.patch(Side::ControlPlane, "let-go", json!({"metadata": {"finalizers": []}})).await?;

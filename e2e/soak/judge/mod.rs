@@ -95,10 +95,9 @@ impl Judge {
             for write in history.by_operator().filter(|write| period.contains(&write.received)) {
                 for (promise, result) in promises::check_write(&evidence, *cluster, write) {
                     if let Err(why) = result {
-                        breaches.push(Breach {
-                            promise,
-                            description: format!("{why}: {write} in the {cluster}"),
-                        });
+                        let round = journal.round_at(write.received);
+                        let description = format!("{why}, in round {round}: {write} in the {cluster}");
+                        breaches.push(Breach { promise, description });
                     }
                 }
             }

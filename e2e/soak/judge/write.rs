@@ -113,6 +113,7 @@ impl Write {
 
 impl fmt::Display for Write {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} at {} (audit id {})", self.verb, self.uri, self.received, self.id)
+        let Key { resource, namespace, name } = &self.key;
+        write!(f, "{} {resource} {namespace}/{name} at {} (audit id {})", self.verb, self.received, self.id)
     }
 }
