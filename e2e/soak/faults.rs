@@ -64,8 +64,17 @@ impl Injector {
                 let answer = Answer::Throttled { retry_after: RETRY_AFTER_SECONDS };
                 self.rule = Some(testbed.gate(cluster)?.answer(answer, Call::is_write));
             }
-            Fault::ProxyNotFound(cluster) => self.answer_all(testbed.gate(cluster)?, Answer::ProxyNotFound),
-            Fault::BadGateway(cluster) => self.answer_all(testbed.gate(cluster)?, Answer::BadGateway),
+            Fault::ProxyNotFound(cluster) => {
+                // A proxy that reloads its routes lets the open requests end cleanly.
+                let gate = testbed.gate(cluster)?;
+                self.rule = Some(gate.answer(Answer::ProxyNotFound, |_| true));
+                gate.end_watches();
+            }
+            Fault::BadGateway(cluster) => {
+                let gate = testbed.gate(cluster)?;
+                self.rule = Some(gate.answer(Answer::BadGateway, |_| true));
+                gate.reset_watches();
+            }
         }
         Ok(())
     }
@@ -98,11 +107,6 @@ impl Injector {
             Fault::Throttle(_) | Fault::ProxyNotFound(_) | Fault::BadGateway(_) => {}
         }
         Ok(())
-    }
-
-    fn answer_all(&mut self, gate: &Gate, answer: Answer) {
-        self.rule = Some(gate.answer(answer, |_| true));
-        gate.reset_watches();
     }
 
     /// The operator reaches the restored server only when the fault ends, so users change it first.
