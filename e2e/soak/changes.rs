@@ -27,19 +27,15 @@ fn child_name(round: &Round) -> String {
     format!("child-{}", round.number)
 }
 
-/// Creates the round's own objects, and waits until they are synced.
+/// Creates the round's own objects.
 pub async fn prepare(testbed: &Testbed, round: &Round) -> Result<()> {
     let [sources, copies] = Side::BOTH.map(|side| testbed.objects(&round.target, side));
     let mut random = round.random.clone();
     for name in source_names(round) {
         sources.create(&name, random_content(sources.kind, &mut random)).await?;
     }
-    for name in source_names(round) {
-        copies.wait_for(&name, json!({})).await?;
-    }
     if round.change == Change::DropOwner {
         copies.create(&child_name(round), merged(child(), owner_reference(testbed, round).await?)).await?;
-        sources.wait_for(&child_name(round), state("observed")).await?;
     }
     Ok(())
 }
@@ -218,7 +214,7 @@ fn child() -> Value {
 /// Makes the round's first copy an object's controller.
 async fn owner_reference(testbed: &Testbed, round: &Round) -> Result<Value> {
     let name = &source_names(round)[0];
-    let parent = testbed.objects(&round.target, Side::Workspace).get(name).await?;
+    let parent = testbed.objects(&round.target, Side::Workspace).wait_for(name, json!({})).await?;
     let owner =
         round.target.kind.with(json!({"name": name, "uid": parent["metadata"]["uid"], "controller": true}));
     Ok(json!({"metadata": {"ownerReferences": [owner]}}))

@@ -78,7 +78,6 @@ impl Soak {
     }
 
     async fn play_all(&mut self, rounds: &[Round], report: &mut Report) -> Result<()> {
-        self.judging(async |testbed| wait_until_in_step(testbed).await).await?;
         for round in rounds {
             println!("  {round}");
             let recovery = self.play(round, report).await?;
@@ -98,7 +97,11 @@ impl Soak {
 
     /// Returns how long the pairs took to be in step, from the end of the faults.
     async fn play(&mut self, round: &Round, report: &mut Report) -> Result<Duration> {
-        self.judging(async |testbed| changes::prepare(testbed, round).await).await?;
+        self.judging(async |testbed| {
+            changes::prepare(testbed, round).await?;
+            wait_until_in_step(testbed).await
+        })
+        .await?;
         let Self { testbed, journal, .. } = self;
         journal.rounds.insert(Timestamp::now(), round.number);
         let mut injectors = Vec::new();
