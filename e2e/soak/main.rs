@@ -89,9 +89,6 @@ async fn run_all(plans: Vec<Plan>, binary: PathBuf) -> Result<()> {
     let mut servers = Servers::start().await?;
     for Plan { world, rounds } in plans {
         let (seed, seed_started) = (world.seed, Instant::now());
-        if !servers.are_intact().await {
-            servers = Servers::start().await?;
-        }
         match Soak::start(&mut servers, world, &binary).await?.run(&rounds, &mut report).await {
             Ok(()) => println!("  passed in {:.0?}", seed_started.elapsed()),
             Err(error) => {

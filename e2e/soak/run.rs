@@ -54,6 +54,7 @@ pub struct Soak {
 impl Soak {
     /// Sets the world up for an operator binary, without the features that its CRD lacks.
     pub async fn start(servers: &mut Servers, mut world: World, binary: &Path) -> Result<Self> {
+        servers.replace_if_broken().await?;
         let mut clusters = BTreeMap::new();
         for cluster in world.clusters() {
             clusters.insert(cluster, servers.clean_cluster(cluster, binary).await?);

@@ -30,7 +30,14 @@ impl Servers {
     }
 
     /// A seed that fails in the middle of a round may leave a server stopped, or without a CRD.
-    pub async fn are_intact(&self) -> bool {
+    pub async fn replace_if_broken(&mut self) -> Result<()> {
+        if !self.serve_every_kind().await {
+            *self = Self::start().await?;
+        }
+        Ok(())
+    }
+
+    async fn serve_every_kind(&self) -> bool {
         for admin in self.workspaces.iter().chain([&self.pair.control_plane]) {
             for kind in KINDS {
                 if admin.objects(kind, "").list().await.is_err() {

@@ -87,11 +87,11 @@ fn leaves_observed_alone(pair: &PairHistory<'_>, write: &Write) -> Result<()> {
         return Ok(());
     }
     // The log lacks the versions that a write in doubt made, or a deletion of the namespace or the CRD.
+    let deletes_many = |other: &Write| {
+        other.received < write.received && other.is_delete() && (other.is_to(NAMESPACE) || other.is_to(CRD))
+    };
     let is_explained = history.writes_before(&write.key, write).into_iter().any(Write::is_in_doubt)
-        || history
-            .writes
-            .iter()
-            .any(|other| other.is_delete() && (other.is_to(NAMESPACE) || other.is_to(CRD)));
+        || history.writes.iter().any(deletes_many);
     ensure!(is_explained, "nobody wrote that version");
     Ok(())
 }
