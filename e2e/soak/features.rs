@@ -117,7 +117,8 @@ impl Feature {
             Self::TenantCredentials => {
                 let tenant = workspace.cluster.as_service_account("default", "tenant").await?;
                 let groups = ["", WIDGET.group_and_version().0];
-                let rules = json!([{"apiGroups": groups, "resources": ["*"], "verbs": ["create", "patch", "delete"]}]);
+                let verbs = ["create", "patch", "delete"];
+                let rules = json!([{"apiGroups": groups, "resources": ["*"], "verbs": verbs}]);
                 workspace.cluster.grant(TENANT, "", rules).await?;
                 let secrets = control_plane.cluster.objects(SECRET, control_plane.name);
                 secrets.apply(TENANT_SECRET, json!({"stringData": {"token": tenant.token()}})).await?;

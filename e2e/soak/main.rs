@@ -15,7 +15,7 @@ use soak::report::Report;
 use soak::run::{Plan, Soak};
 use soak::servers::Servers;
 
-/// Changes objects and policies at random in local clusters while the operator, the links and the servers fail
+/// Changes objects and policies in local clusters while the operator, the links and the servers fail
 #[derive(Parser)]
 #[command(bin_name = "cargo soak")]
 struct Args {

@@ -38,7 +38,8 @@ async fn check_policy(testbed: &Testbed, policy: &Policy) -> Result<()> {
             let (control_plane, workspace) = (control_plane.get(name), workspace.get(name));
             let column = check_pair(world, collection.kind, control_plane, workspace).with_context(|| {
                 let (control_plane, workspace) = (json!(control_plane), json!(workspace));
-                format!("Synced, but not {name} of {collection}\ncontrol plane: {control_plane}\nworkspace: {workspace}")
+                let objects = format!("control plane: {control_plane}\nworkspace: {workspace}");
+                format!("Synced, but not {name} of {collection}\n{objects}")
             })?;
             if let Some(column) = column {
                 *summary.entry(column).or_default() += 1;

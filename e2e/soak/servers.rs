@@ -48,7 +48,7 @@ impl Servers {
         true
     }
 
-    /// The cluster as its administrator, with that binary's SyncPolicy CRD and nothing left of an earlier seed.
+    /// The cluster as its administrator, with that binary's CRD and no object of an earlier seed.
     pub async fn clean_cluster(&mut self, cluster: ClusterRef, binary: &Path) -> Result<Cluster> {
         let admin = match cluster {
             ClusterRef::ControlPlane => &self.pair.control_plane,

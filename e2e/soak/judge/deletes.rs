@@ -133,7 +133,7 @@ fn is_delete_certainly_due(pair: &PairHistory<'_>, now: Timestamp) -> bool {
     })
 }
 
-/// Whether the object's CRD has stood since the object was created. No log shows what a CRD's deletion removes.
+/// Whether the object's CRD has stood since its creation. No log shows what a CRD's deletion removes.
 fn is_newer_than_crd(
     pair: &PairHistory<'_>,
     side: Side,
