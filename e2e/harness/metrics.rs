@@ -1,16 +1,17 @@
 //! What an operator serves at `/metrics`.
 
+use std::net::SocketAddr;
+
 use anyhow::{Context, Result, ensure};
 
+use super::operator::get;
 use super::{Kind, Operator, eventually};
 
 pub struct Metrics(pub String);
 
 impl Operator {
     pub async fn metrics(&self) -> Result<Metrics> {
-        let (code, text) = self.get("/metrics").await?;
-        ensure!(code == 200, "/metrics answers {code}");
-        Ok(Metrics(text))
+        Metrics::scrape(self.address()).await
     }
 
     /// Waits until the series that have these labels add up to `value`.
@@ -25,6 +26,12 @@ impl Operator {
 }
 
 impl Metrics {
+    pub(super) async fn scrape(address: SocketAddr) -> Result<Self> {
+        let (code, text) = get(address, "/metrics").await?;
+        ensure!(code == 200, "/metrics answers {code}");
+        Ok(Self(text))
+    }
+
     /// The sum of the series that have these labels. There must be one.
     pub fn sum(&self, name: &str, labels: &[(&str, &str)]) -> Result<f64> {
         let wanted = |series: &str| {

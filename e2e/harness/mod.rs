@@ -26,6 +26,7 @@ mod process;
 mod relay;
 mod scenario;
 mod server;
+mod settle;
 pub mod tools;
 mod wait;
 

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitStatus;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -60,8 +61,11 @@ impl Launch {
     }
 
     pub fn start(self) -> Result<Operator> {
-        let (port, log) = (Port::reserve()?, scratch_dir("operator")?.join("syncer.log"));
+        let (port, log) = (Arc::new(Port::reserve()?), scratch_dir("operator")?.join("syncer.log"));
         let process = self.spawn(&port, &log)?;
+        if let Some([_, namespace]) = self.args.windows(2).find(|words| words[0] == "--namespace") {
+            self.home.server.operators.lock().push((namespace.clone(), Arc::downgrade(&port)));
+        }
         Ok(Operator { process, launch: self, port, log_file: log })
     }
 
@@ -79,7 +83,7 @@ pub struct Operator {
     /// Every run of this operator appends to it.
     pub log_file: PathBuf,
     launch: Launch,
-    port: Port,
+    port: Arc<Port>,
 }
 
 impl Operator {
@@ -120,12 +124,26 @@ impl Operator {
 
     /// The status code and body of a path such as `/metrics`.
     pub async fn get(&self, path: &str) -> Result<(u16, String)> {
-        let mut stream = TcpStream::connect(self.address()).await?;
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
-        let mut answer = String::new();
-        stream.read_to_string(&mut answer).await?;
-        let (head, body) = answer.split_once("\r\n\r\n").context("the answer has no end of headers")?;
-        Ok((head.split(' ').nth(1).context("the answer has no status")?.parse()?, body.into()))
+        get(self.address(), path).await
+    }
+}
+
+pub(super) async fn get(address: SocketAddr, path: &str) -> Result<(u16, String)> {
+    let mut stream = TcpStream::connect(address).await?;
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer).await?;
+    let (head, body) = answer.split_once("\r\n\r\n").context("the answer has no end of headers")?;
+    Ok((head.split(' ').nth(1).context("the answer has no status")?.parse()?, body.into()))
+}
+
+impl Cluster {
+    /// The addresses of the operators that were started with this home cluster and this `--namespace`.
+    pub(super) fn operators_in(&self, namespace: &str) -> Vec<SocketAddr> {
+        let operators = self.server.operators.lock();
+        let ports =
+            operators.iter().filter(|(own, _)| own == namespace).filter_map(|(_, port)| port.upgrade());
+        ports.map(|port| port.address).collect()
     }
 }
 

@@ -1,16 +1,11 @@
 //! Steps and outcomes that many tests share.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::kinds::{EVENT, GADGET, LEASE};
+use super::kinds::{EVENT, GADGET};
 use super::marks::{PROBLEM, annotations, state};
-use super::{Audit, Kind, Objects, Operator, Scenario, check, eventually, merged};
-
-/// Longer than the operator may take to write a policy's status.
-const SILENCE: Duration = Duration::from_millis(2500);
+use super::{Kind, Objects, Scenario, check, eventually, merged};
 
 impl Scenario {
     /// Creates an object in the control plane, and returns its workspace copy.
@@ -40,31 +35,6 @@ impl Scenario {
         let created = workspace.create(name, fields).await?;
         control_plane.wait_for(name, state("observed")).await?;
         Ok(created)
-    }
-
-    /// Waits until the operator has stopped writing, so it fails on a write loop. That something does not
-    /// happen cannot be awaited: tests call this, then look.
-    pub async fn settle(&self) -> Result<()> {
-        eventually("the operator stops writing", async || self.assert_idle().await).await
-    }
-
-    /// Fails if the operator writes anything but its Lease in the next moments.
-    pub async fn assert_idle(&self) -> Result<()> {
-        let (control_plane, workspace) = self.audits().await?;
-        assert_silent(&control_plane, &workspace).await
-    }
-
-    /// Kills and restarts a settled operator, and fails if it writes anything but its Lease.
-    pub async fn assert_silent_restart(&self, operator: &mut Operator) -> Result<()> {
-        operator.kill();
-        let (control_plane, workspace) = self.audits().await?;
-        operator.restart()?;
-        for audit in [&control_plane, &workspace] {
-            let watches = audit.verb("watch").in_namespace(&self.name);
-            let watching = async || watches.requests().await?.pop().context("it does not");
-            eventually("the operator watches again", watching).await?;
-        }
-        assert_silent(&control_plane, &workspace).await
     }
 
     /// Waits until a timer of this length, started now, has fired in the operator, and with it all that
@@ -99,14 +69,6 @@ impl Scenario {
         let condition = self.wait_condition("Ready", json!({"status": "False", "reason": reason})).await?;
         Ok(condition["message"].as_str().unwrap_or_default().into())
     }
-}
-
-async fn assert_silent(control_plane: &Audit, workspace: &Audit) -> Result<()> {
-    tokio::time::sleep(SILENCE).await;
-    let mut writes = [control_plane.writes().await?, workspace.writes().await?].concat();
-    writes.retain(|write| write.resource != LEASE.plural);
-    ensure!(writes.is_empty(), "the operator wrote: {writes:#?}");
-    Ok(())
 }
 
 impl Objects {

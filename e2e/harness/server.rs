@@ -4,7 +4,7 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use anyhow::Result;
 use parking_lot::Mutex;
@@ -35,6 +35,8 @@ pub struct Server {
     pub dir: PathBuf,
     pub authority: Arc<Authority>,
     pub audit: Mutex<audit::Log>,
+    /// The operators whose home this is: the namespace of each, and its port while it is not dropped.
+    pub operators: Mutex<Vec<(String, Weak<Port>)>>,
     port: Port,
     flags: Vec<String>,
     controller_manager: Mutex<Option<Process>>,
@@ -68,6 +70,7 @@ impl Server {
             flags,
             controller_manager: Mutex::default(),
             api_server: Mutex::default(),
+            operators: Mutex::default(),
             etcd: Mutex::new(Arc::new(etcd)),
         })
     }
@@ -87,6 +90,7 @@ impl Server {
             flags: self.flags.clone(),
             controller_manager: Mutex::default(),
             api_server: Mutex::default(),
+            operators: Mutex::default(),
             etcd: Mutex::new(Arc::new(etcd)),
         })
     }

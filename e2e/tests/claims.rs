@@ -20,6 +20,7 @@ async fn two_agents_with_one_policy_name_keep_to_their_own_objects() -> Result<(
     let claimed = |name| json!({"name": name, "reason": "ClaimedElsewhere"});
     second.wait_status(json!({"problems": [claimed("full"), claimed("mirror")]})).await?;
     first.wait_status(json!({"problems": [claimed("own")]})).await?;
+    second.outlast("1s").await?;
     second.settle().await?;
     second.policies().delete(&second.name).await?;
     second.policies().wait_gone(&second.name).await?;

@@ -87,6 +87,7 @@ async fn delete_after_removes_only_mirrors_that_nobody_else_wrote() -> Result<()
     ws.delete("displaced").await?;
     ws.delete("expires").await?;
     cp.wait_gone("expires").await?;
+    t.outlast("1s").await?;
     t.settle().await?;
     assert_eq!(cp.names().await?, ["displaced", "hand-made"]);
     t.sides(GADGET).0.assert("young", state("orphaned")).await?;

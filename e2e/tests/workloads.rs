@@ -142,6 +142,7 @@ async fn a_job_can_be_suspended_and_resumed_from_either_side() -> Result<()> {
         }
         // Resuming sets a new start time, which differs only once a second has passed.
         t.settle().await?;
+        t.workspace.wait_next_second().await?;
     }
     for name in ["pushed", "mirrored"] {
         assert_eq!(cp.wait_no_problem(name).await?["status"], ws.get(name).await?["status"]);

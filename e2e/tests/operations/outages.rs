@@ -63,6 +63,7 @@ async fn a_control_plane_that_loses_objects_while_unreachable_deletes_nothing() 
     relay.set(Link::Open);
     t.wait_status(json!({"orphans": [{"name": "lost", "reason": "MissingInControlPlane"}]})).await?;
     t.wait_ready().await?;
+    t.outlast("1s").await?;
     t.settle().await?;
     ws.assert_untouched(&copy).await?;
     audit.of(WIDGET).assert_no_writes().await
@@ -85,6 +86,7 @@ async fn a_control_plane_that_comes_back_empty_deletes_nothing() -> Result<()> {
         "problems": [{"name": "full", "reason": "ClaimedElsewhere"}],
     }))
     .await?;
+    t.outlast("1s").await?;
     t.settle().await?;
     ws.assert_untouched(&copy).await?;
     audit.of(WIDGET).assert_no_writes().await?;

@@ -1,0 +1,67 @@
+//! A controller that writes a copy's status faster than the link's round trip makes every version stale.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use crate::harness::prelude::*;
+
+async fn write_status_for_ever(copies: &Objects) -> Result<Infallible> {
+    let mut turns = tokio::time::interval(Duration::from_millis(100));
+    let mut turn = 0;
+    loop {
+        turns.tick().await;
+        turn += 1;
+        let written = copies.by("controller").patch_status("busy", json!({"turn": turn})).await;
+        // The test ends by deleting the copy.
+        if written.is_err() && copies.find("busy").await?.is_some() {
+            written?;
+        }
+    }
+}
+
+/// Waits until the source shows a status that the copy does not have yet.
+async fn assert_status_keeps_coming(t: &Scenario) -> Result<()> {
+    let (cp, ws) = t.sides(WIDGET);
+    let turn = |object: &Value| object["status"]["turn"].as_u64().unwrap_or_default();
+    let now = turn(&ws.get("busy").await?);
+    let is_later = |source: &Value| {
+        ensure!(turn(source) > now, "its status is not past turn {now}");
+        Ok(())
+    };
+    cp.wait_until("busy", is_later).await.map(drop)
+}
+
+#[tokio::test]
+async fn edits_status_and_deletions_get_past_a_busy_status_writer() -> Result<()> {
+    let t = Scenario::hub("busy-copy").await?;
+    let link = t.relay_remote().await?;
+    let guard = json!({"max": 5, "window": "1s"});
+    let mut operator = t.run(json!({"kinds": [WIDGET.entry()], "deletionGuard": guard})).await?;
+    let (cp, ws) = t.sides(WIDGET);
+    t.push(WIDGET, "busy", size(1)).await?;
+    t.push(WIDGET, "other", size(1)).await?;
+    link.set_delay(Duration::from_millis(150));
+
+    let steps = async {
+        assert_status_keeps_coming(&t).await?;
+        cp.patch("busy", size(2)).await?;
+        ws.wait_for("busy", size(2)).await?;
+        assert_status_keeps_coming(&t).await?;
+
+        operator.kill();
+        cp.patch("busy", size(3)).await?;
+        cp.delete("other").await?;
+        operator.restart()?;
+        cp.wait_gone("other").await?;
+        ws.wait_for("busy", size(3)).await?;
+
+        cp.delete("busy").await?;
+        cp.wait_gone("busy").await?;
+        assert_eq!(ws.names().await?, [""; 0]);
+        Ok(())
+    };
+    tokio::select! {
+        Err(error) = write_status_for_ever(&ws) => Err(error),
+        done = steps => done,
+    }
+}
