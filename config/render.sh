@@ -20,6 +20,7 @@ mkdir -p chart/files
 cp ../crds/syncpolicy.yaml monitoring/alerts.yaml chart/files/
 
 render admission/policies.yaml --set operator.enabled=false,admission.enabled=true
+render protect/policy.yaml --set operator.enabled=false,protection.enabled=true
 render webhook/webhook.yaml --set operator.enabled=false,webhook.enabled=true
 render install/crd.yaml --show-only templates/crd.yaml
 render install/operator.yaml --set crd.install=false

@@ -9,6 +9,10 @@ replacements:
     targets:
       - select: {kind: ValidatingAdmissionPolicy}
         fieldPaths: ["spec.variables.[name=syncerUsers].expression"]
+  - source: {kind: ConfigMap, name: settings, fieldPath: data.syncerGroups}
+    targets:
+      - select: {kind: ValidatingAdmissionPolicy}
+        fieldPaths: ["spec.variables.[name=syncerGroups].expression"]
   - source: {kind: ConfigMap, name: settings, fieldPath: data.systemUsers}
     targets:
       - select: {kind: ValidatingAdmissionPolicy}

@@ -21,18 +21,21 @@ spec:
         && (variables.webUi || variables.kubectl && variables.kubectlAction.lowerAscii() == 'deny')
         && variables.judged)
       reason: Forbidden
-      messageExpression: "variables.manager + ' manages this object: ' + variables.advice"
+      messageExpression: variables.managedMessage
     - expression: "!(variables.state == 'observed' && variables.judged)"
       reason: Forbidden
       messageExpression: >-
+        variables.unlistedSyncer ? variables.unlistedMessage :
         'this object is a read-only mirror of one that ' + (variables.tool == ''
-        ? 'the workspace manages: change it there, or label it entigo.com/management-policy=full there to manage it from here'
+        ? "the workspace manages: change it there, or, if its policy's modes allow full, "
+        + 'label it entigo.com/management-policy=full there to manage it from here'
         : variables.manager + ' manages in the workspace: ' + variables.advice)
     - expression: "!(variables.state == 'orphaned' && variables.judged && variables.edits)"
       reason: Forbidden
-      message: >-
-        this object mirrors one that is gone from the workspace: delete it,
-        or label it entigo.com/management-policy=full to provision it, and edit it afterwards
+      messageExpression: >-
+        variables.unlistedSyncer ? variables.unlistedMessage :
+        "this object mirrors one that is gone from the workspace: delete it, or, if its policy's modes allow full, "
+        + 'label it entigo.com/management-policy=full to provision it, and edit it afterwards'
   variables:
     # Settings
     - name: argocdUrl
@@ -41,6 +44,8 @@ spec:
       expression: '""'
     - name: kubectlAction
       expression: '"Warn"'
+    - name: syncerGroups
+      expression: '[]'
     - name: syncerUsers
       expression: '["system:serviceaccount:syncer-system:syncer"]'
     - name: systemUsers
@@ -51,7 +56,9 @@ spec:
       expression: '["entigo-web"]'
     # The client
     - name: exempt
-      expression: request.userInfo.username in variables.syncerUsers + variables.systemUsers
+      expression: |-
+        request.userInfo.username in variables.syncerUsers + variables.systemUsers + ['system:apiserver']
+          || request.userInfo.?groups.orValue([]).exists(group, group in variables.syncerGroups)
     - name: webUi
       expression: |-
         request.userInfo.username in variables.webUiUsers
@@ -60,6 +67,10 @@ spec:
       expression: |-
         !variables.webUi && request.operation == 'UPDATE'
           && string(request.?options.?fieldManager.orValue('')).startsWith('kubectl')
+    - name: unlistedSyncer
+      expression: |-
+        !variables.webUi && request.operation == 'UPDATE'
+          && string(request.?options.?fieldManager.orValue('')) == 'syncer'
     # The object as it was before the request
     - name: labels
       expression: dyn(oldObject.metadata.?labels.orValue({}))
@@ -97,7 +108,8 @@ spec:
     - name: judged
       expression: |-
         !variables.exempt && (request.operation == 'DELETE'
-          ? !('sync.entigo.com/displaced' in variables.annotations)
+          ? !('sync.entigo.com/displaced' in variables.annotations
+            || variables.state == 'observed' && 'sync.entigo.com/inherited' in variables.annotations)
           : variables.edits || 'entigo.com/management-policy' in variables.changedLabels)
     # The tool that manages it: '' for none, and for the Web UI
     - name: managedBy
@@ -144,6 +156,22 @@ spec:
           : variables.release != '' || variables.by == 'helm' ? 'Helm'
           : variables.by == 'kustomize' || variables.by.startsWith('kustomize-') ? 'Kustomize'
           : variables.managedBy
+    # Whether the syncer copied the tool's marks from the workspace, and no such tool deploys to the control plane
+    - name: writers
+      expression: dyn(oldObject.metadata.?managedFields.orValue([]))
+    - name: managerMarks
+      expression: |-
+        ['app.kubernetes.io/managed-by', 'argocd.argoproj.io/tracking-id', 'argocd.argoproj.io/instance',
+          'kustomize.toolkit.fluxcd.io/name', 'kustomize.toolkit.fluxcd.io/namespace',
+          'helm.toolkit.fluxcd.io/name', 'helm.toolkit.fluxcd.io/namespace',
+          'meta.helm.sh/release-name', 'meta.helm.sh/release-namespace']
+    - name: adopted
+      expression: |-
+        variables.writers.exists(writer, writer.?manager.orValue('') == 'syncer'
+          && ['f:labels', 'f:annotations'].exists(section, variables.managerMarks.exists(mark,
+            writer.?fieldsV1[?'f:metadata'][?section][?('f:' + mark)].hasValue())))
+          && !variables.writers.exists(writer,
+            writer.?manager.orValue('') in ['argocd-controller', 'kustomize-controller', 'helm-controller', 'helm'])
     # The words of a denial. `source` is [kind, namespace, name].
     - name: source
       expression: |-
@@ -175,6 +203,16 @@ spec:
             : variables.tool == 'Kustomize' ? 'in its kustomization'
             : 'there')
           + (variables.link == '' ? '' : ', see ' + variables.link)
+    - name: managedMessage
+      expression: |-
+        variables.adopted
+          ? 'this object was adopted from ' + variables.manager + ', whose changes in the workspace are undone: retire that, '
+            + 'and take its marks off here, or label the object app.kubernetes.io/managed-by=entigo-web'
+          : variables.manager + ' manages this object: ' + variables.advice
+    - name: unlistedMessage
+      expression: |-
+        'this object is a read-only mirror, and ' + request.userInfo.username + " is not among the syncer's users: "
+          + "if it is an operator's, add it to syncerUsers, or its group to syncerGroups"
 ---
 # A binding has one action for all of its policy's rules, so the warning is a policy of its own.
 apiVersion: admissionregistration.k8s.io/v1
@@ -197,7 +235,7 @@ spec:
         !(variables.state == 'full' && variables.tool != ''
         && variables.kubectl && !(variables.kubectlAction.lowerAscii() in ['allow', 'deny'])
         && variables.judged)
-      messageExpression: "variables.manager + ' manages this object: ' + variables.advice"
+      messageExpression: variables.managedMessage
   variables:
     # Settings
     - name: argocdUrl
@@ -206,6 +244,8 @@ spec:
       expression: '""'
     - name: kubectlAction
       expression: '"Warn"'
+    - name: syncerGroups
+      expression: '[]'
     - name: syncerUsers
       expression: '["system:serviceaccount:syncer-system:syncer"]'
     - name: systemUsers
@@ -216,7 +256,9 @@ spec:
       expression: '["entigo-web"]'
     # The client
     - name: exempt
-      expression: request.userInfo.username in variables.syncerUsers + variables.systemUsers
+      expression: |-
+        request.userInfo.username in variables.syncerUsers + variables.systemUsers + ['system:apiserver']
+          || request.userInfo.?groups.orValue([]).exists(group, group in variables.syncerGroups)
     - name: webUi
       expression: |-
         request.userInfo.username in variables.webUiUsers
@@ -225,6 +267,10 @@ spec:
       expression: |-
         !variables.webUi && request.operation == 'UPDATE'
           && string(request.?options.?fieldManager.orValue('')).startsWith('kubectl')
+    - name: unlistedSyncer
+      expression: |-
+        !variables.webUi && request.operation == 'UPDATE'
+          && string(request.?options.?fieldManager.orValue('')) == 'syncer'
     # The object as it was before the request
     - name: labels
       expression: dyn(oldObject.metadata.?labels.orValue({}))
@@ -262,7 +308,8 @@ spec:
     - name: judged
       expression: |-
         !variables.exempt && (request.operation == 'DELETE'
-          ? !('sync.entigo.com/displaced' in variables.annotations)
+          ? !('sync.entigo.com/displaced' in variables.annotations
+            || variables.state == 'observed' && 'sync.entigo.com/inherited' in variables.annotations)
           : variables.edits || 'entigo.com/management-policy' in variables.changedLabels)
     # The tool that manages it: '' for none, and for the Web UI
     - name: managedBy
@@ -309,6 +356,22 @@ spec:
           : variables.release != '' || variables.by == 'helm' ? 'Helm'
           : variables.by == 'kustomize' || variables.by.startsWith('kustomize-') ? 'Kustomize'
           : variables.managedBy
+    # Whether the syncer copied the tool's marks from the workspace, and no such tool deploys to the control plane
+    - name: writers
+      expression: dyn(oldObject.metadata.?managedFields.orValue([]))
+    - name: managerMarks
+      expression: |-
+        ['app.kubernetes.io/managed-by', 'argocd.argoproj.io/tracking-id', 'argocd.argoproj.io/instance',
+          'kustomize.toolkit.fluxcd.io/name', 'kustomize.toolkit.fluxcd.io/namespace',
+          'helm.toolkit.fluxcd.io/name', 'helm.toolkit.fluxcd.io/namespace',
+          'meta.helm.sh/release-name', 'meta.helm.sh/release-namespace']
+    - name: adopted
+      expression: |-
+        variables.writers.exists(writer, writer.?manager.orValue('') == 'syncer'
+          && ['f:labels', 'f:annotations'].exists(section, variables.managerMarks.exists(mark,
+            writer.?fieldsV1[?'f:metadata'][?section][?('f:' + mark)].hasValue())))
+          && !variables.writers.exists(writer,
+            writer.?manager.orValue('') in ['argocd-controller', 'kustomize-controller', 'helm-controller', 'helm'])
     # The words of a denial. `source` is [kind, namespace, name].
     - name: source
       expression: |-
@@ -340,6 +403,16 @@ spec:
             : variables.tool == 'Kustomize' ? 'in its kustomization'
             : 'there')
           + (variables.link == '' ? '' : ', see ' + variables.link)
+    - name: managedMessage
+      expression: |-
+        variables.adopted
+          ? 'this object was adopted from ' + variables.manager + ', whose changes in the workspace are undone: retire that, '
+            + 'and take its marks off here, or label the object app.kubernetes.io/managed-by=entigo-web'
+          : variables.manager + ' manages this object: ' + variables.advice
+    - name: unlistedMessage
+      expression: |-
+        'this object is a read-only mirror, and ' + request.userInfo.username + " is not among the syncer's users: "
+          + "if it is an operator's, add it to syncerUsers, or its group to syncerGroups"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

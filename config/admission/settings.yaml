@@ -8,6 +8,8 @@ metadata:
 data:
   # The users that the syncer acts as in the control plane. Nobody else can write a mirror.
   syncerUsers: '["system:serviceaccount:syncer-system:syncer"]'
+  # Groups whose members count as the syncer, such as one that all agents are in.
+  syncerGroups: '[]'
   # The namespace controller and the garbage collector. Denying them leaves namespaces Terminating.
   systemUsers: >-
     ["system:serviceaccount:kube-system:namespace-controller",

@@ -19,7 +19,7 @@ crd:
   install: true
 
 operator:
-  # false installs only admission or the webhook, as in the control plane of an agent.
+  # false installs only admission, protection or the webhook, for the cluster that the operator does not run in.
   enabled: true
   # One replica leads; the others stand by.
   replicas: 2
@@ -63,6 +63,7 @@ rbac:
   #   - {apiGroup: rbac.authorization.k8s.io, resources: [roles, rolebindings], escalate: true}
   kinds: []
   # Grants the kinds in these namespaces alone, with Roles. Policies must then name namespaces exactly.
+  # On a hub a Role goes with its namespace, whose deletion then cannot finish if it holds full objects.
   namespaces: []
   # For a policy's namespaces.createMissing.
   createNamespaces: true
@@ -70,12 +71,16 @@ rbac:
   publishCRDs: false
   # For credential-from and credentials.namespaceSecret: lets a hub read Secrets in the synced namespaces.
   readCredentials: false
+  # For kubeconfig Secrets with the renew-token annotation: lets the operator update the Secrets in its namespace.
+  renewTokens: false
 
 # Who may edit synced objects in the control plane. Admission and the webhook share these settings.
 ownership:
   # The users that the syncer acts as in the control plane. A hub's own ServiceAccount is added.
   syncerUsers:
     - system:serviceaccount:syncer-system:syncer
+  # Groups whose members count as the syncer, such as one that all agents are in.
+  syncerGroups: []
   # The namespace controller and the garbage collector. Denying them leaves namespaces Terminating.
   systemUsers:
     - system:serviceaccount:kube-system:namespace-controller
@@ -91,6 +96,10 @@ ownership:
 
 admission:
   # ValidatingAdmissionPolicies, for the control plane. They need Kubernetes 1.30.
+  enabled: false
+
+protection:
+  # A ValidatingAdmissionPolicy, for the workspace: it refuses to delete the copies of kinds with protectCopies.
   enabled: false
 
 webhook:

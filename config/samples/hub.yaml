@@ -11,6 +11,8 @@ spec:
   kinds:
     - apiVersion: database.example.com/v1
       kind: Postgres
+      # Deleting a control-plane namespace deletes its databases only after an approval.
+      holdDeletions: onNamespaceDeletion
       publishCRD: true
     - apiVersion: apps/v1
       kind: Deployment

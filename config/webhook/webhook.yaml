@@ -151,7 +151,7 @@ webhooks:
     matchConditions:
       - name: not-exempt
         expression: >-
-          !(request.userInfo.username in ["system:serviceaccount:syncer-system:syncer","system:serviceaccount:kube-system:namespace-controller","system:serviceaccount:kube-system:generic-garbage-collector","system:kube-controller-manager"])
+          !(request.userInfo.username in ["system:serviceaccount:syncer-system:syncer","system:serviceaccount:kube-system:namespace-controller","system:serviceaccount:kube-system:generic-garbage-collector","system:kube-controller-manager","system:apiserver"])
 ---
 # A lasting authority, so that the API server trusts the old and the new certificate during a renewal.
 apiVersion: cert-manager.io/v1

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::Failure;
 use crate::cluster::{Pool, kubeconfig::Local};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[group(skip)]
 pub struct Args {
     /// The home cluster's kubeconfig [default: as kubectl finds it, else the pod's service account]

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Failure, connection, names};
 use crate::{
-    api::{ClusterIds, NotReady, SyncPolicy},
+    api::{ClusterIds, NotReady, ReadyReason, SyncPolicy},
     cluster::{Cluster, Error, Pool, Resource, Selection},
     object::{Key, Side},
     plan::{self, KindRules, Limits, Scope},
@@ -16,12 +16,14 @@ use crate::{
 };
 
 pub const HOME: &str = "home cluster";
-pub const NO_POLICY_CRD: &str =
-    "this cluster has no SyncPolicy CRD; use --context to name the one that the operator runs in";
 /// How many objects a command works on at once.
 pub const CONCURRENCY: usize = 16;
 
-#[derive(clap::Args)]
+#[derive(Debug, thiserror::Error)]
+#[error("this cluster has no {0}; use --context to name the one that the operator runs in")]
+pub struct NoPolicies(pub &'static str);
+
+#[derive(clap::Args, Clone)]
 #[group(skip)]
 #[command(next_help_heading = "Connection")]
 pub struct Args {
@@ -56,7 +58,8 @@ impl Args {
             .map_err(|error| format!("cannot use --{}-context {context}: {error}", side.as_str()))
     }
 
-    fn context(&self, side: Side) -> Option<&str> {
+    /// The context that the person named for `side`.
+    pub fn context(&self, side: Side) -> Option<&str> {
         match side {
             Side::ControlPlane => self.control_plane_context.as_deref(),
             Side::Workspace => self.workspace_context.as_deref(),
@@ -82,6 +85,21 @@ impl Home {
         self.pool.home()
     }
 
+    /// The namespace of the kubeconfig's context.
+    pub fn default_namespace(&self) -> String {
+        self.cluster().client().default_namespace().into()
+    }
+
+    pub fn has_own_context(&self, side: Side) -> bool {
+        self.args.context(side).is_some()
+    }
+
+    /// The control plane of somebody who cannot read the policies: the context that they named for it, or else
+    /// their current one.
+    pub async fn presumed_control_plane(&self) -> Result<Arc<Cluster>, Failure> {
+        Ok(self.args.own(Side::ControlPlane).await?.unwrap_or_else(|| self.cluster().clone()))
+    }
+
     /// Every policy, or `None` if their CRD is not installed.
     pub async fn installed_policies(&self) -> Result<Option<Vec<SyncPolicy>>, Failure> {
         match list_as(self.cluster(), &Resource::policies().within("")).await {
@@ -92,7 +110,7 @@ impl Home {
     }
 
     pub async fn policies(&self) -> Result<Vec<SyncPolicy>, Failure> {
-        Ok(self.installed_policies().await?.ok_or(NO_POLICY_CRD)?)
+        Ok(self.installed_policies().await?.ok_or(NoPolicies("SyncPolicy CRD"))?)
     }
 
     /// A connection to one of the policy's clusters, which has not been asked anything yet.
@@ -164,6 +182,21 @@ impl Home {
         })
     }
 
+    /// `kubectl` with the flags that reach one of the policy's clusters. Where the person's own context for it
+    /// is unknown there is a placeholder, so that a pasted command fails and cannot hit the wrong cluster.
+    pub fn kubectl(&self, policy: &SyncPolicy, side: Side) -> String {
+        let placeholder = match side {
+            Side::ControlPlane => "CONTROL_PLANE_CONTEXT",
+            Side::Workspace => "WORKSPACE_CONTEXT",
+        };
+        let context = match self.args.context(side) {
+            None if policy.spec.kubeconfig(side).is_some() => Some(placeholder),
+            context => context,
+        };
+        let flags = self.args.connection.kubectl_flags(context);
+        flags.iter().fold("kubectl".into(), |line: String, flag| line + " " + &names::quoted(flag))
+    }
+
     /// A command line that reaches the same clusters as this one.
     pub fn command<'a>(&self, words: impl IntoIterator<Item = &'a str>) -> String {
         let own = [
@@ -179,9 +212,7 @@ impl Home {
 
 /// The policy with this name, or all.
 pub fn select<'a>(all: &'a [SyncPolicy], name: Option<&str>) -> Result<Vec<&'a SyncPolicy>, Failure> {
-    // As `kubectl get -o name` prints it.
-    let name = name.and_then(|name| name.rsplit('/').next());
-    let Some(name) = name else { return Ok(all.iter().collect()) };
+    let Some(name) = name.map(policy_name) else { return Ok(all.iter().collect()) };
     if let Some(policy) = all.iter().find(|policy| policy.name_any() == name) {
         return Ok(vec![policy]);
     }
@@ -208,4 +239,19 @@ pub fn namespaces_to_list(scope: &Scope, resource: &Resource) -> Vec<String> {
         Some(names) if resource.namespaced => names,
         _ => vec![String::new()],
     }
+}
+
+/// The workspace's name for a namespace that was typed as either side calls it, if `scope` admits it.
+pub fn workspace_namespace<'a>(scope: &Scope, typed: &'a str) -> Option<&'a str> {
+    let mut readings = Side::BOTH.into_iter().filter_map(|side| scope.namespace_of(side, typed));
+    readings.find(|name| scope.admits_name(name))
+}
+
+/// A policy's name, without the type that `kubectl get -o name` puts before it.
+pub fn policy_name(typed: &str) -> &str {
+    typed.rsplit_once('/').map_or(typed, |(_, name)| name)
+}
+
+pub fn is_forbidden(error: &Failure) -> bool {
+    error.downcast_ref::<NotReady>().is_some_and(|error| error.reason == ReadyReason::Forbidden)
 }

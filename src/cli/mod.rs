@@ -1,18 +1,21 @@
 //! The command line. `commands` has a file for each command, and the other modules are what they share.
 
 mod arguments;
-mod change;
+mod catalog;
 mod commands;
 mod confirm;
 mod connection;
 mod diff;
 mod home;
 mod input;
+mod kinds;
 mod logging;
 mod lookup;
 mod names;
+mod operation;
 mod output;
 mod ownership_flags;
+mod scan;
 
 use std::process::ExitCode;
 

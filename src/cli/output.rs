@@ -81,13 +81,27 @@ pub fn yaml(data: &impl Serialize) -> Result<Text, Failure> {
 /// A problem as `-o json` and `-o yaml` show it.
 #[derive(Serialize)]
 pub struct ProblemOutput {
-    pub reason: &'static str,
+    pub reason: String,
     pub message: String,
 }
 
 impl From<Problem> for ProblemOutput {
     fn from(Problem { reason, message }: Problem) -> Self {
-        Self { reason: reason.as_str(), message }
+        Self { reason: reason.to_string(), message }
+    }
+}
+
+impl ProblemOutput {
+    /// Reads the `problem` annotation, which a newer operator may have written with a reason of its own.
+    pub fn from_annotation(annotation: &str) -> Self {
+        let (reason, message) = annotation.split_once(": ").unwrap_or((annotation, ""));
+        Self { reason: reason.into(), message: message.into() }
+    }
+}
+
+impl Display for ProblemOutput {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}", self.reason, self.message)
     }
 }
 
@@ -181,6 +195,11 @@ pub fn progress(what: impl Display, total: usize) -> ProgressBar {
         .with_finish(ProgressFinish::AndClear)
 }
 
+/// Like [`progress`], for a wait of unknown length.
+pub fn spinner(what: &'static str) -> ProgressBar {
+    ProgressBar::new_spinner().with_message(what).with_finish(ProgressFinish::AndClear)
+}
+
 pub fn elapsed(since: Timestamp) -> Duration {
     Timestamp::now().duration_since(since).try_into().unwrap_or_default()
 }
@@ -197,6 +216,16 @@ pub fn age(since: Timestamp) -> String {
 
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The first `limit` items with commas between them, and how many more there are.
+pub fn short_list(items: impl IntoIterator<Item = impl Display>, limit: usize) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(limit).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
 }
 
 #[cfg(test)]

@@ -9,6 +9,9 @@ pub struct IdentityArgs {
     #[arg(long, env = "SYNCER_SYNCER_USERS", value_name = "USERS", value_delimiter = ',')]
     #[arg(default_value = "system:serviceaccount:syncer-system:syncer")]
     syncer_users: Vec<String>,
+    /// The groups whose members count as the syncer, such as that of a fleet's agents; always allowed
+    #[arg(long, env = "SYNCER_SYNCER_GROUPS", value_name = "GROUPS", value_delimiter = ',')]
+    syncer_groups: Vec<String>,
     /// The users of the namespace controller and the garbage collector; always allowed
     #[arg(long, env = "SYNCER_SYSTEM_USERS", value_name = "USERS", value_delimiter = ',')]
     #[arg(default_values = [
@@ -50,13 +53,14 @@ fn web_address(text: &str) -> Result<String, &'static str> {
 }
 
 impl From<IdentityArgs> for Identities {
-    fn from(IdentityArgs { syncer_users, system_users, web_ui_users, web_ui_groups }: IdentityArgs) -> Self {
+    fn from(args: IdentityArgs) -> Self {
         // `--web-ui-users=` means nobody, not the user without a name.
         let named = |names: Vec<String>| names.into_iter().filter(|name| !name.is_empty()).collect();
         Self {
-            exempt_users: named([syncer_users, system_users].concat()),
-            web_ui_users: named(web_ui_users),
-            web_ui_groups: named(web_ui_groups),
+            exempt_users: named([args.syncer_users, args.system_users].concat()),
+            exempt_groups: named(args.syncer_groups),
+            web_ui_users: named(args.web_ui_users),
+            web_ui_groups: named(args.web_ui_groups),
         }
     }
 }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 pub const ARGOCD_URL: &str = "https://argocd.example.com/";
 pub const FLUX_URL_TEMPLATE: &str = "https://flux.example.com/{kind}/{namespace}?name={name}";
+pub const SYNCER_GROUP: &str = "agents";
 pub const WEB_UI_GROUP: &str = "portal";
 
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -74,12 +75,14 @@ fn marks() -> Vec<Marks> {
 }
 
 /// User, group, field manager, and the column of [`verdicts`] that applies; none for the exempt.
-const CLIENTS: [(&str, &str, &str, Option<usize>); 8] = [
+const CLIENTS: [(&str, &str, &str, Option<usize>); 10] = [
     ("entigo-web", "staff", "web", Some(0)),
     ("admin", "staff", "kubectl-edit", Some(1)),
     ("deployer", "staff", "argocd-controller", Some(2)),
     ("portal-backend", WEB_UI_GROUP, "kubectl", Some(0)),
     ("impostor", "staff", "syncer", Some(2)),
+    ("agent-prod", SYNCER_GROUP, "syncer", None),
+    ("system:apiserver", "staff", "kube-apiserver", None),
     ("system:serviceaccount:syncer-system:syncer", "staff", "syncer", None),
     ("system:serviceaccount:kube-system:namespace-controller", "staff", "controller", None),
     ("system:serviceaccount:kube-system:generic-garbage-collector", "staff", "controller", None),
@@ -91,7 +94,8 @@ enum Operation {
     Relabel,
     Touch,
     Delete,
-    DeleteDisplaced,
+    /// Deletes an object that has this annotation of ours.
+    DeleteWith(&'static str),
 }
 
 #[rustfmt::skip]
@@ -100,7 +104,8 @@ fn operations() -> Vec<(Operation, Option<Value>)> {
     vec![
         (Operation::Edit, Some(json!({"spec": {"size": 2}}))),
         (Operation::Delete, None),
-        (Operation::DeleteDisplaced, None),
+        (Operation::DeleteWith("displaced"), None),
+        (Operation::DeleteWith("inherited"), None),
         (Operation::Edit, Some(json!({"spec": null}))),
         (Operation::Edit, Some(json!({"data": {"new": "field"}}))),
         (Operation::Edit, Some(json!({"status": {"phase": "Forged"}}))),
@@ -125,12 +130,14 @@ fn operations() -> Vec<(Operation, Option<Value>)> {
 /// The verdicts for the Web UI, kubectl and other clients.
 #[rustfmt::skip]
 fn verdicts(state: &str, other_tool: bool, operation: Operation) -> [Expect; 3] {
-    use Operation::{Delete, DeleteDisplaced, Edit, Relabel, Touch};
+    use Operation::{Delete, DeleteWith, Edit, Relabel, Touch};
     match (state, other_tool, operation) {
-        (_,          _,     Touch | DeleteDisplaced) => [Allow, Allow,   Allow],
+        (_,          _,     Touch)                   => [Allow, Allow,   Allow],
+        (_,          _,     DeleteWith("displaced")) => [Allow, Allow,   Allow],
+        ("observed", _,     DeleteWith("inherited")) => [Allow, Allow,   Allow],
         ("full",     false, _)                       => [Allow, Allow,   Allow],
         ("full",     true,  Edit | Relabel)          => [Deny,  Setting, Allow],
-        ("full",     true,  Delete)                  => [Deny,  Allow,   Allow],
+        ("full",     true,  Delete | DeleteWith(_))  => [Deny,  Allow,   Allow],
         ("observed", _,     _)                       => [Deny,  Deny,    Deny],
         ("orphaned", _,     Edit)                    => [Deny,  Deny,    Deny],
         ("orphaned", _,     Relabel | Delete)        => [Allow, Allow,   Allow],
@@ -145,9 +152,9 @@ fn object(row: usize, (labels, annotations, _): &Marks, state: &str, operation: 
     if state != "unsynced" {
         metadata["labels"][STATE] = json!(state);
     }
-    if matches!(operation, Operation::DeleteDisplaced) {
-        metadata["name"] = json!(format!("{state}-{row}-displaced"));
-        metadata["annotations"]["sync.entigo.com/displaced"] = json!(r#"{"spec":{}}"#);
+    if let Operation::DeleteWith(annotation) = operation {
+        metadata["name"] = json!(format!("{state}-{row}-{annotation}"));
+        metadata["annotations"][format!("sync.entigo.com/{annotation}")] = json!(r#"{"spec":{}}"#);
     }
     json!({"metadata": metadata, "spec": {"size": 1}})
 }
@@ -168,6 +175,12 @@ pub fn all() -> Vec<Case> {
                 let object = object(row, marks, state, operation);
                 let verdicts = verdicts(state, !marks.2.is_empty(), operation);
                 for (user, group, field_manager, column) in CLIENTS.into_iter().take(clients) {
+                    // It may be an agent that the settings lack, which advice for people would not help.
+                    let says = if field_manager == "syncer" && patch.is_some() {
+                        vec!["read-only mirror", user, "add it to syncerUsers"]
+                    } else {
+                        says.clone()
+                    };
                     cases.push(Case {
                         title: format!("{user}: {operation:?} {} on {}", json!(patch), object["metadata"]),
                         object: object.clone(),
@@ -176,10 +189,43 @@ pub fn all() -> Vec<Case> {
                         group,
                         field_manager,
                         expect: column.map_or(Allow, |column| verdicts[column]),
-                        says: says.clone(),
+                        says,
                     });
                 }
             }
+        }
+    }
+    cases.extend(adoption_cases());
+    cases
+}
+
+/// A tool's marks that the syncer wrote came from the workspace, where using that tool would not last.
+fn adoption_cases() -> Vec<Case> {
+    let adopted = ["adopted from Helm (Release data/db)", "take its marks off"];
+    let histories: [(&[&str], &[&str]); 2] =
+        [(&["syncer"], &adopted), (&["syncer", "helm"], &["with helm upgrade"])];
+    let mut cases = Vec::new();
+    for (writers, says) in histories {
+        let owned = json!({"f:metadata": {"f:annotations": {"f:meta.helm.sh/release-name": {}}}});
+        let entries: Vec<_> =
+            writers.iter().map(|writer| json!({"manager": writer, "fieldsV1": owned})).collect();
+        let metadata = json!({
+            "name": format!("written-by-{}", writers.join("-")),
+            "labels": {STATE: "full"},
+            "annotations": {"meta.helm.sh/release-name": "db", "meta.helm.sh/release-namespace": "data"},
+            "managedFields": entries,
+        });
+        for ((user, group, field_manager, _), expect) in CLIENTS.into_iter().zip([Deny, Setting, Allow]) {
+            cases.push(Case {
+                title: format!("{user}: Edit on {}", metadata["name"]),
+                object: json!({"metadata": metadata, "spec": {"size": 1}}),
+                patch: Some(json!({"spec": {"size": 2}})),
+                user,
+                group,
+                field_manager,
+                expect,
+                says: says.to_vec(),
+            });
         }
     }
     cases

@@ -4,7 +4,7 @@ use std::fmt;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::Metadata;
+use super::object::Metadata;
 use crate::api::marks::MANAGED_BY;
 
 /// Everything but RFC 3986's unreserved characters, so a value is safe in a path and in a query.
@@ -69,10 +69,33 @@ impl<'a> Manager<'a> {
         }
     }
 
+    /// As the editability API and `syncer get` spell it.
+    pub fn type_name(self) -> &'static str {
+        match self {
+            Self::WebUi => "web-ui",
+            Self::ArgoCd(_) => "argocd",
+            Self::Flux(_) => "flux",
+            Self::Helm(_) => "helm",
+            Self::Kustomize => "kustomize",
+            Self::Other(_) => "other",
+        }
+    }
+
+    /// The name of the application or release, or of a tool that we do not know.
+    pub fn name(self) -> Option<&'a str> {
+        match self {
+            Self::Other(name) => Some(name),
+            _ => Some(self.reference()?.name),
+        }
+    }
+
     /// The page of the object's source, where the settings and the marks are enough to make one.
     pub fn url(self, links: &Links) -> Option<String> {
         let encode = |text| utf8_percent_encode(text, ESCAPED).to_string();
         let ManagerRef { kind, namespace, name } = self.reference()?;
+        if name.len().max(namespace.unwrap_or_default().len()) > MAX_NAME_LENGTH {
+            return None;
+        }
         match self {
             Self::ArgoCd(_) => {
                 let base = links.argocd_url.as_deref()?.trim_end_matches('/');
@@ -134,7 +157,7 @@ fn label_or_annotation<'a>(object: &'a Metadata, key: &str) -> Option<&'a str> {
 
 /// A tracking id is `<instance>:<group>/<kind>:<namespace>/<name>`. The instance is the application's name,
 /// with `<namespace>_` before it when the application is outside Argo CD's own namespace.
-fn argocd_application(object: &Metadata) -> Option<ManagerRef<'_>> {
+pub fn argocd_application(object: &Metadata) -> Option<ManagerRef<'_>> {
     let tracked = object.annotation("argocd.argoproj.io/tracking-id").and_then(|id| id.split(':').next());
     let instance = tracked
         .filter(|instance| !instance.is_empty())
@@ -153,7 +176,7 @@ fn flux_source(object: &Metadata) -> Option<ManagerRef<'_>> {
     })
 }
 
-fn helm_release(object: &Metadata) -> Option<ManagerRef<'_>> {
+pub fn helm_release(object: &Metadata) -> Option<ManagerRef<'_>> {
     let name = object.annotation("meta.helm.sh/release-name")?;
     Some(ManagerRef { kind: "Release", namespace: object.annotation("meta.helm.sh/release-namespace"), name })
 }

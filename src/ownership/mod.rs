@@ -9,7 +9,9 @@ mod object;
 mod rules;
 #[cfg(test)]
 mod tests;
+mod writers;
 
-pub use manager::{Links, Manager};
-pub use object::{Metadata, ReviewedObject};
-pub use rules::{AdmissionDecision, ClientType, Identities, KubectlAction, OwnershipRules, RequestEffect};
+pub use manager::{Links, Manager, ManagerRef, argocd_application, helm_release};
+pub use object::{Metadata, RequestEffect, ReviewedObject};
+pub use rules::{AdmissionDecision, ClientType, Identities, KubectlAction, OwnershipRules};
+pub use writers::MANAGER_MARKS;

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use serde::de::Error as _;
+use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::RequestEffect;
+use super::writers::Writer;
 use crate::api::{State, marks};
 
 /// What kubectl notes about an apply. It is neither content nor a mark, so applying again changes nothing.
@@ -14,7 +14,7 @@ const BOOKKEEPING: [&str; 2] =
     ["kubectl.kubernetes.io/last-applied-configuration", "applyset.kubernetes.io/part-of"];
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default, expecting = "an object's metadata")]
+#[serde(default, rename_all = "camelCase", expecting = "an object's metadata")]
 pub struct Metadata {
     pub name: Option<String>,
     pub namespace: Option<String>,
@@ -24,6 +24,10 @@ pub struct Metadata {
     pub annotations: BTreeMap<String, String>,
     #[serde(deserialize_with = "null_as_empty")]
     pub finalizers: Vec<String>,
+    #[serde(deserialize_with = "null_as_empty")]
+    pub owner_references: Vec<IgnoredAny>,
+    #[serde(deserialize_with = "null_as_empty")]
+    managed_fields: Vec<Writer>,
 }
 
 fn null_as_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
@@ -33,7 +37,12 @@ fn null_as_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from:
 impl From<&crate::object::Object> for Metadata {
     fn from(object: &crate::object::Object) -> Self {
         let meta = &object.meta;
-        Self { labels: meta.labels.clone(), annotations: meta.annotations.clone(), ..Self::default() }
+        Self {
+            labels: meta.labels.clone(),
+            annotations: meta.annotations.clone(),
+            managed_fields: meta.managed_fields.iter().map(Writer::from).collect(),
+            ..Self::default()
+        }
     }
 }
 
@@ -45,17 +54,35 @@ impl Metadata {
     }
 
     /// An empty value names nothing, so it counts as absent.
-    pub(super) fn label(&self, key: &str) -> Option<&str> {
+    pub fn label(&self, key: &str) -> Option<&str> {
         self.labels.get(key).map(String::as_str).filter(|value| !value.is_empty())
     }
 
-    pub(super) fn annotation(&self, key: &str) -> Option<&str> {
+    pub fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.get(key).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    /// Whether the manager's marks were copied from the workspace, and no such tool deploys to the control plane.
+    pub(super) fn was_adopted(&self) -> bool {
+        self.managed_fields.contains(&Writer::SyncerCopyingMarks)
+            && !self.managed_fields.contains(&Writer::DeploymentTool)
     }
 
     fn has_our_finalizer(&self) -> bool {
         self.finalizers.iter().any(|finalizer| finalizer == marks::OBJECT_FINALIZER)
     }
+}
+
+/// What a request would do to an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RequestEffect {
+    /// Changes content, status or one of the syncer's marks.
+    Edit,
+    /// Changes the management-policy label, and nothing else that counts as an edit.
+    Relabel,
+    /// Changes nothing that the syncer cares about, such as somebody else's finalizer.
+    Touch,
+    Delete,
 }
 
 /// An object whose content and status stay text. The API server writes both versions in a request with one

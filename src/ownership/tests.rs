@@ -37,6 +37,7 @@ fn every_case_gets_its_verdict() {
         ["syncer-system:syncer", "kube-system:namespace-controller", "kube-system:generic-garbage-collector"];
     let identities = Identities {
         exempt_users: exempt.map(|account| format!("system:serviceaccount:{account}")).into(),
+        exempt_groups: vec![cases::SYNCER_GROUP.into()],
         web_ui_users: vec!["entigo-web".into()],
         web_ui_groups: vec![cases::WEB_UI_GROUP.into()],
     };

@@ -1,15 +1,18 @@
-//! The writes that a person asks for. They only relabel in the workspace; the operator does the rest.
+//! The writes that a person asks for. In the workspace they only change marks; the operator does the rest.
+
+use serde_json::{Value, json};
 
 use super::{
     content,
     input::PlanInput,
     matrix::{Behaviour, Label},
     request,
+    spec::claim::{PolicyIdentity, ResourceId},
     step::LiveCheck,
 };
 use crate::{
-    api::{Mode, OrphanReason, marks},
-    object::{Meta, Object, Side, Write},
+    api::{KindRef, Mode, OrphanReason, marks},
+    object::{Key, Meta, Object, Side, Write},
 };
 
 #[derive(Clone, Debug)]
@@ -65,45 +68,70 @@ pub fn adopt(input: &PlanInput<'_>, keep_workspace: bool) -> ManualWrites {
     if object.is_deleting() || input.control_plane.is_some_and(Object::is_deleting) {
         return Err("it is being deleted; wait until that is done".into());
     }
-    let mut labelled = object.clone();
-    labelled.meta.labels.insert(marks::MANAGEMENT_POLICY.into(), Mode::Full.as_str().into());
-    if let Some(owner) = object.controller()
-        && Label::of_workspace(input.control_plane, Some(&labelled)) != Label::Full
-    {
-        return Err(format!(
-            "{} {} controls it, and would undo what the control plane sends; adopt that instead",
-            owner.kind, owner.name
-        ));
+    if let Some(owner) = object.controller() {
+        let mut labelled = object.clone();
+        labelled.meta.labels.insert(marks::MANAGEMENT_POLICY.into(), Mode::Full.as_str().into());
+        if Label::of_workspace(input.control_plane, Some(&labelled)) != Label::Full {
+            return Err(format!(
+                "{} {} controls it, and would undo what the control plane sends; adopt that instead",
+                owner.kind, owner.name
+            ));
+        }
     }
-    let relabel = set_mode(Side::Workspace, object, Mode::Full);
+    let relabel = label_as_its_own_full(object);
     let Some(target) = input.control_plane else {
         // The label goes first. Otherwise the operator would see an observed pair, which the kind's modes may forbid.
         return Ok(relabel.into_iter().chain(import(input, object)?).collect());
     };
-    let mut writes = Vec::new();
-    if keep_workspace
-        && has_own_content(input)
-        && let Some(write) = request::patch_marks(target, &as_mirror(target.meta.clone(), object))
-    {
-        writes.push(manual_write(Side::ControlPlane, "drop its own content", write));
+    let mut meta = target.meta.clone();
+    meta.annotations.remove(marks::INHERITED);
+    if keep_workspace && has_own_content(input) {
+        // The content goes first. Otherwise the operator would send it down.
+        let drop = request::patch_marks(target, &as_mirror(meta, object));
+        let drop = drop.map(|write| manual_write(Side::ControlPlane, "drop its own content", write));
+        return Ok(drop.into_iter().chain(relabel).collect());
     }
-    writes.extend(relabel);
-    Ok(writes)
+    // The workspace goes first. Otherwise the operator would record the label as inherited again.
+    let clear = request::patch_marks(target, &meta);
+    let clear =
+        clear.map(|write| manual_write(Side::ControlPlane, "forget that the label was inherited", write));
+    Ok(relabel.into_iter().chain(clear).collect())
 }
 
-/// Drops displaced content where admission keeps a mirror read-only, which still lets it be deleted.
-pub fn adopt_by_reimport(input: &PlanInput<'_>) -> Option<Vec<ManualWrite>> {
+/// Labels the object `full`, and takes off a `resource-id` that would make that label count as inherited.
+fn label_as_its_own_full(object: &Object) -> Option<ManualWrite> {
+    let has_inherited_id = ResourceId::of(object).is_some_and(|id| id.name != object.meta.name);
+    if !has_inherited_id {
+        return set_mode(Side::Workspace, object, Mode::Full);
+    }
+    let mut meta = object.meta.clone();
+    meta.labels.insert(marks::MANAGEMENT_POLICY.into(), Mode::Full.as_str().into());
+    meta.annotations.remove(marks::RESOURCE_ID);
+    let what = format!("label {}=full, and remove another object's resource-id", marks::MANAGEMENT_POLICY);
+    Some(manual_write(Side::Workspace, what, request::patch_marks(object, &meta)?))
+}
+
+/// Adopts where admission keeps the mirror from being edited: it is deleted, and imported again. Admission
+/// allows that delete only for a mirror with displaced content or an inherited label.
+pub fn adopt_by_reimport(input: &PlanInput<'_>, keep_workspace: bool) -> Option<Vec<ManualWrite>> {
     let mirror = input.control_plane?;
     // With our finalizer on it, the deletion could reach the workspace.
-    if !mirror.meta.finalizers.is_empty() || mirror.annotation(marks::DISPLACED).is_none() {
+    if !mirror.meta.finalizers.is_empty() {
         return None;
     }
-    let delete = request::delete_mirror(&input.rules.kind, mirror);
-    let rest = adopt(&PlanInput { control_plane: None, ..*input }, true).ok()?;
-    Some(
-        [vec![manual_write(Side::ControlPlane, "delete the mirror and its own content", delete)], rest]
-            .concat(),
-    )
+    let delete =
+        |what| manual_write(Side::ControlPlane, what, request::delete_mirror(&input.rules.kind, mirror));
+    let mut writes = adopt(&PlanInput { control_plane: None, ..*input }, true).ok()?;
+    if keep_workspace && mirror.annotation(marks::DISPLACED).is_some() {
+        writes.insert(0, delete("delete the mirror and its own content"));
+    } else if mirror.annotation(marks::INHERITED).is_some() && !has_own_content(input) {
+        // After the relabelling, or the operator would make the same mirror again.
+        let relabellings = writes.iter().filter(|write| write.side == Side::Workspace).count();
+        writes.insert(relabellings, delete("delete the mirror"));
+    } else {
+        return None;
+    }
+    Some(writes)
 }
 
 fn import(input: &PlanInput<'_>, source: &Object) -> ManualWrites {
@@ -151,4 +179,83 @@ pub fn delete_orphan(input: &PlanInput<'_>) -> ManualWrites {
 
 pub fn provision_orphan(input: &PlanInput<'_>) -> ManualWrites {
     Ok(set_mode(Side::ControlPlane, orphaned_mirror(input)?, Mode::Full).into_iter().collect())
+}
+
+/// Takes our marks off a workspace object that is, or was, a copy of the policy's control plane.
+pub fn unmark_copy(identity: &PolicyIdentity, pair_key: &Key, object: &Object) -> Option<ManualWrite> {
+    let id = ResourceId::of(object)?;
+    if id.name != pair_key.name() || identity.foreign_id(Side::Workspace, pair_key, object).is_some() {
+        return None;
+    }
+    unmark(object)
+}
+
+/// Takes off the marks that a controller copied from such an object to its child.
+pub fn unmark_child(identity: &PolicyIdentity, child: &Object) -> Option<ManualWrite> {
+    let owner_key = Key::new(&child.meta.namespace, &child.controller()?.name);
+    unmark_copy(identity, &owner_key, child)
+}
+
+/// What keeps Argo CD or Flux from pruning the object stays, and so does the `ignore` label, which is a user's.
+fn unmark(object: &Object) -> Option<ManualWrite> {
+    let is_ours = |key: &String| key.starts_with(marks::PREFIX) && key != marks::IGNORE;
+    let mut meta = object.meta.clone();
+    meta.labels.retain(|key, _| !is_ours(key));
+    meta.annotations.retain(|key, _| !is_ours(key));
+    if Label::of(Some(object)) == Label::Full {
+        meta.labels.remove(marks::MANAGEMENT_POLICY);
+    }
+    let Write::Patch(mut patch) = request::patch_marks(object, &meta)? else { return None };
+    // While we own its fields, the next tool's server-side apply would conflict with us.
+    if object.meta.managed_fields.iter().any(|entry| entry.manager == marks::FIELD_MANAGER) {
+        patch["metadata"]["managedFields"] = managed_fields_of_others(object);
+    }
+    Some(manual_write(Side::Workspace, "take the syncer's marks off", Write::Patch(patch)))
+}
+
+fn managed_fields_of_others(object: &Object) -> Value {
+    let others = object.meta.managed_fields.iter().filter(|entry| entry.manager != marks::FIELD_MANAGER);
+    let entries: Vec<_> = others
+        .map(|entry| {
+            json!({
+                "manager": entry.manager,
+                "operation": entry.operation,
+                "apiVersion": entry.api_version,
+                "subresource": entry.subresource,
+                "time": entry.time,
+                "fieldsType": "FieldsV1",
+                "fieldsV1": entry.fields_v1,
+            })
+        })
+        .collect();
+    // The server takes an empty list for "no change", and one empty entry for "none".
+    if entries.is_empty() { json!([{}]) } else { entries.into() }
+}
+
+/// Deletes a mirror of the policy's workspace, unless somebody else wrote to it.
+pub fn delete_left_mirror(
+    identity: &PolicyIdentity,
+    kind: &KindRef,
+    pair_key: &Key,
+    object: &Object,
+) -> Option<ManualWrite> {
+    let is_ours =
+        object.annotation(marks::RESOURCE_ID) == Some(&identity.resource_id(Side::ControlPlane, pair_key));
+    if !is_ours
+        || !is_pure_mirror(object)
+        || object.is_deleting()
+        || object.has_finalizer(marks::OBJECT_FINALIZER)
+    {
+        return None;
+    }
+    Some(manual_write(Side::ControlPlane, "delete the mirror", request::delete_mirror(kind, object)))
+}
+
+/// Whether the syncer made the object and nobody else ever wrote to it.
+pub fn is_pure_mirror(object: &Object) -> bool {
+    let writers = &object.meta.managed_fields;
+    object.annotation(marks::MIRRORED_UID).is_some()
+        && object.annotation(marks::DISPLACED).is_none()
+        && !writers.is_empty()
+        && writers.iter().all(|entry| entry.manager == marks::FIELD_MANAGER)
 }

@@ -115,6 +115,7 @@ spec:
 {{/* The ownership values as JSON, with a hub's own ServiceAccount among the syncer's users. */}}
 {{- define "syncer.ownership" -}}
 {{- $settings := deepCopy .Values.ownership -}}
+{{- $_ := set $settings "syncerGroups" ($settings.syncerGroups | default list) -}}
 {{- if and .Values.operator.enabled (eq .Values.layout "hub") -}}
 {{- $own := printf "system:serviceaccount:%s:%s" .Release.Namespace (include "syncer.name" .) -}}
 {{- $_ := set $settings "syncerUsers" (append $settings.syncerUsers $own | uniq) -}}

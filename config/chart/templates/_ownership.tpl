@@ -28,7 +28,9 @@ the two to one answer. A variable is evaluated only when used, so `judged`, whic
 
 # The client
 - name: exempt
-  expression: request.userInfo.username in variables.syncerUsers + variables.systemUsers
+  expression: |-
+    request.userInfo.username in variables.syncerUsers + variables.systemUsers + ['system:apiserver']
+      || request.userInfo.?groups.orValue([]).exists(group, group in variables.syncerGroups)
 - name: webUi
   expression: |-
     request.userInfo.username in variables.webUiUsers
@@ -37,6 +39,10 @@ the two to one answer. A variable is evaluated only when used, so `judged`, whic
   expression: |-
     !variables.webUi && request.operation == 'UPDATE'
       && string(request.?options.?fieldManager.orValue('')).startsWith('kubectl')
+- name: unlistedSyncer
+  expression: |-
+    !variables.webUi && request.operation == 'UPDATE'
+      && string(request.?options.?fieldManager.orValue('')) == 'syncer'
 
 # The object as it was before the request
 - name: labels
@@ -73,7 +79,8 @@ the two to one answer. A variable is evaluated only when used, so `judged`, whic
 - name: judged
   expression: |-
     !variables.exempt && (request.operation == 'DELETE'
-      ? !('sync.entigo.com/displaced' in variables.annotations)
+      ? !('sync.entigo.com/displaced' in variables.annotations
+        || variables.state == 'observed' && 'sync.entigo.com/inherited' in variables.annotations)
       : variables.edits || 'entigo.com/management-policy' in variables.changedLabels)
 
 # The tool that manages it: '' for none, and for the Web UI
@@ -108,6 +115,23 @@ the two to one answer. A variable is evaluated only when used, so `judged`, whic
       : variables.by == 'kustomize' || variables.by.startsWith('kustomize-') ? 'Kustomize'
       : variables.managedBy
 
+# Whether the syncer copied the tool's marks from the workspace, and no such tool deploys to the control plane
+- name: writers
+  expression: dyn(oldObject.metadata.?managedFields.orValue([]))
+- name: managerMarks
+  expression: |-
+    ['app.kubernetes.io/managed-by', 'argocd.argoproj.io/tracking-id', 'argocd.argoproj.io/instance',
+      'kustomize.toolkit.fluxcd.io/name', 'kustomize.toolkit.fluxcd.io/namespace',
+      'helm.toolkit.fluxcd.io/name', 'helm.toolkit.fluxcd.io/namespace',
+      'meta.helm.sh/release-name', 'meta.helm.sh/release-namespace']
+- name: adopted
+  expression: |-
+    variables.writers.exists(writer, writer.?manager.orValue('') == 'syncer'
+      && ['f:labels', 'f:annotations'].exists(section, variables.managerMarks.exists(mark,
+        writer.?fieldsV1[?'f:metadata'][?section][?('f:' + mark)].hasValue())))
+      && !variables.writers.exists(writer,
+        writer.?manager.orValue('') in ['argocd-controller', 'kustomize-controller', 'helm-controller', 'helm'])
+
 # The words of a denial. `source` is [kind, namespace, name].
 - name: source
   expression: |-
@@ -139,6 +163,16 @@ the two to one answer. A variable is evaluated only when used, so `judged`, whic
         : variables.tool == 'Kustomize' ? 'in its kustomization'
         : 'there')
       + (variables.link == '' ? '' : ', see ' + variables.link)
+- name: managedMessage
+  expression: |-
+    variables.adopted
+      ? 'this object was adopted from ' + variables.manager + ', whose changes in the workspace are undone: retire that, '
+        + 'and take its marks off here, or label the object app.kubernetes.io/managed-by=entigo-web'
+      : variables.manager + ' manages this object: ' + variables.advice
+- name: unlistedMessage
+  expression: |-
+    'this object is a read-only mirror, and ' + request.userInfo.username + " is not among the syncer's users: "
+      + "if it is an operator's, add it to syncerUsers, or its group to syncerGroups"
 {{- end -}}
 
 {{/* A policy and its binding. Takes root, name, action, failurePolicy, operations and validations. */}}

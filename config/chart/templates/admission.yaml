@@ -4,18 +4,21 @@
     && (variables.webUi || variables.kubectl && variables.kubectlAction.lowerAscii() == 'deny')
     && variables.judged)
   reason: Forbidden
-  messageExpression: "variables.manager + ' manages this object: ' + variables.advice"
+  messageExpression: variables.managedMessage
 - expression: "!(variables.state == 'observed' && variables.judged)"
   reason: Forbidden
   messageExpression: >-
+    variables.unlistedSyncer ? variables.unlistedMessage :
     'this object is a read-only mirror of one that ' + (variables.tool == ''
-    ? 'the workspace manages: change it there, or label it entigo.com/management-policy=full there to manage it from here'
+    ? "the workspace manages: change it there, or, if its policy's modes allow full, "
+    + 'label it entigo.com/management-policy=full there to manage it from here'
     : variables.manager + ' manages in the workspace: ' + variables.advice)
 - expression: "!(variables.state == 'orphaned' && variables.judged && variables.edits)"
   reason: Forbidden
-  message: >-
-    this object mirrors one that is gone from the workspace: delete it,
-    or label it entigo.com/management-policy=full to provision it, and edit it afterwards
+  messageExpression: >-
+    variables.unlistedSyncer ? variables.unlistedMessage :
+    "this object mirrors one that is gone from the workspace: delete it, or, if its policy's modes allow full, "
+    + 'label it entigo.com/management-policy=full to provision it, and edit it afterwards'
 {{- end }}
 
 {{- define "syncer.cel.warnings" -}}
@@ -23,7 +26,7 @@
     !(variables.state == 'full' && variables.tool != ''
     && variables.kubectl && !(variables.kubectlAction.lowerAscii() in ['allow', 'deny'])
     && variables.judged)
-  messageExpression: "variables.manager + ' manages this object: ' + variables.advice"
+  messageExpression: variables.managedMessage
 {{- end }}
 
 {{- if .Values.admission.enabled }}

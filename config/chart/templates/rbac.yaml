@@ -43,7 +43,7 @@ rules:
 
 {{- define "syncer.rules.own" -}}
 rules:
-  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch{{ if .Values.rbac.renewTokens }}, patch{{ end }}]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
 {{- end }}
 

@@ -8,6 +8,9 @@ args:
   - --shutdown-delay=5
   - --log-format={{ .Values.logFormat }}
   - {{ print "--syncer-users=" (join "," $settings.syncerUsers) | quote }}
+  {{- with $settings.syncerGroups }}
+  - {{ print "--syncer-groups=" (join "," .) | quote }}
+  {{- end }}
   - {{ print "--system-users=" (join "," $settings.systemUsers) | quote }}
   - {{ print "--web-ui-users=" (join "," $settings.webUiUsers) | quote }}
   - {{ print "--web-ui-groups=" (join "," $settings.webUiGroups) | quote }}
@@ -112,6 +115,9 @@ webhooks:
     matchConditions:
       - name: not-exempt
         expression: >-
-          !(request.userInfo.username in {{ concat $settings.syncerUsers $settings.systemUsers | toRawJson }})
+          !(request.userInfo.username in {{ concat $settings.syncerUsers $settings.systemUsers (list "system:apiserver") | toRawJson }})
+          {{- with $settings.syncerGroups }}
+          && !request.userInfo.?groups.orValue([]).exists(group, group in {{ toRawJson . }})
+          {{- end }}
 {{- end }}
 {{- end }}

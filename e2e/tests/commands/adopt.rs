@@ -58,6 +58,79 @@ async fn without_waiting_it_claims_only_the_label() -> Result<()> {
 }
 
 #[tokio::test]
+async fn several_kinds_are_adopted_with_one_summary_and_one_refusal_stops_nothing() -> Result<()> {
+    let t = Scenario::new("adopt-many").await?;
+    let _operator = t.run(json!({"kinds": [WIDGET.entry(), CONFIG_MAP.entry(), GADGET.with(json!({"modes": ["observed"]}))]})).await?;
+    let tracked = annotations(json!({"argocd.argoproj.io/tracking-id": "apps_shop:x/y:z"}));
+    let parent = t.mirror(WIDGET, "a", tracked.clone()).await?;
+    let owner = WIDGET.with(json!({"name": "a", "uid": parent["metadata"]["uid"], "controller": true}));
+    t.mirror(WIDGET, "child", merged(tracked.clone(), json!({"metadata": {"ownerReferences": [owner]}})))
+        .await?;
+    t.mirror(CONFIG_MAP, "b", tracked.clone()).await?;
+    t.mirror(GADGET, "c", tracked.clone()).await?;
+    t.sides(SECRET).1.create("d", tracked).await?;
+    let flux =
+        json!({"kustomize.toolkit.fluxcd.io/name": "apps", "kustomize.toolkit.fluxcd.io/namespace": "flux"});
+    t.mirror(WIDGET, "e", labels(flux)).await?;
+
+    mentions(t.syncer_here("adopt --argocd-app shoq").await?.failure()?, &["did you mean apps/shop?"])?;
+    let output = t.syncer_here("adopt --argocd-app shop --yes").await?;
+    let steps =
+        ["-n apps patch applications.argoproj.io/shop", "configmap/b widget.test.example.com/a argocd"];
+    mentions(&output.stdout, &steps)?;
+    ensure!(!output.stdout.contains("+++"), "{}", output.stdout);
+    mentions(
+        output.failure()?,
+        &["Secret adopt-many/d", "cannot adopt Gadget adopt-many/c", "1 of 3 objects not"],
+    )?;
+    t.sides(CONFIG_MAP).0.assert("b", state("full")).await?;
+    t.sides(WIDGET).0.assert("e", state("observed")).await?;
+
+    let printed = t.syncer_here("adopt widget,cm --diff --yes").await?.success()?;
+    mentions(
+        printed,
+        &["+++", "/e adopted", "-n flux patch kustomizations.kustomize.toolkit.fluxcd.io/apps"],
+    )?;
+    mentions(
+        t.syncer_here("observe widget/a cm/b --yes").await?.success()?,
+        &["/a handed back", "/b handed back"],
+    )?;
+    mentions(t.syncer_here("observe all --yes").await?.success()?, &["/e handed back", "/a needs no change"])
+}
+
+/// Makes a child that copied its parent's marks, and takes its owner reference off as a restore would.
+async fn restored_child(t: &Scenario) -> Result<()> {
+    let (cp, ws) = t.sides(WIDGET);
+    let parent = t.push(WIDGET, "parent", size(1)).await?["metadata"].take();
+    let owner = WIDGET.with(json!({"name": "parent", "uid": parent["uid"], "controller": true}));
+    let copied =
+        json!({"labels": parent["labels"], "annotations": parent["annotations"], "ownerReferences": [owner]});
+    t.mirror(WIDGET, "child", json!({"metadata": copied})).await?;
+    cp.wait_until("child", |mirror| {
+        mentions(&mirror["metadata"]["annotations"], &["sync.entigo.com/inherited"])
+    })
+    .await?;
+    mentions(t.syncer_here("explain widget/child").await?.success()?, &["that of its owner, Widget parent"])?;
+    ws.patch("child", json!({"metadata": {"ownerReferences": null}})).await?;
+    cp.wait_for("child", labels(json!({OWNER_NAME: null}))).await.map(drop)
+}
+
+#[tokio::test]
+async fn an_inherited_label_is_explained_and_adoption_makes_it_count() -> Result<()> {
+    let t = Scenario::new("adopt-inherited").await?;
+    let _operator = t.sync(&[WIDGET]).await?;
+    restored_child(&t).await?;
+    mentions(
+        t.syncer_here("explain widget/child").await?.success()?,
+        &["Inherited:", "`syncer adopt` makes it"],
+    )?;
+    t.syncer_here("adopt widget/child --yes").await?.success()?;
+    let (cp, ws) = t.sides(WIDGET);
+    cp.assert("child", labels(json!({STATE: "full"}))).await?;
+    mentions(&ws.get("child").await?["metadata"]["annotations"][RESOURCE_ID], &["/adopt-inherited/child"])
+}
+
+#[tokio::test]
 async fn keep_chooses_whose_content_stays() -> Result<()> {
     let t = Scenario::new("adopt-keep").await?;
     let (cp, ws) = t.sides(WIDGET);
@@ -122,7 +195,8 @@ async fn it_says_why_an_object_cannot_be_adopted() -> Result<()> {
         ("widget/absent", "neither cluster"),
         ("cm/settings", "add full to its modes"),
         ("wigdet/child", "did you mean Widget?"),
-        ("widget/parent cm/settings", "different kinds"),
+        ("widget", "name an object"),
+        ("--argocd-app shop", "no object of Argo CD application shop"),
         ("widget team-a/parent", "the namespace with -n"),
         ("widget --selector=", "empty"),
         ("widget -l a=b -A", "cannot be used with"),
@@ -182,6 +256,17 @@ async fn a_hubs_administrator_can_plan_adopt_and_release_under_admission() -> Re
     t.syncer("adopt widget/a -n adopt-admission --keep workspace --yes").await?.success()?;
     cp.assert("a", merged(size(3), state("full"))).await?;
     ws.assert("a", size(3)).await?;
+
+    // Admission keeps the administrator from editing the mirror, so it is imported again.
+    restored_child(&t).await?;
+    mentions(
+        t.syncer_here("adopt widget/child --yes").await?.success()?,
+        &["delete the mirror", "/child adopted"],
+    )?;
+    for name in ["child", "parent"] {
+        cp.delete(name).await?;
+        cp.wait_gone(name).await?;
+    }
 
     t.mirror(WIDGET, "b", size(1)).await?;
     operator.kill();

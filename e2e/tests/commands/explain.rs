@@ -122,3 +122,28 @@ async fn what_the_syncer_adds_for_argo_cd_is_no_difference() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn plan_and_explain_say_that_a_deletion_is_held_and_plan_warns_of_risks() -> Result<()> {
+    let t = Scenario::new("explain-held").await?;
+    let spec = json!({"kinds": [WIDGET.with(json!({"holdDeletions": "always"}))]});
+    let _operator = t.run(spec.clone()).await?;
+    t.push(WIDGET, "a", size(1)).await?;
+    t.sides(WIDGET).0.delete("a").await?;
+    let status = t.wait_status(json!({"heldDeletions": {"count": 1}})).await?;
+    let token = text(&status["heldDeletions"]["token"]);
+    mentions(
+        t.syncer_here("explain widget/a").await?.success()?,
+        &["because of holdDeletions: always", token],
+    )?;
+
+    let plan = t.syncer_with("plan", &spec).await?;
+    ensure!(!plan.stderr.contains("warning"), "{}", plan.stderr);
+    mentions(&plan.stderr, &["1 workspace deletion would wait for approval"])?;
+    mentions(plan.success()?, &["held for approval (holdDeletions: always)"])?;
+    let risky = t.syncer_with("plan", &json!({"kinds": [WIDGET.entry(), ROLE.entry()]})).await?;
+    mentions(
+        risky.stderr,
+        &["has no deletionGuard", "Role.rbac.authorization.k8s.io acts in the control plane"],
+    )
+}

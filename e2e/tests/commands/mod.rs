@@ -3,15 +3,21 @@
 mod adopt;
 mod conventions;
 mod explain;
+mod get;
+mod leave;
 mod orphans;
 mod plan;
 mod rbac;
 mod release;
 mod status;
+mod walk;
 
-use std::process::Command;
+use std::{
+    fs,
+    process::{Command, Stdio},
+};
 
-use crate::harness::{Output, SYNCER, prelude::*, run};
+use crate::harness::{Output, SYNCER, prelude::*, run, scratch_dir};
 
 impl Scenario {
     /// `syncer` and the words of `line`, as the home cluster's administrator.
@@ -35,6 +41,49 @@ impl Scenario {
         let policy = self.policies().manifest(&self.name, self.policy(spec.clone()));
         run(self.admin_command(&format!("{line} -f -"))?, &serde_saphyr::to_string(&policy)?).await
     }
+
+    /// Like [`Self::admin_command`], with both clusters' contexts in the kubeconfig.
+    fn command_with_contexts(&self, line: &str) -> Result<Command> {
+        let mut command = self.admin_command(line)?;
+        command.env("KUBECONFIG", self.both_kubeconfigs()?);
+        Ok(command)
+    }
+
+    /// The home cluster is the current context.
+    fn both_kubeconfigs(&self) -> Result<std::ffi::OsString> {
+        Ok(std::env::join_paths([self.home().kubeconfig_file()?, self.remote().kubeconfig_file()?])?)
+    }
+
+    /// Installs a chart of these manifests in the test's workspace namespace, with real Helm.
+    async fn install_release(&self, release: &str, manifests: &[Value]) -> Result<()> {
+        let chart = scratch_dir("chart")?;
+        fs::create_dir(chart.join("templates"))?;
+        fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: shop, version: 1.0.0}")?;
+        for (index, manifest) in manifests.iter().enumerate() {
+            fs::write(chart.join(format!("templates/{index}.yaml")), serde_saphyr::to_string(manifest)?)?;
+        }
+        self.workspace.helm(&["install", release, &chart.to_string_lossy(), "-n", &self.name]).await.map(drop)
+    }
+
+    /// Runs printed commands in a shell, as somebody would who pastes them.
+    async fn paste(&self, script: &str) -> Result<()> {
+        let mut shell = self.home().command("/bin/sh")?;
+        let kubectl = Tool::Kubectl.path()?;
+        shell
+            .arg("-e")
+            .env("KUBECONFIG", self.both_kubeconfigs()?)
+            .env("PATH", kubectl.parent().context("no folder")?);
+        run(shell, script).await?.success().map(drop)
+    }
+}
+
+/// Starts a command, and kills it once it has made the request that `halfway` holds back.
+async fn kill_at<Hold>(command: Command, halfway: impl Future<Output = Result<Hold>>) -> Result<()> {
+    let mut command = tokio::process::Command::from(command);
+    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn()?;
+    let _hold = halfway.await?;
+    ensure!(child.try_wait()?.is_none(), "the command ended before it could be killed");
+    Ok(child.kill().await?)
 }
 
 fn parsed(output: Output) -> Result<Value> {

@@ -60,3 +60,21 @@ async fn a_kind_that_cannot_be_read_does_not_hide_the_others() -> Result<()> {
     mentions(&output.stdout, &["orphans-partial/a"])?;
     mentions(output.failure()?, &["does not serve Absent"])
 }
+
+#[tokio::test]
+async fn a_kind_that_is_only_observed_gets_remedies_that_work() -> Result<()> {
+    let t = Scenario::new("orphans-observed").await?;
+    let (cp, ws) = t.sides(WIDGET);
+    cp.create("gone", labelled("observed", size(1))).await?;
+    ws.create("stray", labelled("full", size(1))).await?;
+    t.apply_policy(json!({"kinds": [WIDGET.with(json!({"modes": ["observed"]}))]})).await?;
+    mentions(t.syncer("orphans orphans-observed").await?.success()?, &["syncer observe widget"])?;
+    mentions(
+        t.syncer_here("explain widget/gone").await?.success()?,
+        &["resolve it with `orphans --delete`\n"],
+    )?;
+    mentions(
+        t.syncer("orphans orphans-observed --provision --yes").await?.failure()?,
+        &["add full to its modes"],
+    )
+}

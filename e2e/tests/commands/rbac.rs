@@ -98,3 +98,43 @@ async fn tenants_credentials_replace_the_right_to_write() -> Result<()> {
     )?;
     check(&rule("--side control-plane --credential-from", "secrets").await?, &json!({"resourceNames": null}))
 }
+
+#[tokio::test]
+async fn cluster_wide_rights_let_a_namespace_go_and_other_reach_is_announced() -> Result<()> {
+    let t = Scenario::new("rbac-wide").await?;
+    let spec = json!({"kinds": [WIDGET.entry()]});
+    let glob = merged(spec.clone(), json!({"namespaces": {"include": ["rbac-wide-*"]}}));
+    mentions(t.syncer_with("rbac --side workspace", &glob).await?.stderr, &["rights are cluster-wide"])?;
+    mentions(t.syncer_with("rbac --side control-plane", &spec).await?.stderr, &["--cluster-wide"])?;
+
+    let line = format!("rbac --side control-plane --cluster-wide --user {}", t.user);
+    let rights = t.syncer_with(&line, &spec).await?.success()?;
+    t.control_plane.run(Tool::Kubectl, &["apply", "-f", "-"], &rights).await?.success()?;
+    t.connect_through(&t.control_plane.as_user(&t.user)?).await?;
+    let _operator = t.run(spec).await?;
+    t.push(WIDGET, "a", size(1)).await?;
+    let namespaces = t.control_plane.objects(NAMESPACE, "");
+    namespaces.delete(&t.name).await?;
+    t.sides(WIDGET).1.wait_gone("a").await?;
+    t.sides(WIDGET).0.wait_gone("a").await
+}
+
+#[tokio::test]
+async fn token_renewal_is_granted_for_one_account_and_one_secret() -> Result<()> {
+    let t = Scenario::new("rbac-renewal").await?;
+    let spec = json!({"kinds": [WIDGET.entry()]});
+    for (side, resource, name, verb) in [
+        ("control-plane", "serviceaccounts/token", "agent", "create"),
+        ("workspace", "secrets", "remote", "patch"),
+    ] {
+        let line = format!("rbac -o json --renew-token --service-account agents:agent --side {side}");
+        let list = parsed(t.syncer_with(&line, &spec).await?)?;
+        let mut rules = items(&list["items"]).flat_map(|role| items(&role["rules"]));
+        let rule = rules.find(|rule| rule["resources"][0] == resource).context("no such rule")?;
+        check(rule, &json!({"resourceNames": [name]}))?;
+        mentions(&rule["verbs"], &[verb])?;
+    }
+    let refusal =
+        t.syncer_with("rbac --renew-token --user a --side control-plane", &spec).await?.failure()?;
+    mentions(refusal, &["--service-account"])
+}

@@ -4,10 +4,10 @@ use anyhow::{Context, Result, ensure};
 use http::Method;
 use serde_json::{Value, json};
 
-use super::Webhook;
+use super::{Webhook, apply_policies};
 use crate::harness::kinds::{CONFIG_MAP, NAMESPACE, WIDGET};
-use crate::harness::marks::{MANAGED_BY, MANAGEMENT_POLICY, size, state};
-use crate::harness::{Layout, Objects, Pair, Scenario, Tool, eventually};
+use crate::harness::marks::{MANAGED_BY, MANAGEMENT_POLICY, labels, size, state};
+use crate::harness::{Layout, Objects, Pair, Scenario, Tool, eventually, mentions};
 
 const SYNCER_USER: &str = "system:serviceaccount:syncer-system:syncer";
 
@@ -21,6 +21,29 @@ async fn wait_enforced(mirrors: &Objects, name: &str, words: &str) -> Result<()>
         Ok(())
     })
     .await
+}
+
+/// The manual's way: the Web UI adds its group to each user that it impersonates, and may add no other.
+async fn an_impersonating_web_ui_is_known_by_its_group(scenario: &Scenario) -> Result<()> {
+    let manual = std::fs::read_to_string("docs/ownership.md")?;
+    let rights = manual.split("```").find(|block| block.contains("verbs: [impersonate]"));
+    let rights =
+        rights.and_then(|block| block.strip_prefix("yaml")).context("the manual has no such role")?;
+    let cluster = &scenario.control_plane;
+    cluster.run(Tool::Kubectl, &["apply", "-f-"], rights).await?.success()?;
+    let edits =
+        json!([{"apiGroups": ["test.example.com"], "resources": ["widgets"], "verbs": ["get", "patch"]}]);
+    cluster.grant("alice", &scenario.name, edits).await?;
+    scenario.push(WIDGET, "from-git", labels(json!({MANAGED_BY: "argocd"}))).await?;
+
+    let edit = async |groups: &[&str]| {
+        let args =
+            ["-n", &scenario.name, "--as=alice", "label", "--dry-run=server", "widget/from-git", "a=b"];
+        cluster.as_user("entigo-web")?.run(Tool::Kubectl, &[&args, groups].concat(), "").await
+    };
+    eventually("the rights are in force", async || edit(&[]).await?.success()).await?;
+    mentions(edit(&["--as-group=entigo-web:users"]).await?.failure()?, &["Argo CD manages this object"])?;
+    mentions(edit(&["--as-group=system:masters"]).await?.failure()?, &["cannot impersonate"])
 }
 
 /// `denied_by` is how the API server names the mechanism. The webhook, if any, is stopped halfway.
@@ -72,6 +95,8 @@ async fn life_under_admission(
         .success()?;
     sources.wait_for("relabelled", size(1)).await?;
 
+    an_impersonating_web_ui_is_known_by_its_group(&scenario).await?;
+
     if let Some(webhook) = webhook {
         drop(webhook);
         wait_enforced(&mirrors, "mirror", "failed calling webhook").await?;
@@ -98,13 +123,14 @@ async fn life_under_admission(
 #[tokio::test]
 async fn syncing_goes_on_and_people_can_do_what_they_may() -> Result<()> {
     let pair = Pair::start().await?;
-    pair.control_plane.kubectl(&["apply", "-k", "config/admission"]).await?;
+    let settings = json!({"webUiGroups": ["entigo-web:users"]});
+    apply_policies(&pair.control_plane, &settings).await?;
     life_under_admission(&pair, "policies", "ValidatingAdmissionPolicy", None)
         .await
         .context("with the policies")?;
 
     pair.control_plane.kubectl(&["delete", "-k", "config/admission"]).await?;
-    let webhook = Webhook::install(&pair.control_plane, json!({})).await?;
+    let webhook = Webhook::install(&pair.control_plane, settings).await?;
     life_under_admission(&pair, "webhook", "admission webhook", Some(webhook))
         .await
         .context("with the webhook")

@@ -4,6 +4,7 @@
 mod cases;
 mod editability;
 mod enforced;
+mod openapi;
 mod server;
 mod table;
 
@@ -75,4 +76,18 @@ async fn install_release(cluster: &Cluster, values: Value) -> Result<()> {
     let values = merged(values, json!({"operator": {"enabled": false}})).to_string();
     let args = ["upgrade", "--install", "syncer", "config/chart", "--values=-"];
     cluster.run(Tool::Helm, &args, &values).await?.success().map(drop)
+}
+
+/// Does what the manual says: edits `settings.yaml`, and applies the folder.
+async fn apply_policies(cluster: &Cluster, settings: &Value) -> Result<()> {
+    let dir = scratch_dir("admission")?;
+    for file in ["kustomization.yaml", "policies.yaml"] {
+        fs::copy(format!("config/admission/{file}"), dir.join(file))?;
+    }
+    let mut file: Value = serde_saphyr::from_str(&fs::read_to_string("config/admission/settings.yaml")?)?;
+    for (name, value) in settings.as_object().unwrap() {
+        file["data"][name] = value.to_string().into();
+    }
+    fs::write(dir.join("settings.yaml"), file.to_string())?;
+    cluster.kubectl(&["apply", "-k", &dir.to_string_lossy()]).await.map(drop)
 }

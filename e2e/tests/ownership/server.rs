@@ -1,10 +1,11 @@
 //! `syncer webhook` as a server: bad requests, its certificate, and its end.
 
-use std::fs;
+use std::{fs, process::Stdio};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use http::Method;
 use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
 
 use super::Webhook;
 use crate::harness::{ApiError, Cluster, Pair, SYNCER, check, eventually, run};
@@ -68,6 +69,33 @@ async fn a_refusal_reaches_a_client_that_is_still_sending() -> Result<()> {
         assert!(printed.ends_with(expected), "{protocol} {upload:?} {path}: {printed}");
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn bytes_in_flight_are_limited_and_small_reviews_still_pass() -> Result<()> {
+    let webhook = Webhook::start(&Pair::shared().await?.control_plane, &[]).await?;
+    let post =
+        async |body: &str| webhook.client.text(Method::POST, "/validate", "application/json", body).await;
+    let padded = |mib: usize| review("DELETE", "{}", "null") + &" ".repeat(mib << 20);
+    // Each upload sends 15 MiB, and then stays open.
+    let upload = async || {
+        let mut curl = webhook.client.command("curl")?;
+        curl.current_dir(&webhook.dir).args(["-sS", "--cacert", "ca.crt", "-XPOST", "-T-"]);
+        curl.arg(webhook.client.url() + "/validate").stdin(Stdio::piped()).stdout(Stdio::null());
+        let mut child = tokio::process::Command::from(curl).kill_on_drop(true).spawn()?;
+        child.stdin.as_mut().context("no standard input")?.write_all(padded(15).as_bytes()).await?;
+        anyhow::Ok(child)
+    };
+    let uploads = tokio::try_join!(upload(), upload(), upload())?;
+    eventually("a large review is refused", async || {
+        let refusal = post(&padded(4)).await.err().context("it is answered")?.downcast::<ApiError>()?;
+        ensure!(refusal.code == 429 && refusal.message.contains("in flight"), "{refusal}");
+        Ok(())
+    })
+    .await?;
+    post(&padded(0)).await?;
+    drop(uploads);
+    eventually("a large review is answered again", async || post(&padded(4)).await).await.map(drop)
 }
 
 #[tokio::test]

@@ -1,7 +1,6 @@
 //! The table that the pure rules pass, put to a real API server: with the policies, then with the webhook.
 
 use std::collections::BTreeMap;
-use std::fs;
 
 use anyhow::{Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -9,10 +8,10 @@ use http::{Method, Request, StatusCode, header};
 use http_body_util::{BodyExt, Full};
 use serde_json::{Value, json};
 
-use super::Webhook;
 use super::cases::{self, Case, Expect};
+use super::{Webhook, apply_policies};
 use crate::harness::kinds::WIDGET;
-use crate::harness::{Cluster, Objects, Pair, eventually, scratch_dir};
+use crate::harness::{Objects, Pair, eventually, merged};
 
 /// A request that is a dry run passes admission like any other, and leaves the object for the next case.
 async fn verdict(widgets: &Objects, case: &Case) -> Result<(&'static str, String)> {
@@ -68,32 +67,26 @@ async fn run(widgets: &Objects, table: &[Case], kubectl_action: &str) -> Result<
     messages(widgets, &cases, kubectl_action).await
 }
 
-/// Does what the manual says: edits `settings.yaml`, and applies the folder.
-async fn apply_policies(cluster: &Cluster, settings: &Value) -> Result<()> {
-    let dir = scratch_dir("admission")?;
-    for file in ["kustomization.yaml", "policies.yaml"] {
-        fs::copy(format!("config/admission/{file}"), dir.join(file))?;
-    }
-    let mut file: Value = serde_saphyr::from_str(&fs::read_to_string("config/admission/settings.yaml")?)?;
-    for (name, value) in settings.as_object().unwrap() {
-        file["data"][name] = value.to_string().into();
-    }
-    fs::write(dir.join("settings.yaml"), file.to_string())?;
-    cluster.kubectl(&["apply", "-k", &dir.to_string_lossy()]).await.map(drop)
-}
-
 #[tokio::test]
 async fn the_policies_and_the_webhook_give_every_case_its_verdict_in_the_same_words() -> Result<()> {
     let cluster = Pair::start().await?.control_plane;
     let widgets = cluster.objects(WIDGET, "default");
     let table = cases::all();
-    let objects = table.iter().map(|case| (case.object["metadata"]["name"].as_str().unwrap(), &case.object));
-    for (name, object) in objects.collect::<BTreeMap<_, _>>() {
-        widgets.create(name, object.clone()).await?;
+    let by_name = table.iter().map(|case| (case.object["metadata"]["name"].as_str().unwrap(), case));
+    for (name, case) in by_name.collect::<BTreeMap<_, _>>() {
+        // The server keeps `managedFields` itself, so each manager that the case names makes a real write.
+        let entries = case.object["metadata"]["managedFields"].as_array().into_iter().flatten();
+        let mut writers = entries.filter_map(|entry| entry["manager"].as_str());
+        let object = merged(case.object.clone(), json!({"metadata": {"managedFields": null}}));
+        widgets.by(writers.next().unwrap_or("e2e")).create(name, object.clone()).await?;
+        for writer in writers {
+            widgets.by(writer).apply(name, object.clone()).await?;
+        }
     }
     let settings = |kubectl_action| {
         json!({
             "kubectlAction": kubectl_action,
+            "syncerGroups": [cases::SYNCER_GROUP],
             "webUiGroups": [cases::WEB_UI_GROUP],
             "argocdUrl": cases::ARGOCD_URL,
             "fluxUrlTemplate": cases::FLUX_URL_TEMPLATE,

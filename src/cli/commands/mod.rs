@@ -4,6 +4,9 @@ mod adopt;
 mod completion;
 mod crd;
 mod explain;
+mod get;
+mod init;
+mod leave;
 mod observe;
 mod orphans;
 mod plan;
@@ -31,10 +34,14 @@ pub struct Cli {
 pub enum Command {
     /// Run the operator
     Run(run::Args),
+    /// Print a starter policy for what some workspace namespaces hold
+    Init(init::Args),
     /// Show what a policy would do, without writing anything
     Plan(plan::Args),
     /// Show policies' conditions, kinds and problems
     Status(status::Args),
+    /// List the synced objects, with their state, manager and problem
+    Get(get::Args),
     /// List the objects whose other side is missing, or resolve them
     Orphans(orphans::Args),
     /// Show why an object is as it is
@@ -43,6 +50,8 @@ pub enum Command {
     Adopt(adopt::Args),
     /// Hand objects back to the workspace
     Observe(observe::Args),
+    /// Delete a policy, and take the syncer's marks off the workspace
+    Leave(leave::Args),
     /// Take a policy's finalizers and marks off, without the operator
     Release(release::Args),
     /// Print the least RBAC that a policy needs in one cluster
@@ -66,6 +75,9 @@ impl Command {
             Self::Explain(args) => args.run().await,
             Self::Adopt(args) => args.run().await,
             Self::Observe(args) => args.run().await,
+            Self::Init(args) => args.run().await,
+            Self::Get(args) => args.run().await,
+            Self::Leave(args) => args.run().await,
             Self::Release(args) => args.run().await,
             Self::Rbac(args) => args.run().await,
             Self::Completion(args) => args.run(Cli::command()),

@@ -1,40 +1,49 @@
-//! `syncer observe`: makes the workspace the truth for an object again.
+//! `syncer observe`: makes the workspace the truth for objects again.
 
 use std::process::ExitCode;
 
-use crate::cli::{
-    Failure,
-    change::{Command, PairOperation, Wait},
-    confirm, home,
-    lookup::{self, PolicyPair},
-};
 use crate::{
     api::Mode,
+    cli::{
+        Failure, confirm, home,
+        lookup::{BulkArgs, ObjectArgs, PolicyPair},
+        operation::{Batch, Detail, PairOperation, WaitArgs},
+    },
     plan::manual::{self, ManualWrite},
 };
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   syncer observe postgres/orders -n team-a
-  syncer observe postgres -l tier=test -n team-a --yes")]
+  syncer observe deploy,svc -l tier=test -n team-a --yes
+  syncer observe --helm-release shop -n team-a")]
 pub struct Args {
     #[command(flatten)]
-    target: lookup::Args,
+    objects: ObjectArgs,
     #[command(flatten)]
-    many: lookup::Many,
+    bulk: BulkArgs,
+    /// Show each object's change, line by line
+    #[arg(long)]
+    diff: bool,
     #[command(flatten)]
     confirm: confirm::Args,
     #[command(flatten)]
-    wait: Wait,
+    wait: WaitArgs,
     #[command(flatten)]
     home: home::Args,
 }
 
 impl Args {
     pub async fn run(self) -> Result<ExitCode, Failure> {
-        let target = self.target.find(&self.home.open().await?, &self.many).await?;
-        let timeout = self.wait.timeout();
-        Command { operation: HandBack, confirm: &self.confirm, diff: false, timeout }.run(target).await?;
+        let targets = self.objects.find(&self.home.open().await?, &self.bulk).await?;
+        let detail = match targets.len() {
+            _ if self.diff => Detail::Diff,
+            1 => Detail::Steps,
+            _ => Detail::Summary,
+        };
+        let batch =
+            Batch { operation: HandBack, confirm: &self.confirm, detail, timeout: self.wait.timeout() };
+        batch.run(targets).await?.check()?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -50,14 +59,13 @@ impl PairOperation for HandBack {
         Ok(vec![target.snapshot.ask(&target.pair, manual::hand_back)?])
     }
 
-    fn warnings(&self, target: &PolicyPair) -> Vec<String> {
-        let unobserved = !target.snapshot.rules().modes.contains(&Mode::Observed);
-        let warning = || {
+    fn warnings(&self, targets: &[&PolicyPair]) -> Vec<String> {
+        let warning = |target: &&PolicyPair| {
             format!(
                 "SyncPolicy {} does not observe this kind, so {target} will be left alone",
                 target.policy()
             )
         };
-        unobserved.then(warning).into_iter().collect()
+        targets.iter().filter(|target| !target.allows(Mode::Observed)).map(warning).collect()
     }
 }

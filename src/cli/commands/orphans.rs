@@ -7,15 +7,14 @@ use kube::{ResourceExt, core::Selector};
 use serde::Serialize;
 
 use crate::cli::{
-    Failure,
-    change::{self, Command, PairOperation},
-    confirm,
+    Failure, confirm,
     home::{self, Home},
-    lookup::{PolicyPair, Query},
+    lookup::{ObjectPattern, PolicyPair, Query},
+    operation::{Batch, Detail, PairOperation, parse_duration},
     output::{self, Text, cell},
 };
 use crate::{
-    api::{ObjectRef, OrphanReason, SyncPolicy, marks, parse_selector},
+    api::{Mode, ObjectRef, OrphanReason, SyncPolicy, marks, parse_selector},
     object::Side,
     plan::{
         self,
@@ -49,7 +48,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     name: Option<String>,
     /// Only those known to have been orphans for this long, such as 24h or 7d
-    #[arg(long, value_name = "DURATION", value_parser = change::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     older_than: Option<Duration>,
     /// Delete the orphaned mirrors from the control plane
     #[arg(long, conflicts_with_all = ["provision", "output"])]
@@ -80,28 +79,29 @@ struct Orphan {
 
 impl Args {
     pub async fn run(self) -> Result<ExitCode, Failure> {
-        let home = self.home.open().await?;
+        let home = self.home.clone().open().await?;
         let policies = home.policies().await?;
-        let names: Vec<_> = self.name.iter().map(String::as_str).collect();
-        let kind: Vec<_> = self.kind.iter().map(String::as_str).collect();
         let query = Query {
             policy: self.policy.as_deref(),
-            kind: &kind,
+            patterns: vec![ObjectPattern { kind: self.kind.as_deref(), name: self.name.as_deref() }],
             namespace: self.namespace.as_deref(),
-            names: &names,
+            whole_policies: false,
         };
-        let (target, failures) = query.find(&home, &policies).await?;
-        failures.iter().for_each(output::error);
-        let (target, outcome) =
-            (target.into_iter(), if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
-        let target =
-            target.filter(|target| self.selector.as_ref().is_none_or(|selector| target.matches(selector)));
-        let mut orphans: Vec<_> = target.filter_map(|target| Orphan::new(&home, &policies, target)).collect();
+        let mut result = query.run(&home, &policies).await?;
+        for error in &result.errors {
+            output::error(error);
+        }
+        let outcome = if result.errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+        if let Some(selector) = &self.selector {
+            result.pairs.retain(|target| target.matches(selector));
+        }
+        let mut orphans: Vec<_> =
+            result.pairs.into_iter().filter_map(|target| Orphan::new(&home, &policies, target)).collect();
         if let Some(least) = self.older_than {
             orphans.retain(|orphan| orphan.since.is_some_and(|since| output::elapsed(since) >= least));
         }
         orphans.sort_by(|a, b| (&a.policy, a.object.sort_key()).cmp(&(&b.policy, b.object.sort_key())));
-        if orphans.is_empty() && failures.is_empty() && self.output.output == output::Format::Table {
+        if orphans.is_empty() && result.errors.is_empty() && self.output.output == output::Format::Table {
             output::note("no orphans found");
         }
         if !self.delete && !self.provision {
@@ -112,17 +112,21 @@ impl Args {
             orphans.into_iter().partition(|orphan| orphan.target.pair.object(Side::ControlPlane).is_some());
         for Orphan { object, resolve, .. } in others {
             output::note(format_args!(
-                "{object} is only in the workspace, and is left alone; import it with: {resolve}"
+                "{object} is only in the workspace, and is left alone; resolve it with: {resolve}"
             ));
         }
-        let (mirrors, confirm) = (mirrors.into_iter().map(|orphan| orphan.target).collect(), &self.confirm);
-        match self.delete {
-            true => Command { operation: Delete, confirm, diff: false, timeout: None }.run(mirrors).await?,
-            false => {
-                Command { operation: Provision, confirm, diff: false, timeout: None }.run(mirrors).await?
-            }
+        let mirrors = mirrors.into_iter().map(|orphan| orphan.target).collect();
+        if self.delete {
+            self.resolve(Delete, mirrors).await?;
+        } else {
+            self.resolve(Provision, mirrors).await?;
         }
         Ok(outcome)
+    }
+
+    async fn resolve(&self, operation: impl PairOperation, mirrors: Vec<PolicyPair>) -> Result<(), Failure> {
+        let batch = Batch { operation, confirm: &self.confirm, detail: Detail::Steps, timeout: None };
+        batch.run(mirrors).await?.check()
     }
 }
 
@@ -130,12 +134,7 @@ impl Orphan {
     fn new(home: &Home, policies: &[SyncPolicy], target: PolicyPair) -> Option<Self> {
         let plan::Orphan { reason, since } =
             target.snapshot.ask(&target.pair, plan::decide).pair_status.orphan?;
-        let (policy, place) = (target.policy().to_owned(), target.place());
-        let object = ObjectRef {
-            kind: target.kind().clone(),
-            namespace: place.namespace().into(),
-            name: place.name().into(),
-        };
+        let (policy, object) = (target.policy().to_owned(), target.object_ref());
         let marked = target
             .pair
             .object(Side::ControlPlane)
@@ -150,7 +149,10 @@ impl Orphan {
         let (path, name) = (format!("{kind}/{}", object.name), format!("--name={}", object.name));
         let mut words = match reason {
             OrphanReason::MissingInWorkspace => vec!["orphans", &policy, "--delete", "--kind", &kind, &name],
-            OrphanReason::MissingInControlPlane => vec!["adopt", &path, "--policy", &policy],
+            OrphanReason::MissingInControlPlane if target.allows(Mode::Full) => {
+                vec!["adopt", &path, "--policy", &policy]
+            }
+            OrphanReason::MissingInControlPlane => vec!["observe", &path, "--policy", &policy],
         };
         // The control plane's name is the one that cannot be mistaken under a prefix.
         let namespace =
@@ -158,7 +160,8 @@ impl Orphan {
         if !namespace.is_empty() {
             words.extend(["-n", &namespace]);
         }
-        let (since, resolve) = (marked.then_some(since).or_else(listed), home.command(words));
+        let since = if marked { Some(since) } else { listed() };
+        let resolve = home.command(words);
         Some(Self { policy, object, reason: reason.as_str(), since, resolve, target })
     }
 }
@@ -200,14 +203,19 @@ impl PairOperation for Provision {
     const SENT: Option<&str> = Some(Self::DONE);
 
     fn alternatives(&self, target: &PolicyPair) -> Result<Vec<Vec<ManualWrite>>, String> {
+        if !target.allows(Mode::Full) {
+            return Err(format!(
+                "SyncPolicy {} only observes this kind; add full to its modes",
+                target.policy()
+            ));
+        }
         Ok(vec![target.snapshot.ask(&target.pair, manual::provision_orphan)?])
     }
 
     fn check_outcome(&self, preview: &Preview) -> Result<(), String> {
-        preview
-            .pair_status
-            .problem
-            .as_ref()
-            .map_or(Ok(()), |problem| Err(format!("it would have the problem {problem}")))
+        match &preview.pair_status.problem {
+            Some(problem) => Err(format!("it would have the problem {problem}")),
+            None => Ok(()),
+        }
     }
 }

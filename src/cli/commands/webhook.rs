@@ -58,10 +58,9 @@ impl Args {
                 _ = interrupt.recv() => {}
             }
         };
-        let settings =
-            webhook::WebhookSettings { identities: self.identities.into(), rules: self.rules.into() };
+        let routes = webhook::routes(self.identities.into(), self.rules.into());
         tracing::info!(address = %listener.local_addr()?, "serving");
-        https::serve(listener, certificate, webhook::routes(settings), stop).await?;
+        https::serve(listener, certificate, routes, stop).await?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -1,197 +1,101 @@
-//! YAML or JSON text as objects that know the line of each field.
+//! One Kubernetes object in a file, on its own or as an item of a list.
 
-use std::{collections::HashMap, fmt, rc::Rc};
+use std::collections::HashSet;
 
-use serde::{
-    Deserialize, Deserializer,
-    de::{MapAccess, SeqAccess, Visitor},
-};
-use serde_json::{Value, value::RawValue};
-use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, Spanned};
+use super::tree::{self, Content, Node};
 
-const MOST_LEVELS: usize = 100;
-/// Keys and values in one file, counting those that aliases repeat.
-const MOST_NODES: usize = 1_000_000;
+/// No real type is longer. A list lends its type to every item, so a long one would be paid for many times.
+const MAX_TYPE_LENGTH: usize = 320;
 
 pub struct Document {
-    pub value: Value,
+    pub root: Node,
+    pub api_version: Option<String>,
+    pub kind: Option<String>,
     file: String,
-    /// Where it is in the `List` that held it, such as `.items[2]`.
-    root: String,
-    lines: Rc<Lines>,
 }
 
-/// By path, such as `.spec.kinds[0]`.
-#[derive(Default)]
-struct Lines {
-    of: HashMap<String, u64>,
-    /// The keys that their map has twice. As in kubectl, the last value counts.
-    repeated: Vec<String>,
+/// Hands each object in `text` to `visit`, and stops at the first error.
+pub fn for_each(
+    file: &str,
+    text: &str,
+    mut visit: impl FnMut(Document) -> Result<(), String>,
+) -> Result<(), String> {
+    tree::for_each_document(file, text, |root| Document::new(file, root).flatten(&mut visit))
 }
 
 impl Document {
-    /// `file:line` of a field, or of its nearest parent that is there.
-    pub fn place(&self, field: &str) -> String {
-        let path = format!("{}.{field}", self.root);
-        let ends = std::iter::once(path.len()).chain(path.rmatch_indices(['.', '[']).map(|(end, _)| end));
-        match ends.filter_map(|end| self.lines.of.get(&path[..end])).find(|line| **line > 0) {
-            Some(line) => format!("{}:{line}", self.file),
-            None => self.file.clone(),
-        }
+    fn new(file: &str, root: Node) -> Self {
+        let text = |key| Some(root.get(key)?.as_str()?.chars().take(MAX_TYPE_LENGTH).collect());
+        Self { api_version: text("apiVersion"), kind: text("kind"), root, file: file.into() }
     }
 
-    /// The fields that are given twice.
-    pub fn repeated(&self) -> impl Iterator<Item = &str> {
-        self.lines.repeated.iter().filter_map(|path| path.strip_prefix(&self.root)?.strip_prefix('.'))
-    }
-
-    /// Itself, or its items if it is a list.
-    fn unwrap_into(mut self, documents: &mut Vec<Self>) {
-        let is_list = self.value["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
-        let items = self.value.get_mut("items").filter(|_| is_list).and_then(Value::as_array_mut);
-        let Some(items) = items.map(std::mem::take) else { return documents.push(self) };
-        for (index, mut value) in items.into_iter().enumerate() {
+    /// Visits the document itself, or its items if it is a list.
+    fn flatten(self, visit: &mut impl FnMut(Self) -> Result<(), String>) -> Result<(), String> {
+        let has_items = self.root.get("items").is_some_and(|items| items.items().is_some());
+        let item_kind = self.kind.as_deref().and_then(|kind| kind.strip_suffix("List")).map(String::from);
+        let (Some(item_kind), true) = (item_kind, has_items) else { return visit(self) };
+        let Content::Map(fields) = self.root.content else { return Ok(()) };
+        let items = fields.into_iter().rfind(|(key, _)| &**key == "items").map(|(_, node)| node.content);
+        let Some(Content::List(items)) = items else { return Ok(()) };
+        for item in items {
+            let mut item = Self::new(&self.file, item);
             // The items of a typed list need not repeat their type.
-            let kind = self.value["kind"].as_str().and_then(|kind| kind.strip_suffix("List"));
-            if let Some((item, kind)) = value.as_object_mut().zip(kind.filter(|kind| !kind.is_empty())) {
-                item.entry("kind").or_insert(kind.into());
-                item.entry("apiVersion").or_insert(self.value["apiVersion"].clone());
+            if !item_kind.is_empty() && matches!(item.root.content, Content::Map(_)) {
+                item.kind = item.kind.or_else(|| Some(item_kind.clone()));
+                item.api_version = item.api_version.or_else(|| self.api_version.clone());
             }
-            let root = format!("{}.items[{index}]", self.root);
-            Self { value, file: self.file.clone(), root, lines: self.lines.clone() }.unwrap_into(documents);
+            item.flatten(visit)?;
+        }
+        Ok(())
+    }
+
+    /// `file:line` of a field such as `spec.kinds[0]`, or of its nearest parent that is there.
+    pub fn place(&self, field: &str) -> String {
+        let (mut node, mut rest) = (&self.root, field);
+        while let Some((child, after)) = descend(node, rest) {
+            (node, rest) = (child, after);
+        }
+        match node.line {
+            0 => self.file.clone(),
+            line => format!("{}:{line}", self.file),
         }
     }
+
+    pub fn has_repeated_kind(&self) -> bool {
+        self.root.fields().iter().filter(|(key, _)| &**key == "kind").count() > 1
+    }
+
+    /// The first field that is given twice.
+    pub fn repeated_field(&self) -> Option<String> {
+        let path = repeated_field(&self.root)?;
+        Some(path.trim_start_matches('.').into())
+    }
 }
 
-pub fn parse(file: &str, text: &str) -> Result<Vec<Document>, String> {
-    // JSON documents follow each other without `---`.
-    let json: Result<Vec<&RawValue>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
-    let mut parts = vec![(0, text)];
-    if let (Ok(json), true) = (json, text.trim_start().starts_with('{')) {
-        let (mut lines, mut counted) = (0, 0);
-        let part = |raw: &RawValue| {
-            let start = raw.get().as_ptr().addr() - text.as_ptr().addr();
-            lines += text[std::mem::replace(&mut counted, start)..start].matches('\n').count() as u64;
-            (lines, &text[start..start + raw.get().len()])
-        };
-        parts = json.into_iter().map(part).collect();
+/// The child that `path` starts with, and the rest of the path.
+fn descend<'a, 'p>(node: &'a Node, path: &'p str) -> Option<(&'a Node, &'p str)> {
+    if let Some(path) = path.strip_prefix('[') {
+        let (index, rest) = path.split_once(']')?;
+        return Some((node.items()?.get(index.parse::<usize>().ok()?)?, rest));
     }
-    let mut documents = Vec::new();
-    for (offset, part) in parts {
-        for node in nodes(part).map_err(|error| explain(file, offset, &error))? {
-            let mut lines = Lines::default();
-            lines.of.insert(String::new(), offset + node.referenced.line());
-            let value = node.value.into_value("", offset, &mut lines);
-            Document { value, file: file.into(), root: String::new(), lines: lines.into() }
-                .unwrap_into(&mut documents);
+    // A label's key may hold dots, so the keys are tried against the path, and the path is not split.
+    let path = path.strip_prefix('.').unwrap_or(path);
+    node.fields().iter().rev().find_map(|(key, child)| {
+        let rest = path.strip_prefix(&**key)?;
+        if rest.is_empty() || rest.starts_with(['.', '[']) { Some((child, rest)) } else { None }
+    })
+}
+
+fn repeated_field(node: &Node) -> Option<String> {
+    let mut seen = HashSet::new();
+    for (key, child) in node.fields() {
+        if !seen.insert(key) {
+            return Some(format!(".{key}"));
+        }
+        if let Some(path) = repeated_field(child) {
+            return Some(format!(".{key}{path}"));
         }
     }
-    Ok(documents)
-}
-
-fn nodes(text: &str) -> Result<Vec<Spanned<Node>>, Box<serde_saphyr::Error>> {
-    let options = serde_saphyr::options! {
-        // A snippet could show a Secret that is in the same file.
-        with_snippet: false,
-        strict_indentation: false,
-        duplicate_keys: DuplicateKeyPolicy::PassThrough,
-        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
-        budget: serde_saphyr::budget! {
-            max_depth: MOST_LEVELS,
-            max_nodes: MOST_NODES,
-            max_events: 2 * MOST_NODES,
-            max_documents: MOST_NODES,
-            enforce_alias_anchor_ratio: false,
-        },
-    };
-    Ok(serde_saphyr::from_multiple_with_options(text, options)?)
-}
-
-fn explain(file: &str, offset: u64, error: &serde_saphyr::Error) -> String {
-    let place =
-        error.location().map_or(file.into(), |location| format!("{file}:{}", offset + location.line()));
-    let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-    let message = message.split(" at line ").next().unwrap_or_default();
-    match ["budget", "limit", "too large", "too complex"].iter().any(|word| message.contains(word)) {
-        true => format!(
-            "{place}: it is over the limit of {MOST_LEVELS} levels or {MOST_NODES} values, aliases counted"
-        ),
-        false => format!("{place}: this is not valid YAML or JSON: {message}"),
-    }
-}
-
-enum Node {
-    Scalar(Value),
-    List(Vec<Spanned<Node>>),
-    Map(Vec<(Spanned<String>, Node)>),
-}
-
-impl Node {
-    fn into_value(self, path: &str, offset: u64, lines: &mut Lines) -> Value {
-        let mut child = |path: String, line: u64, node: Self, repeated: bool| {
-            // No policy has a longer path, and long keys in other objects must not cost their square.
-            let path = &path[..path.floor_char_boundary(256)];
-            lines.of.insert(path.into(), offset + line);
-            lines.repeated.extend(repeated.then(|| path.into()));
-            node.into_value(path, offset, lines)
-        };
-        match self {
-            Self::Scalar(value) => value,
-            Self::List(items) => (items.into_iter().enumerate())
-                .map(|(index, item)| {
-                    child(format!("{path}[{index}]"), item.referenced.line(), item.value, false)
-                })
-                .collect(),
-            Self::Map(fields) => {
-                let mut map = serde_json::Map::new();
-                for (Spanned { value: key, defined, .. }, node) in fields {
-                    let value = child(format!("{path}.{key}"), defined.line(), node, map.contains_key(&key));
-                    map.insert(key, value);
-                }
-                map.into()
-            }
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Node {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Nodes)
-    }
-}
-
-struct Nodes;
-
-macro_rules! scalars {
-    ($($visit:ident: $type:ty),+) => {
-        $(fn $visit<E>(self, value: $type) -> Result<Node, E> {
-            Ok(Node::Scalar(value.into()))
-        })+
-    };
-}
-
-impl<'de> Visitor<'de> for Nodes {
-    type Value = Node;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a value that JSON can hold")
-    }
-
-    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
-
-    fn visit_unit<E>(self) -> Result<Node, E> {
-        Ok(Node::Scalar(Value::Null))
-    }
-
-    fn visit_none<E>(self) -> Result<Node, E> {
-        Ok(Node::Scalar(Value::Null))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Node, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Node::List)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Node, A::Error> {
-        std::iter::from_fn(|| fields.next_entry().transpose()).collect::<Result<_, _>>().map(Node::Map)
-    }
+    let mut items = node.items()?.iter().enumerate();
+    items.find_map(|(index, item)| Some(format!("[{index}]{}", repeated_field(item)?)))
 }

@@ -4,8 +4,10 @@ mod document;
 mod schema;
 #[cfg(test)]
 mod tests;
+mod tree;
 
 use std::{
+    collections::HashMap,
     fs::{self, File},
     io::{self, Read},
     path::{Path, PathBuf},
@@ -20,6 +22,8 @@ use crate::{api::SyncPolicy, cluster::kubeconfig};
 
 /// The most that one file, or standard input, may hold.
 const MAX_BYTES: u64 = 8 << 20;
+
+const MAX_POLICIES: usize = 5000;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -41,7 +45,7 @@ pub struct PolicyManifest {
 impl PolicyManifest {
     /// The fields of `live`'s spec that this lacks, and that are not at their defaults.
     pub fn lacks(&self, live: &SyncPolicy) -> Vec<String> {
-        lacking("spec", &json!(live.spec), &json!(self.policy.spec), &self.document.value["spec"])
+        lacking("spec", &json!(live.spec), &json!(self.policy.spec), &self.document.root.to_value()["spec"])
     }
 
     /// `message`, after the file and line of a field such as `spec.kinds[0]`.
@@ -68,19 +72,20 @@ impl Args {
         for path in &self.filename {
             self.gather(path, &mut files).map_err(|error| unreadable(path, &error))?;
         }
-        let mut manifests: Vec<PolicyManifest> = Vec::new();
+        let mut manifests = Vec::new();
         for path in files {
             let name =
                 if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
-            for manifest in parse(&name, &bytes(&path).map_err(|error| unreadable(&path, &error))?)? {
-                let name = manifest.policy.name_any();
-                if let Some(twin) = manifests.iter().find(|other| other.policy.name_any() == name) {
-                    let first = twin.document.place("");
-                    return Err(manifest
-                        .at("", format!("SyncPolicy {name} is also at {first}; keep one"))
-                        .into());
-                }
-                manifests.push(manifest);
+            manifests.extend(parse(&name, &bytes(&path).map_err(|error| unreadable(&path, &error))?)?);
+        }
+        let mut by_name = HashMap::new();
+        for manifest in &manifests {
+            let name = manifest.policy.name_any();
+            if let Some(twin) = by_name.insert(name.clone(), manifest) {
+                let first = twin.document.place("");
+                return Err(manifest
+                    .at("", format!("SyncPolicy {name} is also at {first}; keep one"))
+                    .into());
             }
         }
         if manifests.is_empty() {
@@ -114,14 +119,16 @@ impl Args {
 
 /// `read` is what was `written`, with its defaults. Lists are not entered, since an apply replaces them.
 fn lacking(path: &str, live: &Value, read: &Value, written: &Value) -> Vec<String> {
-    let fields = live.as_object().filter(|_| written.is_object()).into_iter().flatten();
-    let differing = fields.filter(|(key, value)| **value != read[key] && **value != json!({}));
-    differing
-        .flat_map(|(key, value)| match (format!("{path}.{key}"), written.get(key)) {
-            (path, Some(written)) => lacking(&path, value, &read[key], written),
-            (path, None) => vec![path],
-        })
-        .collect()
+    let (Some(fields), Some(written)) = (live.as_object(), written.as_object()) else { return Vec::new() };
+    let mut lacked = Vec::new();
+    for (key, value) in fields.iter().filter(|(key, value)| **value != read[key] && **value != json!({})) {
+        let path = format!("{path}.{key}");
+        match written.get(key) {
+            Some(written) => lacked.extend(lacking(&path, value, &read[key], written)),
+            None => lacked.push(path),
+        }
+    }
+    lacked
 }
 
 fn unreadable(path: &Path, error: &io::Error) -> String {
@@ -148,8 +155,14 @@ fn parse(file: &str, bytes: &[u8]) -> Result<Vec<PolicyManifest>, String> {
     let text = text
         .ok_or_else(|| format!("{file} is not UTF-8, or UTF-16 with a byte-order mark; save it as UTF-8"))?;
     let mut manifests = Vec::new();
-    for document in document::parse(file, &text)? {
-        manifests.extend(schema::policy(&document)?.map(|policy| PolicyManifest { policy, document }));
-    }
+    document::for_each(file, &text, |document| {
+        if let Some(policy) = schema::policy(&document)? {
+            manifests.push(PolicyManifest { policy, document });
+        }
+        if manifests.len() > MAX_POLICIES {
+            return Err(format!("{file} has over {MAX_POLICIES} SyncPolicies; split it"));
+        }
+        Ok(())
+    })?;
     Ok(manifests)
 }

@@ -1,7 +1,11 @@
 //! Checks a document against the CRD's schema, which needs no cluster. Only a server runs its CEL rules.
 
+use std::{collections::BTreeMap, sync::LazyLock};
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{CustomResourceExt, Resource};
+use parking_lot::Mutex;
+use regex::Regex;
 use serde_json::{Value, json};
 
 use super::document::Document;
@@ -9,36 +13,50 @@ use crate::{api::SyncPolicy, cli::names};
 
 const MAX_MISTAKES: usize = 20;
 
+/// Many times the size of the largest valid spec.
+const MAX_POLICY_VALUES: usize = 100_000;
+
+static SCHEMA: LazyLock<Value> = LazyLock::new(schema);
+/// Compiling a pattern costs far more than matching it.
+static PATTERNS: Mutex<BTreeMap<String, Option<Regex>>> = Mutex::new(BTreeMap::new());
+
 /// The policy, or `None` for an object of another kind.
 pub fn policy(document: &Document) -> Result<Option<SyncPolicy>, String> {
-    let twice = |field| Err(format!("{}: {field} is given twice", document.place(field)));
+    let twice = |field: &str| Err(format!("{}: {field:.200} is given twice", document.place(field)));
     // Two objects with no `---` between them, of which the first may be a policy.
-    if document.repeated().any(|field| field == "kind") {
+    if document.has_repeated_kind() {
         return twice("kind");
     }
     if !is_policy(document)? {
         return Ok(None);
     }
-    if let Some(field) = document.repeated().next() {
-        return twice(field);
+    if document.root.size() > MAX_POLICY_VALUES {
+        return Err(format!("{}: this SyncPolicy has over {MAX_POLICY_VALUES} values", document.place("")));
     }
-    let mut value = document.value.clone();
-    // An exported policy has one, and it describes another time.
+    if let Some(field) = document.repeated_field() {
+        return twice(&field);
+    }
+    let mut value = document.root.to_value();
+    value["apiVersion"] = document.api_version.clone().into();
+    value["kind"] = document.kind.clone().into();
+    // An exported policy has a status, which describes another time.
     value["status"].take();
     let mut checker = Checker { document, mistakes: Vec::new() };
-    checker.check("", &mut value, &schema());
+    checker.check("", &mut value, &SCHEMA);
     if !checker.mistakes.is_empty() {
-        checker.mistakes.truncate(MAX_MISTAKES);
         return Err(checker.mistakes.join("\n"));
     }
-    serde_json::from_value(value).map(Some).map_err(|error| format!("{}: {error}", document.place("")))
+    let policy: SyncPolicy =
+        serde_json::from_value(value).map_err(|error| format!("{}: {error}", document.place("")))?;
+    // An exported policy's `managedFields` are never used, and can be large.
+    let metadata = ObjectMeta { managed_fields: None, ..policy.metadata };
+    Ok(Some(SyncPolicy { metadata, ..policy }))
 }
 
 fn is_policy(document: &Document) -> Result<bool, String> {
     let (kind, version) = (SyncPolicy::kind(&()), SyncPolicy::api_version(&()));
     let mistake = |field, message| Err(format!("{}: {message}", document.place(field)));
-    let (Some(its_kind), Some(its_version)) =
-        (document.value["kind"].as_str(), document.value["apiVersion"].as_str())
+    let (Some(its_kind), Some(its_version)) = (document.kind.as_deref(), document.api_version.as_deref())
     else {
         return mistake("", "this is not a Kubernetes object: it needs apiVersion and kind".into());
     };
@@ -80,14 +98,21 @@ struct Checker<'a> {
 }
 
 impl Checker<'_> {
+    fn is_full(&self) -> bool {
+        self.mistakes.len() >= MAX_MISTAKES
+    }
+
     fn complain(&mut self, path: &str, message: impl std::fmt::Display) {
-        if self.mistakes.len() < MAX_MISTAKES {
-            self.mistakes.push(format!("{}: {path} {message}", self.document.place(path)));
+        if !self.is_full() {
+            self.mistakes.push(format!("{}: {path:.200} {message}", self.document.place(path)));
         }
     }
 
     /// Also drops the nulls, as the API server does.
     fn check(&mut self, path: &str, value: &mut Value, schema: &Value) {
+        if schema.is_null() || self.is_full() {
+            return;
+        }
         let wanted = match (schema["type"].as_str(), &*value) {
             (Some("object"), Value::Object(_)) | (Some("array"), Value::Array(_)) => None,
             (Some("string"), Value::String(_)) | (Some("boolean"), Value::Bool(_)) | (None, _) => None,
@@ -105,8 +130,11 @@ impl Checker<'_> {
         self.check_bounds(path, value, schema);
         match value {
             Value::Object(_) => self.check_fields(path, value, schema),
-            Value::Array(items) => (items.iter_mut().enumerate())
-                .for_each(|(index, item)| self.check(&format!("{path}[{index}]"), item, &schema["items"])),
+            Value::Array(items) => {
+                for (index, item) in items.iter_mut().enumerate() {
+                    self.check(&format!("{path}[{index}]"), item, &schema["items"]);
+                }
+            }
             Value::String(text) => self.check_text(path, text, schema),
             Value::Null | Value::Bool(_) | Value::Number(_) => {}
         }
@@ -119,9 +147,13 @@ impl Checker<'_> {
             Value::Number(number) => (number.as_f64().unwrap_or_default(), ["minimum", "maximum"], ""),
             Value::Null | Value::Bool(_) | Value::Object(_) => return,
         };
-        if let Some(least) = schema[least].as_f64().filter(|least| size < *least) {
+        if let Some(least) = schema[least].as_f64()
+            && size < least
+        {
             self.complain(path, format_args!("has {size}{unit}, and the least is {least}"));
-        } else if let Some(most) = schema[most].as_f64().filter(|most| size > *most) {
+        } else if let Some(most) = schema[most].as_f64()
+            && size > most
+        {
             self.complain(path, format_args!("has {size}{unit}, and the most is {most}"));
         }
     }
@@ -131,6 +163,9 @@ impl Checker<'_> {
         let child = |key: &str| if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") };
         let (known, mut meant) = (schema["properties"].as_object(), Vec::new());
         for (key, value) in fields.iter_mut() {
+            if self.is_full() {
+                return;
+            }
             match known.map(|known| (known, known.get(key))) {
                 Some((known, None)) => {
                     let guess = names::closest(key, known.keys().map(String::as_str));
@@ -153,11 +188,20 @@ impl Checker<'_> {
     fn check_text(&mut self, path: &str, text: &str, schema: &Value) {
         let allowed: Vec<_> =
             schema["enum"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
-        let pattern = schema["pattern"].as_str().and_then(|pattern| regex::Regex::new(pattern).ok());
+        let shown = || text.chars().take(80).collect::<String>();
         if !allowed.is_empty() && !allowed.contains(&text) {
-            self.complain(path, format_args!("is {text:.80?}, and must be one of {}", allowed.join(", ")));
-        } else if let Some(pattern) = pattern.filter(|pattern| !pattern.is_match(text)) {
-            self.complain(path, format_args!("is {text:.80?}, and must match {pattern}"));
+            self.complain(path, format_args!("is {:?}, and must be one of {}", shown(), allowed.join(", ")));
+        } else if let Some(pattern) = schema["pattern"].as_str()
+            && !matches_pattern(pattern, text)
+        {
+            self.complain(path, format_args!("is {:?}, and must match {pattern}", shown()));
         }
     }
+}
+
+/// A pattern that only the server's engine understands is left to the server.
+fn matches_pattern(pattern: &str, text: &str) -> bool {
+    let mut patterns = PATTERNS.lock();
+    let regex = patterns.entry(pattern.into()).or_insert_with(|| Regex::new(pattern).ok());
+    regex.as_ref().is_none_or(|regex| regex.is_match(text))
 }

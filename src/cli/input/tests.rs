@@ -119,6 +119,9 @@ fn input_over_a_limit_is_refused() {
         (format!("{}1{}", "{\"a\":".repeat(100_000), "}".repeat(100_000)), "100 levels"),
         ("- ".repeat(100_000), "100 levels"),
         (bomb, "1000000 values"),
+        (format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a,".repeat(10_000)), "32 MiB of text"),
+        ("{}".repeat(500_000), "not a Kubernetes object"),
+        (format!("{POLICY}status: [{}]", "1,".repeat(100_000)), "over 100000 values"),
     ];
     for (text, expected) in cases {
         // Input is read on the main thread, whose stack is larger than a test's.
@@ -126,6 +129,20 @@ fn input_over_a_limit_is_refused() {
         let error = reader.join().unwrap().unwrap_err();
         assert!(error.contains(expected), "{error}");
     }
+}
+
+#[test]
+fn a_typed_list_lends_its_type_to_its_items_without_copying_a_long_one() {
+    let mut item: Value = serde_saphyr::from_str(POLICY).unwrap();
+    let api_version = item.as_object_mut().unwrap().remove("apiVersion");
+    item.as_object_mut().unwrap().remove("kind");
+    let list = json!({"apiVersion": api_version, "kind": "SyncPolicyList", "items": [item]});
+    assert_eq!(policies(list.to_string()), policies(POLICY));
+
+    // Copied to every item, this would be 20 GB.
+    let long =
+        json!({"apiVersion": "x".repeat(1_000_000), "kind": "WList", "items": vec![json!({}); 20_000]});
+    assert_eq!(policies(long.to_string()), Ok(Vec::new()));
 }
 
 #[test]

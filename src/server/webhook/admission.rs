@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     body::{Body, RequestError},
-    settings::WebhookSettings,
+    state::WebhookState,
 };
 use crate::ownership::{AdmissionDecision, RequestEffect, ReviewedObject};
 
@@ -48,15 +48,16 @@ fn malformed(cause: impl ToString) -> RequestError {
 }
 
 pub async fn validate(
-    State(settings): State<Arc<WebhookSettings>>,
-    Body(body): Body,
+    State(state): State<Arc<WebhookState>>,
+    body: Body,
 ) -> Result<Json<Value>, RequestError> {
-    let AdmissionReview { api_version, request } = serde_json::from_slice(&body).map_err(malformed)?;
+    let AdmissionReview { api_version, request } =
+        serde_json::from_slice(body.as_ref()).map_err(malformed)?;
     if api_version != META_API_VERSION_V1 {
         return Err(malformed("it has another apiVersion"));
     }
     let uid = &request.uid;
-    let response = match decide(&settings, &request)? {
+    let response = match decide(&state, &request)? {
         AdmissionDecision::Allow => json!({"uid": uid, "allowed": true}),
         AdmissionDecision::Warn(reason) => json!({"uid": uid, "allowed": true, "warnings": [reason]}),
         AdmissionDecision::Deny(reason) => json!({
@@ -68,10 +69,7 @@ pub async fn validate(
     Ok(Json(json!({"apiVersion": META_API_VERSION_V1, "kind": META_KIND, "response": response})))
 }
 
-fn decide(
-    settings: &WebhookSettings,
-    request: &AdmissionRequest<'_>,
-) -> Result<AdmissionDecision, RequestError> {
+fn decide(state: &WebhookState, request: &AdmissionRequest<'_>) -> Result<AdmissionDecision, RequestError> {
     let (old, effect) = match (&request.operation, &request.old_object, &request.object) {
         (Operation::Create | Operation::Connect, ..) => return Ok(AdmissionDecision::Allow),
         (Operation::Update, Some(old), Some(new)) => (old, old.update_to(new)),
@@ -84,8 +82,8 @@ fn decide(
     let user = request.user_info.username.as_deref().unwrap_or_default();
     let groups = request.user_info.groups.as_deref().unwrap_or_default();
     let field_manager = request.options.as_ref().and_then(|options| options.field_manager.as_deref());
-    let client = settings.identities.client(user, groups, field_manager);
-    let decision = settings.rules.decide(&old.metadata, client, effect);
+    let client = state.identities.client(user, groups, field_manager);
+    let decision = state.rules.decide(&old.metadata, client, effect);
     if let AdmissionDecision::Deny(reason) = &decision {
         let (namespace, name) = (old.metadata.namespace.as_deref(), old.metadata.name.as_deref());
         tracing::info!(user, action = ?effect, namespace, name, reason, "denied");

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::State as Shared;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{
     body::{Body, RequestError},
-    settings::WebhookSettings,
+    state::WebhookState,
 };
 use crate::{
     api::State,
@@ -76,25 +75,30 @@ fn malformed(cause: impl ToString) -> RequestError {
     RequestError::Malformed { expected: "a Kubernetes object or a list of them", cause: cause.to_string() }
 }
 
+pub async fn answer(Shared(state): Shared<Arc<WebhookState>>, body: Body) -> Result<Response, RequestError> {
+    let json = answer_json(body.as_ref(), &state.rules)?;
+    body.answer_with(json)
+}
+
+fn to_json(answer: &impl Serialize) -> Result<Vec<u8>, RequestError> {
+    serde_json::to_vec(answer).map_err(malformed)
+}
+
 /// Answers in the shape of the question: one answer, an array, or `items`.
-pub async fn answer(
-    Shared(settings): Shared<Arc<WebhookSettings>>,
-    Body(body): Body,
-) -> Result<Response, RequestError> {
-    let rules = &settings.rules;
+fn answer_json(body: &[u8], rules: &OwnershipRules) -> Result<Vec<u8>, RequestError> {
     if body.trim_ascii_start().starts_with(b"[") {
-        return Ok(Json(Editability::each(&items(&body)?, rules)).into_response());
+        return to_json(&Editability::each(&items(body)?, rules));
     }
-    let Question { kind, metadata, items: array } = serde_json::from_slice(&body).map_err(malformed)?;
+    let Question { kind, metadata, items: array } = serde_json::from_slice(body).map_err(malformed)?;
     // Go writes an empty list's items as null.
     let is_list = array.is_some() || kind.as_ref().is_some_and(|kind| kind.ends_with("List"));
     if is_list && metadata.as_ref().is_none_or(|metadata| metadata.name.is_none()) {
         let items = items(array.map_or("[]", RawValue::get).as_bytes())?;
-        return Ok(Json(EditabilityList { items: Editability::each(&items, rules) }).into_response());
+        return to_json(&EditabilityList { items: Editability::each(&items, rules) });
     }
     let metadata = metadata.ok_or_else(|| malformed("it has neither metadata nor items"))?;
     let object = Item { kind, metadata }.object().map_err(malformed)?;
-    Ok(Json(Editability::new(&object, rules)).into_response())
+    to_json(&Editability::new(&object, rules))
 }
 
 fn items(array: &[u8]) -> Result<Vec<Metadata>, RequestError> {
@@ -132,21 +136,7 @@ impl<'a> Editability<'a> {
 
 impl<'a> ManagerDetails<'a> {
     fn new(manager: Manager<'a>, links: &Links) -> Self {
-        let reference = manager.reference();
-        let name = reference.map(|reference| reference.name);
-        let (r#type, name) = match manager {
-            Manager::WebUi => ("web-ui", name),
-            Manager::ArgoCd(_) => ("argocd", name),
-            Manager::Flux(_) => ("flux", name),
-            Manager::Helm(_) => ("helm", name),
-            Manager::Kustomize => ("kustomize", name),
-            Manager::Other(value) => ("other", Some(value)),
-        };
-        Self {
-            r#type,
-            name,
-            namespace: reference.and_then(|reference| reference.namespace),
-            url: manager.url(links),
-        }
+        let namespace = manager.reference().and_then(|reference| reference.namespace);
+        Self { r#type: manager.type_name(), name: manager.name(), namespace, url: manager.url(links) }
     }
 }

@@ -1,6 +1,7 @@
 //! `syncer plan`: what the operator would do if a policy were applied.
 
 mod row;
+mod warnings;
 
 use std::{collections::BTreeSet, process::ExitCode, sync::Arc};
 
@@ -149,6 +150,9 @@ impl Plan {
     ) -> Result<(), Failure> {
         let (ConnectedPolicy { cluster_pair, rules }, name, first) =
             (connected, policy.name_any(), self.rows.len());
+        for warning in warnings::of_policy(policy, &rules) {
+            output::warn(warning);
+        }
         if let Some(identity) = rules.first().map(|rules| rules.identity.clone()) {
             self.add_releases(policy, identity, &cluster_pair)
                 .await
@@ -166,7 +170,13 @@ impl Plan {
         if policy.spec.suspend {
             output::note(format_args!("SyncPolicy {name} is suspended, so it would only release"));
         }
-        let deletes = self.rows[first..].iter().any(|row| row.has(Action::Down(Down::Delete)));
+        let (held, others): (Vec<_>, Vec<_>) =
+            self.rows[first..].iter().partition(|row| row.held_by.is_some());
+        if !held.is_empty() {
+            let deletions = output::count(held.len(), "workspace deletion");
+            output::note(format_args!("{deletions} would wait for approval, because of holdDeletions"));
+        }
+        let deletes = others.iter().any(|row| row.has(Action::Down(Down::Delete)));
         if deletes && let Some(guard) = &policy.spec.deletion_guard {
             let (window, max) = (guard.window.parse()?, guard.max);
             output::note(format_args!(

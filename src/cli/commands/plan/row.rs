@@ -101,6 +101,9 @@ pub struct PlanRow {
     problem: Option<ProblemOutput>,
     #[serde(skip_serializing_if = "Option::is_none")]
     diff: Option<String>,
+    /// The `holdDeletions` value under which the copy's deletion would wait for approval.
+    #[serde(rename = "heldBy", skip_serializing_if = "Option::is_none")]
+    pub held_by: Option<String>,
 }
 
 impl PlanRow {
@@ -122,6 +125,7 @@ impl PlanRow {
             orphan: None,
             problem: None,
             diff: None,
+            held_by: None,
         }
     }
 
@@ -144,7 +148,12 @@ impl PlanRow {
         if !reported && !row.changes() {
             return None;
         }
+        let mut held_by = None;
+        if row.has(Action::Down(Down::Delete)) {
+            held_by = snapshot.ask(pair, |input| input.deletion_hold().map(String::from));
+        }
         Some(Self {
+            held_by,
             change: if reported { row.change.max(ChangeType::Report) } else { row.change },
             state: pair_status.state.map(State::as_str),
             orphan: pair_status.orphan.map(|orphan| orphan.reason.as_str()),
@@ -221,9 +230,9 @@ impl PlanRow {
             format!("{}{side}{}", step.what, if step.checked { "" } else { " (not checked)" })
         });
         let orphan = self.orphan.map(|reason| format!("orphan: {reason}"));
-        let problem =
-            self.problem.as_ref().map(|ProblemOutput { reason, message }| format!("{reason}: {message}"));
-        steps.chain(orphan).chain(problem).collect::<Vec<_>>().join(", ")
+        let problem = self.problem.as_ref().map(ToString::to_string);
+        let held = self.held_by.as_ref().map(|hold| format!("held for approval (holdDeletions: {hold})"));
+        steps.chain(held).chain(orphan).chain(problem).collect::<Vec<_>>().join(", ")
     }
 }
 

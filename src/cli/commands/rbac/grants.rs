@@ -19,6 +19,21 @@ const EVERYWHERE: &str = "";
 /// An API group, a resource and, if the right is to only one object, its name.
 type RuleTarget = (String, String, Option<String>);
 
+/// Rights that the policy alone does not call for.
+#[derive(clap::Args, Clone, Copy, Default)]
+#[group(skip)]
+pub struct GrantOptions {
+    /// Allow reading any Secret in the synced namespaces, which the credential-from annotation needs
+    #[arg(long)]
+    pub credential_from: bool,
+    /// Grant the kinds in every namespace, so that the rights outlast a namespace that is being deleted
+    #[arg(long)]
+    pub cluster_wide: bool,
+    /// Allow renewing the kubeconfig's ServiceAccount token, which the renew-token annotation needs
+    #[arg(long)]
+    pub renew_token: bool,
+}
+
 /// Verbs, by namespace and target.
 #[derive(Default)]
 pub struct Grants(BTreeMap<String, BTreeMap<RuleTarget, BTreeSet<&'static str>>>);
@@ -53,9 +68,37 @@ impl Grants {
         }
     }
 
-    pub fn for_kind(&mut self, side: Side, rules: &KindRules, resource: &Resource, credential_from: bool) {
+    /// At home the operator stores the new token. In the other cluster it asks for one. `side` is `None` for a
+    /// home that is neither side.
+    pub fn for_token_renewal(
+        &mut self,
+        spec: &SyncPolicySpec,
+        side: Option<Side>,
+        operator_namespace: &str,
+        subjects: &[Value],
+    ) -> Result<(), &'static str> {
+        if side.is_none_or(|side| spec.kubeconfig(side).is_none()) {
+            for secret in Side::BOTH.into_iter().filter_map(|side| spec.kubeconfig(side)) {
+                self.allow(operator_namespace, one(&Resource::secrets(), &secret.name), &["patch"]);
+            }
+            return Ok(());
+        }
+        // The subjects share one role, so each of several could act as the others.
+        let [account] = subjects else { return Err("--renew-token takes exactly one --service-account") };
+        let (Some(namespace), Some(name)) = (account["namespace"].as_str(), account["name"].as_str()) else {
+            return Err("only a ServiceAccount's token can be renewed; pass --service-account");
+        };
+        self.allow(
+            namespace,
+            (String::new(), "serviceaccounts/token".into(), Some(name.into())),
+            &["create"],
+        );
+        Ok(())
+    }
+
+    pub fn for_kind(&mut self, side: Side, rules: &KindRules, resource: &Resource, options: GrantOptions) {
         let (scope, namespaces) = (rules.scope(), Resource::namespaces());
-        let named = if resource.namespaced { scope.named() } else { None };
+        let named = if resource.namespaced && !options.cluster_wide { scope.named() } else { None };
         // The cluster's id is the UID of one of these.
         for name in ["kube-system", "default"] {
             self.allow(EVERYWHERE, one(&namespaces, name), &["get"]);
@@ -73,7 +116,9 @@ impl Grants {
             let namespace = scope.name_on(side, &namespace);
             self.allow(&namespace, all(resource), READ);
             match side {
-                Side::ControlPlane => self.in_control_plane(&namespace, rules, resource, credential_from),
+                Side::ControlPlane => {
+                    self.in_control_plane(&namespace, rules, resource, options.credential_from)
+                }
                 Side::Workspace => self.in_workspace(&namespace, rules, resource),
             }
         }

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use self::grants::Grants;
+use self::grants::{GrantOptions, Grants};
 use crate::cli::{
     Failure,
     home::{self, Home},
@@ -19,7 +19,7 @@ use crate::{
     api::{ClusterIds, KindRef, SyncPolicy},
     cluster::Resource,
     object::Side,
-    plan,
+    plan::{self, Scope},
 };
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -38,7 +38,7 @@ enum ManifestFormat {
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  syncer rbac -f policy.yaml --side workspace | kubectl apply -f -
+  syncer rbac -f policy.yaml --side workspace | kubectl --context workspace apply -f -
   syncer rbac -f policy.yaml --side control-plane --user agent-prod | kubectl --context control-plane apply -f -")]
 pub struct Args {
     #[command(flatten)]
@@ -55,9 +55,8 @@ pub struct Args {
     /// Bind the rights to this group
     #[arg(long, value_name = "NAME")]
     group: Vec<String>,
-    /// Allow reading any Secret in the synced namespaces, which the credential-from annotation needs
-    #[arg(long)]
-    credential_from: bool,
+    #[command(flatten)]
+    options: GrantOptions,
     /// The form of the output
     #[arg(short, long, value_enum, value_name = "FORMAT", default_value = "yaml", ignore_case = true)]
     output: ManifestFormat,
@@ -91,8 +90,11 @@ impl Args {
         let mut objects = Vec::new();
         for manifest in &manifests {
             let name = format!("syncer-{}-{}", manifest.policy.name_any(), side.map_or("home", Side::as_str));
-            objects
-                .extend(grants(&home, manifest, side, self.credential_from).await?.objects(&name, &subjects));
+            let mut grants = grants(&home, manifest, side, self.options).await?;
+            if self.options.renew_token {
+                grants.for_token_renewal(&manifest.policy.spec, side, &home.namespace, &subjects)?;
+            }
+            objects.extend(grants.objects(&name, &subjects));
         }
         let mut text = Text::default();
         match self.output {
@@ -114,7 +116,7 @@ async fn grants(
     home: &Home,
     manifest: &PolicyManifest,
     side: Option<Side>,
-    credential_from: bool,
+    options: GrantOptions,
 ) -> Result<Grants, Failure> {
     let (policy, mut grants) = (&manifest.policy, Grants::default());
     if side.is_none_or(|side| policy.spec.kubeconfig(side).is_none()) {
@@ -125,6 +127,7 @@ async fn grants(
     let ids = ClusterIds { control_plane: "control-plane".into(), workspace: "workspace".into() };
     let rules = plan::compile(policy, ids, &home.namespace, &plan::Peers::default())
         .map_err(|not_ready| manifest.locate(not_ready))?;
+    let mut namespaced_scope = None;
     for (index, rules) in rules.iter().enumerate() {
         let at = |message: String| manifest.at(&format!("spec.kinds[{index}].kind"), message);
         let resource =
@@ -132,9 +135,32 @@ async fn grants(
         if resource.namespaced && !rules.scope().is_set() {
             return Err(at(format!("{} is namespaced; set spec.namespaces", rules.kind)).into());
         }
-        grants.for_kind(side, rules, &resource, credential_from);
+        if resource.namespaced {
+            namespaced_scope = Some(rules.scope());
+        }
+        grants.for_kind(side, rules, &resource, options);
+    }
+    if !options.cluster_wide
+        && let Some(scope) = namespaced_scope
+    {
+        explain_reach(&policy.name_any(), scope, side);
     }
     Ok(grants)
+}
+
+/// Says where the rights reach further, or less far, than a reader of the policy would expect.
+fn explain_reach(policy: &str, scope: &Scope, side: Side) {
+    if scope.named().is_none() {
+        output::warn(format_args!(
+            "SyncPolicy {policy} chooses namespaces by a glob or a selector, which RBAC cannot express, so these \
+             rights are cluster-wide; list plain names in namespaces.include to get Roles"
+        ));
+    } else if side == Side::ControlPlane {
+        output::note(
+            "a Role is deleted with its namespace, so the deletion of a namespace that holds full objects cannot \
+             finish under these rights; --cluster-wide grants rights that outlast it",
+        );
+    }
 }
 
 /// Rights come before the kubeconfig that uses them, so any cluster that serves the kind will do.

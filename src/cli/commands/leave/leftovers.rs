@@ -1,0 +1,291 @@
+//! What a policy leaves behind after its release: marks in the workspace, and mirrors in the control plane.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
+
+use futures::{StreamExt, stream};
+
+use crate::{
+    api::{ClusterIds, KindRef, SyncPolicy, marks},
+    cli::{
+        Failure,
+        home::{self, CONCURRENCY, Home},
+        output,
+        scan::MetadataOnly,
+    },
+    cluster::{Cluster, Error, Resource, WriteFailure, WriteMode},
+    object::{Key, Object, PerSide, Side},
+    plan::{
+        PolicyIdentity,
+        manual::{self, ManualWrite},
+    },
+    policy::ManagedScope,
+};
+
+/// How often an object that changes under our write is read again.
+const MAX_ATTEMPTS: usize = 8;
+/// A controller may copy a mark to a child just after we took it off, so the search is repeated.
+const MAX_ROUNDS: usize = 5;
+
+pub struct Leftovers {
+    identity: PolicyIdentity,
+    clusters: PerSide<Arc<Cluster>>,
+    kinds: Vec<KindRef>,
+    delete_mirrors: bool,
+}
+
+/// An object that needs a write.
+pub struct Leftover {
+    pub side: Side,
+    pub resource: Resource,
+    pub what: String,
+    pair_key: Key,
+    object: Object,
+    /// It has its marks from its owner.
+    is_child: bool,
+}
+
+#[derive(Default)]
+pub struct SearchResult {
+    pub leftovers: Vec<Leftover>,
+    /// How many control-plane objects the policy has not released.
+    pub still_held: usize,
+    pub warnings: Vec<String>,
+}
+
+/// Kubernetes copies a workload's annotations to these, and never removes one.
+fn child_kind(kind: &KindRef) -> Option<KindRef> {
+    match kind.group_kind() {
+        ("apps", "Deployment") => Some(KindRef::new("apps/v1", "ReplicaSet")),
+        ("apps", "StatefulSet" | "DaemonSet") => Some(KindRef::new("apps/v1", "ControllerRevision")),
+        _ => None,
+    }
+}
+
+pub fn not_released(policy: &str, count: usize) -> Failure {
+    format!(
+        "SyncPolicy {policy} is gone, but still holds {} in the control plane; run `syncer release -f` with its file \
+         first",
+        output::count(count, "object")
+    )
+    .into()
+}
+
+impl Leftovers {
+    pub async fn open(home: &Home, policy: &SyncPolicy, delete_mirrors: bool) -> Result<Self, Failure> {
+        let (control_plane, workspace) =
+            tokio::try_join!(home.side(policy, Side::ControlPlane), home.side(policy, Side::Workspace))?;
+        let ids = ClusterIds {
+            control_plane: control_plane.id().await?.into(),
+            workspace: workspace.id().await?.into(),
+        };
+        Ok(Self {
+            identity: PolicyIdentity::new(policy, ids, &home.namespace)?,
+            clusters: PerSide { control_plane, workspace },
+            kinds: ManagedScope::of_spec(policy, None).plus(&ManagedScope::recorded(policy)).kinds,
+            delete_mirrors,
+        })
+    }
+
+    pub async fn find(&self) -> Result<SearchResult, Failure> {
+        let (mut result, mut deleting) = (SearchResult::default(), 0);
+        let bar = output::progress("Reading both clusters", self.kinds.len());
+        for kind in &self.kinds {
+            let list = async |side| self.list(side, kind).await.map_err(|error| error.not_ready(side));
+            let (in_control_plane, in_workspace) =
+                tokio::try_join!(list(Side::ControlPlane), list(Side::Workspace))?;
+
+            // Another policy between the same clusters writes the same marks, and only its label tells.
+            let mut held_by_others = HashSet::new();
+            for (pair_key, (resource, object)) in in_control_plane {
+                if self.identity.holds(&pair_key, &object) {
+                    result.still_held += 1;
+                    deleting +=
+                        usize::from(object.is_deleting() && object.has_finalizer(marks::OBJECT_FINALIZER));
+                } else if object.label(marks::POLICY).is_some() {
+                    held_by_others.insert(pair_key);
+                    continue;
+                }
+                result.leftovers.extend(self.leftover(Side::ControlPlane, resource, pair_key, object, false));
+            }
+            let mut owners = HashSet::new();
+            for (pair_key, (resource, object)) in in_workspace {
+                if !held_by_others.contains(&pair_key) {
+                    owners.insert(object.meta.uid.clone());
+                    result.leftovers.extend(self.leftover(
+                        Side::Workspace,
+                        resource,
+                        pair_key,
+                        object,
+                        false,
+                    ));
+                }
+            }
+            if let Some(children) = child_kind(kind) {
+                self.find_children(&children, &owners, &mut result).await?;
+            }
+            bar.inc(1);
+        }
+        if deleting > 0 {
+            let sources = output::count(deleting, "source");
+            result
+                .warnings
+                .push(format!("{sources} being deleted will go, and the workspace copies will stay"));
+        }
+        Ok(result)
+    }
+
+    async fn find_children(
+        &self,
+        kind: &KindRef,
+        owners: &HashSet<String>,
+        result: &mut SearchResult,
+    ) -> Result<(), Failure> {
+        let children = match self.list(Side::Workspace, kind).await {
+            Ok(children) => children,
+            // The policy's own credential needs no right to these.
+            Err(error) if error.code() == Some(403) => {
+                result.warnings.push(format!(
+                    "{}s keep the annotations that they copied from their owners, because this credential may not \
+                     list them; pass --workspace-context to clean those too",
+                    kind.kind
+                ));
+                return Ok(());
+            }
+            Err(error) => return Err(error.not_ready(Side::Workspace).into()),
+        };
+        for (pair_key, (resource, child)) in children {
+            if child.controller().is_some_and(|owner| owners.contains(&owner.uid)) {
+                result.leftovers.extend(self.leftover(Side::Workspace, resource, pair_key, child, true));
+            }
+        }
+        Ok(())
+    }
+
+    /// The kind's objects in the policy's namespaces, by pair, with their metadata alone.
+    async fn list(&self, side: Side, kind: &KindRef) -> Result<BTreeMap<Key, (Resource, Object)>, Error> {
+        let (cluster, scope, mut objects) = (&self.clusters[side], &self.identity.scope, BTreeMap::new());
+        let Some(resource) = cluster.discover_any_version(kind).await? else { return Ok(objects) };
+        for namespace in home::namespaces_to_list(scope, &resource) {
+            let selection = resource.within(&scope.name_on(side, &namespace));
+            for listed in home::list_as::<MetadataOnly>(cluster, &selection).await? {
+                let object = Object::from(listed);
+                if let Some(pair_key) = scope.pair_of(side, &object.key())
+                    && scope.admits_name(pair_key.namespace())
+                {
+                    objects.insert(pair_key, (resource.clone(), object));
+                }
+            }
+        }
+        Ok(objects)
+    }
+
+    fn leftover(
+        &self,
+        side: Side,
+        resource: Resource,
+        pair_key: Key,
+        object: Object,
+        is_child: bool,
+    ) -> Option<Leftover> {
+        let mut leftover = Leftover { side, resource, what: String::new(), pair_key, object, is_child };
+        leftover.what = self.write_for(&leftover, &leftover.object)?.what;
+        Some(leftover)
+    }
+
+    /// The write that the leftover needs if it is as `object` shows it.
+    fn write_for(&self, leftover: &Leftover, object: &Object) -> Option<ManualWrite> {
+        let (identity, pair_key) = (&self.identity, &leftover.pair_key);
+        match leftover.side {
+            Side::Workspace if leftover.is_child => manual::unmark_child(identity, object),
+            Side::Workspace => manual::unmark_copy(identity, pair_key, object),
+            Side::ControlPlane if self.delete_mirrors => {
+                manual::delete_left_mirror(identity, &leftover.resource.kind, pair_key, object)
+            }
+            Side::ControlPlane => None,
+        }
+    }
+
+    /// Fails if the workspace would refuse a write. Mirrors are not tried, as the ownership rules keep them
+    /// read-only until they are released.
+    pub async fn dry_run(&self, leftovers: &[Leftover]) -> Result<(), Failure> {
+        let in_workspace: Vec<_> =
+            leftovers.iter().filter(|leftover| leftover.side == Side::Workspace).collect();
+        let errors = self.write_all("Checking", in_workspace, WriteMode::DryRun).await;
+        let Some(first) = errors.first() else { return Ok(()) };
+        Err(format!(
+            "{} cannot be cleaned up, so nothing was changed: {first}; to use other rights, pass --workspace-context",
+            output::count(errors.len(), "object")
+        )
+        .into())
+    }
+
+    /// Makes every write, and returns the side of each object that needed one. The policy must be gone.
+    pub async fn clean_up(&self) -> Result<Vec<Side>, Failure> {
+        let mut cleaned = BTreeMap::new();
+        for _ in 0..MAX_ROUNDS {
+            let found = self.find().await?;
+            if found.still_held > 0 {
+                return Err(not_released(&self.identity.policy, found.still_held));
+            }
+            if found.leftovers.is_empty() {
+                return Ok(cleaned.into_values().collect());
+            }
+            // Owners go first, or their controllers would copy the marks again.
+            let (children, others) = found.leftovers.iter().partition(|leftover| leftover.is_child);
+            let mut errors = self.write_all("Cleaning up", others, WriteMode::Real).await;
+            errors.extend(self.write_all("Cleaning up", children, WriteMode::Real).await);
+            if !errors.is_empty() {
+                let objects = output::count(errors.len(), "object");
+                return Err(format!(
+                    "{}\n{objects} not cleaned up; run this again with -f",
+                    errors.join("\n")
+                )
+                .into());
+            }
+            cleaned.extend(
+                found.leftovers.into_iter().map(|leftover| (leftover.object.meta.uid, leftover.side)),
+            );
+        }
+        Err("the marks keep coming back; stop whatever applies them in the workspace, and run this again with -f".into())
+    }
+
+    /// Returns a message for each write that failed.
+    async fn write_all(&self, stage: &str, leftovers: Vec<&Leftover>, mode: WriteMode) -> Vec<String> {
+        let bar = output::progress(stage, leftovers.len());
+        let write = async |leftover: &Leftover| {
+            (leftover.object.key(), self.write(leftover, mode).await, leftover.side)
+        };
+        let mut results = stream::iter(leftovers).map(write).buffer_unordered(CONCURRENCY);
+        let mut errors = Vec::new();
+        while let Some((key, result, side)) = results.next().await {
+            bar.inc(1);
+            if let Err(error) = result {
+                errors.push(format!("{key}: {}", error.on(side)));
+            }
+        }
+        errors
+    }
+
+    /// An object that keeps changing is left for the next round.
+    async fn write(&self, leftover: &Leftover, mode: WriteMode) -> Result<(), Error> {
+        let (cluster, key) = (&self.clusters[leftover.side], leftover.object.key());
+        let mut object = leftover.object.clone();
+        for _ in 0..MAX_ATTEMPTS {
+            let Some(manual) = self.write_for(leftover, &object) else { break };
+            match cluster.write(&leftover.resource, &key, &manual.write, mode).await {
+                Ok(_) => break,
+                Err(error) if error.outcome() == WriteFailure::Conflict => {}
+                Err(error) => return Err(error),
+            }
+            match cluster.get(&leftover.resource, &key).await? {
+                // Another policy may have claimed a mirror meanwhile.
+                Some(live) if live.label(marks::POLICY).is_none() => object = live,
+                _ => break,
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,211 @@
+//! `syncer leave`: ends a policy, and leaves the workspace as if it had never been synced.
+//!
+//! The order matters. While the operator runs the policy it would put back a mark that was taken off, or take
+//! the missing label for a hand-back. So the policy goes first, and the marks only once it is released.
+
+mod leftovers;
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::Write as _,
+    path::PathBuf,
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+use kube::ResourceExt;
+use serde_json::json;
+
+use self::leftovers::{Leftover, Leftovers, not_released};
+use crate::{
+    api::SyncPolicy,
+    cli::{
+        Failure, confirm,
+        home::{self, HOME, Home},
+        input,
+        operation::parse_duration,
+        output::{self, GOOD, PLAIN, Text, cell},
+    },
+    cluster::{Resource, WriteMode},
+    object::{Key, Side, Write},
+};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  syncer leave prod --dry-run
+  syncer leave prod --delete-mirrors
+  syncer leave -f policy.yaml --yes")]
+#[command(mut_arg("filename", |arg| arg.required(false)))]
+pub struct Args {
+    /// The SyncPolicy; for one that no longer exists, pass its file with -f
+    #[arg(required_unless_present = "filename")]
+    policy: Option<String>,
+    #[command(flatten)]
+    input: input::Args,
+    /// Also delete the mirrors that nobody else wrote to from the control plane
+    #[arg(long)]
+    delete_mirrors: bool,
+    /// How long to wait for the operator to release the policy
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
+    timeout: Duration,
+    #[command(flatten)]
+    confirm: confirm::Args,
+    #[command(flatten)]
+    home: home::Args,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<ExitCode, Failure> {
+        let home = self.home.clone().open().await?;
+        for policy in self.policies(&home).await? {
+            self.leave(&home, &policy).await?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// The policies to leave. Only one that is still in the cluster has a UID.
+    async fn policies(&self, home: &Home) -> Result<Vec<SyncPolicy>, Failure> {
+        if !self.input.is_given() {
+            let live = home.policies().await?;
+            let chosen = home::select(&live, self.policy.as_deref());
+            let chosen = chosen
+                .map_err(|error| format!("{error}\nIf it is already deleted, pass its file with -f."))?;
+            return Ok(chosen.into_iter().cloned().collect());
+        }
+        let in_files: Vec<_> = self.input.read()?.into_iter().map(|manifest| manifest.policy).collect();
+        let live = home.installed_policies().await?.unwrap_or_default();
+        let mut policies = Vec::new();
+        for policy in home::select(&in_files, self.policy.as_deref())? {
+            policies.push(match live.iter().find(|live| live.name_any() == policy.name_any()) {
+                Some(live) => live.clone(),
+                None => SyncPolicy::new(&policy.name_any(), policy.spec.clone()),
+            });
+        }
+        Ok(policies)
+    }
+
+    async fn leave(&self, home: &Home, policy: &SyncPolicy) -> Result<(), Failure> {
+        let (name, exists) = (policy.name_any(), policy.uid().is_some());
+        let leftovers = Leftovers::open(home, policy, self.delete_mirrors).await.map_err(|error| {
+            format!("{error}\nNothing was changed. If the workspace is gone for good, see `syncer release --help`.")
+        })?;
+        let found = leftovers.find().await?;
+        if !exists && found.still_held > 0 {
+            return Err(not_released(&name, found.still_held));
+        }
+        for warning in &found.warnings {
+            output::warn(warning);
+        }
+        if !exists && found.leftovers.is_empty() {
+            Text::default().line(PLAIN, format_args!("nothing is left of SyncPolicy {name}")).print()?;
+            return Ok(());
+        }
+        summary(&found.leftovers).print()?;
+        // A refusal that came after the policy had gone would leave the work half done.
+        leftovers.dry_run(&found.leftovers).await?;
+        if exists {
+            delete_policy(home, policy, WriteMode::DryRun).await?;
+        }
+        let objects = output::count(found.leftovers.len(), "object");
+        let question = if exists {
+            format!("Delete SyncPolicy {name}, and clean up {objects}?")
+        } else {
+            format!("Clean up {objects} of SyncPolicy {name}?")
+        };
+        if !self.confirm.ask(&question)? {
+            return Ok(());
+        }
+
+        if exists {
+            save(policy);
+            delete_policy(home, policy, WriteMode::Real).await?;
+            self.wait_for_release(home, policy).await?;
+        }
+        let cleaned = leftovers.clean_up().await?;
+        let _ = fs::remove_file(saved_path(policy));
+        let in_cluster = |side| cleaned.iter().filter(|cleaned| **cleaned == side).count();
+        let mut message = format!(
+            "SyncPolicy {name} is gone, and its marks are off {}",
+            output::count(in_cluster(Side::Workspace), "workspace object")
+        );
+        if self.delete_mirrors {
+            message += &format!("; {} deleted", output::count(in_cluster(Side::ControlPlane), "mirror"));
+        }
+        Text::default().line(GOOD, message).print()?;
+        Ok(())
+    }
+
+    async fn wait_for_release(&self, home: &Home, policy: &SyncPolicy) -> Result<(), Failure> {
+        let (name, start) = (policy.name_any(), Instant::now());
+        let spinner = output::spinner("Waiting for the operator to release its objects");
+        loop {
+            let live = home.cluster().get(&Resource::policies(), &Key::new("", &name)).await;
+            let Some(live) = live.map_err(|error| error.not_ready(HOME))? else { return Ok(()) };
+            if Some(live.meta.uid) != policy.uid() {
+                return Err(format!(
+                    "SyncPolicy {name} has been made again; remove it from whatever applies it, and run this again"
+                )
+                .into());
+            }
+            if start.elapsed() >= self.timeout {
+                return Err(format!(
+                    "SyncPolicy {name} is being deleted, but was not released in {:?}, so the workspace is \
+                     unchanged; see `syncer status {name}`. If no operator runs, run `syncer release {name}`, and \
+                     then this command with -f",
+                    self.timeout
+                )
+                .into());
+            }
+            spinner.tick();
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+}
+
+fn summary(leftovers: &[Leftover]) -> Text {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for leftover in leftovers {
+        *counts.entry((leftover.side.as_str(), &leftover.resource.kind, &leftover.what)).or_default() += 1;
+    }
+    let rows = counts
+        .into_iter()
+        .map(|((side, kind, what), count)| vec![cell(side), cell(kind), cell(count), cell(what)]);
+    let mut text = Text::default();
+    text.table(&["CLUSTER", "KIND", "OBJECTS", "CHANGE"], rows);
+    text
+}
+
+async fn delete_policy(home: &Home, policy: &SyncPolicy, mode: WriteMode) -> Result<(), Failure> {
+    let options =
+        json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": policy.uid()}});
+    let key = Key::new("", &policy.name_any());
+    match home.cluster().write(&Resource::policies(), &key, &Write::Delete(options), mode).await {
+        Ok(_) => Ok(()),
+        Err(error) if error.code() == Some(404) => Ok(()),
+        Err(error) => Err(error.not_ready(HOME).into()),
+    }
+}
+
+fn saved_path(policy: &SyncPolicy) -> PathBuf {
+    std::env::temp_dir().join(format!(
+        "syncpolicy-{}-{}.json",
+        policy.name_any(),
+        policy.uid().unwrap_or_default()
+    ))
+}
+
+/// Keeps the policy's spec in a file, since an interrupted run needs it and the cluster will not have it.
+fn save(policy: &SyncPolicy) {
+    let path = saved_path(policy);
+    let manifest = json!(SyncPolicy::new(&policy.name_any(), policy.spec.clone()));
+    let _ = fs::remove_file(&path);
+    match File::create_new(&path).and_then(|mut file| writeln!(file, "{manifest:#}")) {
+        Ok(()) => {
+            output::note(format_args!("if this is interrupted, run it again with -f {}", path.display()))
+        }
+        Err(error) => output::warn(format_args!("cannot save the policy in {}: {error}", path.display())),
+    }
+}

@@ -1,0 +1,29 @@
+//! What is risky about a policy, whatever objects exist today.
+
+use kube::ResourceExt;
+
+use crate::{
+    api::{HoldDeletions, Mode, SyncPolicy},
+    cli::kinds,
+    plan::KindRules,
+};
+
+pub fn of_policy(policy: &SyncPolicy, rules: &[KindRules]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    // An object's annotation can override defaultReconcilePolicy, so only the modes rule deletes out.
+    let can_delete = rules.iter().any(|rules| rules.modes.contains(&Mode::Full));
+    let holds_deletions = rules.iter().any(|rules| rules.hold_deletions != HoldDeletions::Never);
+    if can_delete && !holds_deletions && policy.spec.deletion_guard.is_none() {
+        warnings.push(format!(
+            "SyncPolicy {} has no deletionGuard, and no kind with holdDeletions: deleting a control-plane namespace \
+             would delete all its workspace copies at once",
+            policy.name_any()
+        ));
+    }
+    for KindRules { kind, .. } in rules {
+        if let Some(effect) = kinds::effect_in_control_plane(kind) {
+            warnings.push(format!("{kind} acts in the control plane too: a source or a mirror {effect}"));
+        }
+    }
+    warnings
+}

@@ -1,0 +1,208 @@
+//! Finds the pairs that fit some kinds, names and a namespace, under every policy that could cover them.
+
+use std::{collections::BTreeSet, rc::Rc};
+
+use kube::ResourceExt;
+
+use super::{policy_pair::PolicyPair, words::ObjectPattern};
+use crate::{
+    api::{KindRef, SyncPolicy},
+    cli::{
+        Failure,
+        catalog::Catalog,
+        home::{self, ConnectedPolicy, HOME, Home},
+        output,
+    },
+    object::{Key, Side},
+    plan::{KindRules, Scope},
+    sync::{KindSnapshot, PairObjects},
+};
+
+pub struct Query<'a> {
+    pub policy: Option<&'a str>,
+    pub patterns: Vec<ObjectPattern<'a>>,
+    /// By its name on either side. `None` is all.
+    pub namespace: Option<&'a str>,
+    /// Use `namespace` only to choose the policies, and read all that they cover.
+    pub whole_policies: bool,
+}
+
+#[derive(Default)]
+pub struct QueryResult<'a> {
+    /// Every pair that fits, once for each policy that names its kind and namespace.
+    pub pairs: Vec<PolicyPair>,
+    /// The patterns that nothing fits.
+    pub unmatched: Vec<ObjectPattern<'a>>,
+    pub errors: Vec<QueryError>,
+}
+
+/// A policy, or one of its kinds, could not be read.
+#[derive(Debug, thiserror::Error)]
+#[error("SyncPolicy {policy}: {cause}")]
+pub struct QueryError {
+    policy: String,
+    pub cause: Failure,
+}
+
+/// A pattern, with the kind that its typed name stands for.
+struct ResolvedPattern<'a> {
+    typed: ObjectPattern<'a>,
+    kind: Option<KindRef>,
+}
+
+impl ResolvedPattern<'_> {
+    fn fits_kind(&self, kind: &KindRef) -> bool {
+        self.kind.as_ref().is_none_or(|own| own.group_kind() == kind.group_kind())
+    }
+
+    fn fits(&self, kind: &KindRef, pair: &PairObjects) -> bool {
+        self.fits_kind(kind) && self.typed.name.is_none_or(|name| name == pair.key.name())
+    }
+}
+
+/// The part of a policy's namespaces that `-n` means.
+enum Namespaces {
+    All,
+    /// By its name in the workspace.
+    One(String),
+    NotCovered,
+}
+
+impl<'a> Query<'a> {
+    pub async fn run(&self, home: &Home, all: &[SyncPolicy]) -> Result<QueryResult<'a>, Failure> {
+        let policies = home::select(all, self.policy)?;
+        let (catalog, patterns) = self.resolve_kinds(home, &policies).await?;
+        let is_wanted = |kind: &KindRef| patterns.iter().any(|pattern| pattern.fits_kind(kind));
+        let is_namespaced = |kind| catalog.resource(kind).is_some_and(|resource| resource.namespaced);
+
+        let mut result = QueryResult::default();
+        let mut is_covered = false;
+        for policy in policies {
+            let kinds: Vec<_> =
+                policy.spec.kinds.iter().map(|kind| &kind.id).filter(|id| is_wanted(id)).collect();
+            let namespaces = self.namespaces(policy, &home.namespace);
+            // A policy that cannot cover the objects need not be reachable.
+            let is_elsewhere = matches!(namespaces, Namespaces::NotCovered)
+                && (self.whole_policies || kinds.iter().all(|kind| is_namespaced(kind)));
+            if kinds.is_empty() || is_elsewhere {
+                continue;
+            }
+            is_covered = true;
+            let failed = |cause| QueryError { policy: policy.name_any(), cause };
+            let connected = match home.connect(policy, all).await {
+                Ok(connected) => connected,
+                Err(cause) => {
+                    result.errors.push(failed(cause));
+                    continue;
+                }
+            };
+            let bar = output::progress(format_args!("Reading SyncPolicy {}", policy.name_any()), kinds.len());
+            for rules in connected.rules.iter().filter(|rules| is_wanted(&rules.kind)) {
+                match read_kind(&connected, rules, &patterns, &namespaces).await {
+                    Ok(pairs) => result.pairs.extend(pairs),
+                    Err(cause) => result.errors.push(failed(cause)),
+                }
+                bar.inc(1);
+            }
+        }
+        if !is_covered && let Some(namespace) = self.namespace {
+            let kind = self.patterns.first().and_then(|pattern| pattern.kind).unwrap_or("anything");
+            return Err(format!(
+                "no SyncPolicy covers {kind} in namespace {namespace}; check -n and spec.namespaces"
+            )
+            .into());
+        }
+        for pattern in patterns {
+            if !result.pairs.iter().any(|target| pattern.fits(target.kind(), &target.pair)) {
+                result.unmatched.push(pattern.typed);
+            }
+        }
+        Ok(result)
+    }
+
+    fn namespaces(&self, policy: &SyncPolicy, operator_namespace: &str) -> Namespaces {
+        let Some(typed) = self.namespace else { return Namespaces::All };
+        // A policy whose globs are invalid says so when it is compiled.
+        let Ok(scope) = Scope::new(policy.spec.namespaces.as_ref(), operator_namespace) else {
+            return Namespaces::All;
+        };
+        match home::workspace_namespace(&scope, typed) {
+            Some(_) if self.whole_policies => Namespaces::All,
+            Some(name) => Namespaces::One(name.into()),
+            None => Namespaces::NotCovered,
+        }
+    }
+
+    async fn resolve_kinds(
+        &self,
+        home: &Home,
+        policies: &[&SyncPolicy],
+    ) -> Result<(Catalog, Vec<ResolvedPattern<'a>>), Failure> {
+        let mut catalog =
+            Catalog::of_kinds(policies.iter().flat_map(|policy| &policy.spec.kinds).map(|kind| &kind.id));
+        catalog.discover(home.cluster()).await.map_err(|error| error.not_ready(HOME))?;
+        let mut patterns = Vec::new();
+        for pattern in &self.patterns {
+            let Some(typed) = pattern.kind else {
+                patterns.push(ResolvedPattern { typed: *pattern, kind: None });
+                continue;
+            };
+            // The home cluster may not serve the kind, and then only a workspace knows its other names.
+            for policy in policies.iter().filter(|policy| policy.spec.workspace.is_some()) {
+                let has_unknown_kind =
+                    policy.spec.kinds.iter().any(|kind| catalog.resource(&kind.id).is_none());
+                if has_unknown_kind
+                    && catalog.find(typed)?.is_none()
+                    && let Ok(workspace) = home.side(policy, Side::Workspace).await
+                {
+                    catalog.discover(&workspace).await?;
+                }
+            }
+            let Some(kind) = catalog.find(typed)? else {
+                return Err(format!("no SyncPolicy names the kind {typed}{}", catalog.hint(typed)).into());
+            };
+            patterns.push(ResolvedPattern { typed: *pattern, kind: Some(kind.clone()) });
+        }
+        Ok((catalog, patterns))
+    }
+}
+
+async fn read_kind(
+    policy: &ConnectedPolicy,
+    rules: &KindRules,
+    patterns: &[ResolvedPattern<'_>],
+    namespaces: &Namespaces,
+) -> Result<Vec<PolicyPair>, Failure> {
+    let snapshot = Rc::new(KindSnapshot::open(rules.clone(), policy.cluster_pair.clone()).await?);
+    if let Some(not_ready) = snapshot.not_ready() {
+        return Err(not_ready.into());
+    }
+    let patterns: Vec<_> = patterns.iter().filter(|pattern| pattern.fits_kind(&rules.kind)).collect();
+    let is_namespaced = snapshot.resource().namespaced;
+    let namespace = match namespaces {
+        Namespaces::All => None,
+        // As in kubectl, a namespace means nothing to a cluster-scoped kind that was asked for by name.
+        _ if !is_namespaced && patterns.iter().any(|pattern| pattern.kind.is_some()) => None,
+        Namespaces::One(name) if is_namespaced => Some(name.as_str()),
+        Namespaces::One(_) | Namespaces::NotCovered => return Ok(Vec::new()),
+    };
+
+    let names: Option<BTreeSet<_>> = patterns.iter().map(|pattern| pattern.typed.name).collect();
+    let mut pairs = Vec::new();
+    match names {
+        // Where the objects' whole keys are known, the kind need not be listed.
+        Some(names) if namespace.is_some() || !is_namespaced => {
+            for name in names {
+                pairs.push(snapshot.pair(&Key::new(namespace.unwrap_or_default(), name)).await?);
+            }
+        }
+        _ => pairs = snapshot.pairs(namespace).await?,
+    }
+    pairs.retain(|pair| {
+        let exists = Side::BOTH.into_iter().any(|side| pair.object(side).is_some());
+        exists && patterns.iter().any(|pattern| pattern.fits(&rules.kind, pair))
+    });
+    let workspace = policy.cluster_pair.cluster(Side::Workspace);
+    let with_policy = |pair| PolicyPair { snapshot: snapshot.clone(), pair, workspace: workspace.clone() };
+    Ok(pairs.into_iter().map(with_policy).collect())
+}

@@ -1,0 +1,124 @@
+//! One pair's writes: tried as a dry run, and later sent if the pair still is as it was shown.
+
+use super::pair_operation::PairOperation;
+use crate::{
+    api::marks,
+    cli::{Failure, lookup::PolicyPair},
+    object::Side,
+    plan::{Action, Up, manual::ManualWrite},
+    sync::{PairObjects, Preview},
+};
+
+/// How often a pair that changes under a write is read again.
+const MAX_ATTEMPTS: usize = 5;
+
+/// A pair with the writes that passed a dry run, and what the operator would do after them.
+pub struct PreparedWrites {
+    pub target: PolicyPair,
+    pub writes: Vec<ManualWrite>,
+    pub preview: Preview,
+}
+
+impl PreparedWrites {
+    pub async fn new(operation: &impl PairOperation, mut target: PolicyPair) -> Result<Self, Failure> {
+        for _ in 0..MAX_ATTEMPTS {
+            if let Some((writes, preview)) = dry_run(operation, &target).await? {
+                return Ok(Self { target, writes, preview });
+            }
+            target.pair = target.snapshot.pair(&target.pair.key).await?;
+        }
+        Err("it keeps changing; try again".into())
+    }
+
+    pub fn changes_nothing(&self, operation: &impl PairOperation) -> bool {
+        self.writes.is_empty()
+            && is_settled(&self.preview)
+            && operation.final_write(&self.preview.after).is_none()
+    }
+
+    /// Sends the writes. A pair that has changed meanwhile is prepared again, and must then need nothing
+    /// that was not shown.
+    pub async fn send(&self, operation: &impl PairOperation) -> Result<(), Failure> {
+        let (mut target, mut writes) = (self.target.clone(), self.writes.clone());
+        for _ in 0..MAX_ATTEMPTS {
+            if send_if_unchanged(&target, &writes).await? {
+                return Ok(());
+            }
+            target.pair = target.snapshot.pair(&target.pair.key).await?;
+            let again = Self::new(operation, target).await?;
+            if !self.covers(&again) {
+                break;
+            }
+            (target, writes) = (again.target, again.writes);
+        }
+        Err("it has changed since it was shown; run the command again".into())
+    }
+
+    /// Whether somebody who agreed to these writes has also agreed to `later`.
+    fn covers(&self, later: &Self) -> bool {
+        let (shown, now) = (&self.target.pair, &later.target.pair);
+        workspace_uid(now) == workspace_uid(shown)
+            && (displaced(now).is_none() || displaced(now) == displaced(shown))
+            && later.writes.iter().all(|write| self.writes.iter().any(|agreed| agreed.what == write.what))
+    }
+}
+
+/// Status does not count, because a busy object's may never stand still.
+pub fn is_settled(preview: &Preview) -> bool {
+    preview.steps.iter().all(|step| step.action == Action::Up(Up::Status))
+}
+
+/// Returns `None` if the pair has changed since it was read.
+async fn dry_run(
+    operation: &impl PairOperation,
+    target: &PolicyPair,
+) -> Result<Option<(Vec<ManualWrite>, Preview)>, Failure> {
+    if let Some(why) = target.exclusion() {
+        return Err(format!("SyncPolicy {} does not cover it: {why}", target.policy()).into());
+    }
+    if let Some(claim) = target.foreign_claim() {
+        return Err(claim.to_string().into());
+    }
+    let mut refusal = String::new();
+    for writes in operation.alternatives(target)? {
+        let Some(preview) = target.snapshot.try_preview(&target.pair, &writes).await? else {
+            return Ok(None);
+        };
+        let Some((side, why)) = &preview.refused else {
+            operation.check_outcome(&preview)?;
+            return Ok(Some((writes, preview)));
+        };
+        refusal = format!("{why}; to use other rights, pass --{}-context", side.as_str());
+        if *side == Side::Workspace {
+            break;
+        }
+    }
+    Err(refusal.into())
+}
+
+/// Says whether the pair was still as it was read, so that every write was made.
+async fn send_if_unchanged(target: &PolicyPair, writes: &[ManualWrite]) -> Result<bool, Failure> {
+    // A relabelling is conditional on the workspace object alone, and the question may have stood for long.
+    let live = target.snapshot.pair(&target.pair.key).await?;
+    if control_plane_version(&live) != control_plane_version(&target.pair) {
+        return Ok(false);
+    }
+    for write in writes {
+        if !target.snapshot.send(&target.pair, write).await? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn workspace_uid(pair: &PairObjects) -> Option<&str> {
+    Some(&pair.object(Side::Workspace)?.meta.uid)
+}
+
+fn control_plane_version(pair: &PairObjects) -> Option<&str> {
+    Some(&pair.object(Side::ControlPlane)?.meta.resource_version)
+}
+
+fn displaced(pair: &PairObjects) -> Option<&str> {
+    pair.object(Side::ControlPlane)?.annotation(marks::DISPLACED)
+}
