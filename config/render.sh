@@ -17,7 +17,7 @@ render() {
 
 # A chart cannot read files outside its own folder.
 mkdir -p chart/files
-cp ../crds/syncpolicy.yaml monitoring/alerts.yaml chart/files/
+cp ../crds/*.yaml monitoring/alerts.yaml chart/files/
 
 render admission/policies.yaml --set operator.enabled=false,admission.enabled=true
 render protect/policy.yaml --set operator.enabled=false,protection.enabled=true

@@ -139,6 +139,17 @@ spec:
                       maxLength: 317
                       pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-z]([-a-z0-9]*[a-z0-9])?$
                       type: string
+                    events:
+                      description: >-
+                        Which of the workspace's Events about an object are repeated in the control
+                        plane. The default is none.
+                      enum:
+                      - none
+                      - warnings
+                      - all
+                      - null
+                      nullable: true
+                      type: string
                     holdDeletions:
                       description: "Which of this kind's workspace deletions wait for a person's approval, with or without a deletionGuard. always: all. onNamespaceDeletion: those whose control-plane namespace is being deleted. The default is never."
                       enum:
@@ -185,6 +196,16 @@ spec:
                       nullable: true
                       type: array
                       x-kubernetes-list-type: set
+                    namespaceFields:
+                      description: >-
+                        JSON pointers to strings that hold a namespace. They gain controlPlanePrefix
+                        going up, and lose it going down.
+                      items:
+                        maxLength: 512
+                        pattern: ^(/([^/~]|~[01])+)+$
+                        type: string
+                      maxItems: 64
+                      type: array
                     orphans:
                       description: Overrides the policy's orphans setting for this kind.
                       nullable: true
@@ -198,12 +219,115 @@ spec:
                           pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h))+$
                           type: string
                       type: object
+                    prefixNames:
+                      description: >-
+                        Puts controlPlanePrefix before each object's name in the control plane. For
+                        cluster-scoped kinds only. Immutable.
+                      nullable: true
+                      type: boolean
+                    protectCopies:
+                      description: >-
+                        Labels each full copy sync.entigo.com/protected=true. With the protection
+                        policy installed in the workspace, only the syncer can then delete it.
+                      nullable: true
+                      type: boolean
                     publishCRD:
                       default: false
                       description: >-
                         Copies the workspace's CRD to the control plane and keeps it current. A CRD
                         that is already there is never changed.
                       type: boolean
+                    redact:
+                      description: "JSON pointers to fields that mirrors hide: a string becomes (redacted), and any other value is left out. * stands for every list item or map value."
+                      items:
+                        maxLength: 512
+                        pattern: ^(/([^/~]|~[01])+)+$
+                        type: string
+                      maxItems: 64
+                      type: array
+                    related:
+                      description: >-
+                        The Secrets and ConfigMaps that go down before, or come up from, each full
+                        object. For namespaced kinds only.
+                      items:
+                        description: >-
+                          A Secret or ConfigMap that each full object of the kind brings into scope, in
+                          its own namespace.
+                        properties:
+                          direction:
+                            description: "down: an input, which is sent before its parent. up: made in the workspace, and mirrored."
+                            enum:
+                            - up
+                            - down
+                            type: string
+                          keys:
+                            description: "Up only: the keys that the mirror has. The default is all."
+                            items:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            maxItems: 64
+                            minItems: 1
+                            nullable: true
+                            type: array
+                          kind:
+                            description: Secret or ConfigMap.
+                            enum:
+                            - Secret
+                            - ConfigMap
+                            type: string
+                          name:
+                            description: >-
+                              Its name. {name} is the parent's name, and {/pointer} a string in the parent. *
+                              in a pointer gives one name for each list item.
+                            maxLength: 253
+                            pattern: ^([-a-z0-9.]|\{name\}|\{(/([^/~{}]|~[01])+)+\})+$
+                            type: string
+                          requireOwner:
+                            description: "Up only: false mirrors the object whoever owns it. The name must then have no placeholder."
+                            nullable: true
+                            type: boolean
+                          via:
+                            description: "Up only: the kinds of the owners, at most three, through which the object may belong to its parent."
+                            items:
+                              description: Names a kind at one version.
+                              properties:
+                                apiVersion:
+                                  description: The group and version, such as apps/v1, or v1 for the core group.
+                                  maxLength: 317
+                                  pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-z]([-a-z0-9]*[a-z0-9])?$
+                                  type: string
+                                kind:
+                                  description: The kind, such as Deployment.
+                                  maxLength: 63
+                                  pattern: ^[A-Za-z][-A-Za-z0-9]*$
+                                  type: string
+                              required:
+                              - apiVersion
+                              - kind
+                              type: object
+                            maxItems: 8
+                            type: array
+                        required:
+                        - direction
+                        - kind
+                        - name
+                        type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .keys
+                          message: "keys is only for direction: up"
+                          rule: self.direction == 'up' || !has(self.keys)
+                        - fieldPath: .via
+                          message: "via is only for direction: up"
+                          rule: self.direction == 'up' || !has(self.via)
+                        - fieldPath: .requireOwner
+                          message: "requireOwner is only for direction: up"
+                          rule: self.direction == 'up' || !has(self.requireOwner)
+                        - fieldPath: .requireOwner
+                          message: "requireOwner: false needs a name with no placeholder, or a tenant could name any object"
+                          rule: "!has(self.requireOwner) || self.requireOwner || !self.name.contains('{')"
+                      maxItems: 16
+                      type: array
                     selector:
                       description: Only pairs whose source has these labels are in scope.
                       nullable: true
@@ -257,6 +381,12 @@ spec:
                   - apiVersion
                   - kind
                   type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .prefixNames
+                    message: "prefixNames is immutable: make a new policy"
+                    rule: >-
+                      (has(self.prefixNames) && self.prefixNames) == (has(oldSelf.prefixNames) &&
+                      oldSelf.prefixNames)
                 maxItems: 128
                 minItems: 1
                 type: array
@@ -353,6 +483,14 @@ spec:
                         maxProperties: 32
                         type: object
                     type: object
+                  syncLabels:
+                    description: "Label keys, or globs such as pod-security.kubernetes.io/*, that follow between the two namespaces: down to one that is labelled full, else up to one that is labelled observed."
+                    items:
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    maxItems: 32
+                    type: array
                 type: object
                 x-kubernetes-validations:
                 - message: namespaces needs include or selector
@@ -369,6 +507,26 @@ spec:
                     nullable: true
                     pattern: ^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h))+$
                     type: string
+                type: object
+              report:
+                description: >-
+                  Keeps a SyncReport in the control plane, with this policy's health and a
+                  heartbeat each minute.
+                nullable: true
+                properties:
+                  name:
+                    description: The SyncReport's name. Each policy needs its own.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  namespace:
+                    description: A namespace that exists in the control plane.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                - namespace
                 type: object
               suspend:
                 default: false

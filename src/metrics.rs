@@ -31,6 +31,7 @@ struct Metrics {
     pending_work: Gauges,
     policy_ready: Gauges,
     held_deletions: Gauges,
+    set_workspaces: Gauges,
     credential_issued: Gauges,
     credential_expiry: Gauges,
     leader: Gauge,
@@ -77,6 +78,11 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         held_deletions: register!(
             "held_deletions",
             "Workspace deletions awaiting approval",
+            Gauges::default()
+        ),
+        set_workspaces: register!(
+            "set_workspaces",
+            "A set's workspaces, by whether their policy is Ready",
             Gauges::default()
         ),
         credential_issued: register!(
@@ -149,6 +155,10 @@ impl Series {
         Self { labels: vec![("policy", policy.into())], shown: Vec::new() }
     }
 
+    pub fn of_set(set: &str) -> Self {
+        Self { labels: vec![("set", set.into())], shown: Vec::new() }
+    }
+
     pub fn of_kind(policy: &str, kind: &KindRef) -> Self {
         Self { labels: vec![("policy", policy.into()), ("kind", kind.to_string())], shown: Vec::new() }
     }
@@ -170,6 +180,11 @@ impl Series {
     pub fn set_policy(&mut self, ready: bool, held_deletions: i64) {
         self.set(&METRICS.policy_ready, None, ready.into());
         self.set(&METRICS.held_deletions, None, held_deletions);
+    }
+
+    pub fn set_workspaces(&mut self, ready: i64, not_ready: i64) {
+        self.set(&METRICS.set_workspaces, Some(("ready", "true")), ready);
+        self.set(&METRICS.set_workspaces, Some(("ready", "false")), not_ready);
     }
 
     pub fn set_counts(&mut self, counts: Counts, problems: &BTreeMap<ProblemReason, i64>) {
@@ -195,7 +210,11 @@ impl Series {
     }
 
     pub fn set_watch_version(&mut self, side: Side, version: u64) {
-        self.set(&METRICS.watch_version, Some(("cluster", side.as_str())), version.try_into().unwrap_or(i64::MAX));
+        self.set(
+            &METRICS.watch_version,
+            Some(("cluster", side.as_str())),
+            version.try_into().unwrap_or(i64::MAX),
+        );
     }
 
     pub fn observe_sync(&self, took: Duration) {

@@ -1,4 +1,4 @@
-# Teaches Argo CD the health of a SyncPolicy:
+# Teaches Argo CD the health of a SyncPolicy and of a SyncPolicySet:
 #   kubectl -n argocd patch configmap argocd-cm --patch-file config/argocd/argocd-cm.yaml
 # It also serves as a kustomize patch of Argo CD's own manifests.
 apiVersion: v1
@@ -6,7 +6,7 @@ kind: ConfigMap
 metadata:
   name: argocd-cm
 data:
-  resource.customizations.health.sync.entigo.com_SyncPolicy: |
+  resource.customizations.health.sync.entigo.com_SyncPolicy: &health |
     local status = obj.status or {}
     local conditions = {}
     for _, condition in ipairs(status.conditions or {}) do
@@ -35,3 +35,4 @@ data:
       return report("Suspended", ready)
     end
     return report("Healthy", ready)
+  resource.customizations.health.sync.entigo.com_SyncPolicySet: *health

@@ -15,7 +15,7 @@ image:
 logFormat: json
 
 crd:
-  # The CRD is upgraded with the release, and stays when the release is uninstalled.
+  # The CRDs are upgraded with the release, and stay when the release is uninstalled.
   install: true
 
 operator:
@@ -59,6 +59,7 @@ rbac:
   # sync.entigo.com/aggregate-to-syncer: "true" adds more.
   #   - {apiGroup: database.example.com, resources: [postgreses]}
   #   - {apiGroup: apps, resources: [deployments], observeOnly: true}   # an agent then cannot write them
+  # List the kinds in related too, and on an agent those in via, with observeOnly.
   # Roles and bindings need escalate, which lets the operator grant any right wherever it may write them.
   #   - {apiGroup: rbac.authorization.k8s.io, resources: [roles, rolebindings], escalate: true}
   kinds: []
@@ -67,6 +68,10 @@ rbac:
   namespaces: []
   # For a policy's namespaces.createMissing.
   createNamespaces: true
+  # For a policy's namespaces.syncLabels.
+  labelNamespaces: false
+  # For a kind's events.
+  repeatEvents: false
   # For a kind's publishCRD.
   publishCRDs: false
   # For credential-from and credentials.namespaceSecret: lets a hub read Secrets in the synced namespaces.

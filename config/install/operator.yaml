@@ -40,6 +40,7 @@ metadata:
 rules:
   - {apiGroups: [sync.entigo.com], resources: [syncpolicies], verbs: [get, list, watch, patch]}
   - {apiGroups: [sync.entigo.com], resources: [syncpolicies/status], verbs: [patch]}
+  - {apiGroups: [sync.entigo.com], resources: [syncpolicysets], verbs: [list, watch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch, create]}
   # Tells a kind that is being removed from objects that are being deleted.

@@ -283,6 +283,15 @@ impl Cluster {
         self.install_policy_crd_from(&operator_binary()).await
     }
 
+    /// Installs what `syncer crd --all` prints. Every operator of this cluster then watches sets too, so
+    /// it is not for a shared one.
+    pub async fn install_all_crds(&self) -> Result<()> {
+        let mut command = Command::new(super::SYNCER);
+        command.args(["crd", "--all"]);
+        let printed = super::run(command, "").await?.success()?;
+        self.install_crds(&serde_saphyr::from_multiple::<Value>(&printed)?).await
+    }
+
     /// Installs what that binary's `crd` command prints, over any that the cluster has.
     pub async fn install_policy_crd_from(&self, binary: &Path) -> Result<()> {
         let mut command = Command::new(binary);

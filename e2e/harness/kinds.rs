@@ -18,6 +18,9 @@ pub const GADGET: Kind = Kind::namespaced("test.example.com/v1", "Gadget", "gadg
 pub const REGION: Kind = Kind::cluster_scoped("test.example.com/v1", "Region", "regions");
 
 pub const SYNC_POLICY: Kind = Kind::cluster_scoped("sync.entigo.com/v1alpha1", "SyncPolicy", "syncpolicies");
+pub const SYNC_POLICY_SET: Kind =
+    Kind::cluster_scoped("sync.entigo.com/v1alpha1", "SyncPolicySet", "syncpolicysets");
+pub const SYNC_REPORT: Kind = Kind::namespaced("sync.entigo.com/v1alpha1", "SyncReport", "syncreports");
 pub const CRD: Kind =
     Kind::cluster_scoped("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
 pub const NAMESPACE: Kind = Kind::cluster_scoped("v1", "Namespace", "namespaces");

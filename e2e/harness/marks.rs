@@ -22,6 +22,11 @@ pub const DISPLACED: &str = "sync.entigo.com/displaced";
 pub const INHERITED: &str = "sync.entigo.com/inherited";
 pub const ORPHANED_AT: &str = "sync.entigo.com/orphaned-at";
 pub const PROBLEM: &str = "sync.entigo.com/problem";
+pub const PROBLEM_REASON: &str = "sync.entigo.com/problem-reason";
+pub const PROTECTED: &str = "sync.entigo.com/protected";
+pub const REDACTED: &str = "sync.entigo.com/redacted";
+pub const RELATED_TO: &str = "sync.entigo.com/related-to";
+pub const WORKSPACE: &str = "sync.entigo.com/workspace";
 pub const FINALIZER: &str = "sync.entigo.com/workspace-object";
 
 /// The simplest content of a test object.
@@ -51,6 +56,15 @@ pub fn state(state: &str) -> Value {
     labels(json!({STATE: state}))
 }
 
+/// `fields` with a controller owner reference to `owner`.
+pub fn owned_by(owner: &Value, fields: Value) -> Value {
+    let reference = json!({
+        "apiVersion": owner["apiVersion"], "kind": owner["kind"], "controller": true,
+        "name": owner["metadata"]["name"], "uid": owner["metadata"]["uid"],
+    });
+    merged(fields, json!({"metadata": {"ownerReferences": [reference]}}))
+}
+
 /// The pattern of this very object, whatever has been written to it since.
 pub fn same_uid(object: &Value) -> Value {
     json!({"metadata": {"uid": object["metadata"]["uid"]}})
@@ -60,7 +74,7 @@ pub fn same_uid(object: &Value) -> Value {
 pub fn released() -> Value {
     json!({"metadata": {
         "finalizers": [],
-        "labels": {STATE: null, POLICY: null},
+        "labels": {STATE: null, POLICY: null, PROBLEM_REASON: null},
         "annotations": {PROBLEM: null, ORPHANED_AT: null},
     }})
 }

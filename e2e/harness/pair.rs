@@ -10,6 +10,7 @@ use tokio::sync::OnceCell;
 use super::etcd::{Etcd, Snapshot};
 use super::kinds::{self, SERVICE_ACCOUNT};
 use super::server::{Role, Server};
+use super::tools::{KUBERNETES, versions_from_env};
 use super::{Cluster, Kind, Tool, merged};
 
 #[derive(Clone)]
@@ -56,7 +57,9 @@ impl Pair {
     pub async fn start_with(options: Options) -> Result<Self> {
         // Fetch everything first, so that no wait below includes a download.
         for tool in [Tool::Etcd, Tool::ApiServer, Tool::ControllerManager, Tool::Kubectl] {
-            tool.path()?;
+            for version in versions_from_env()? {
+                tool.path_at(version)?;
+            }
         }
         let (control_plane, workspace) = tokio::try_join!(
             Cluster::start(Role::CONTROL_PLANE, &options),
@@ -80,6 +83,21 @@ impl Pair {
         Ok(Self { workspace: second.as_admin("admin")?, ..shared })
     }
 
+    /// Two pairs whose sides run different Kubernetes versions. Each has one of the shared clusters.
+    pub async fn mixed() -> Result<[Self; 2]> {
+        let shared = Self::shared().await?;
+        let other = |version| KUBERNETES[usize::from(version == KUBERNETES[0])];
+        let [other_than_control_plane, other_than_workspace] = versions_from_env()?.map(other);
+        for version in KUBERNETES {
+            Tool::ApiServer.path_at(version)?;
+        }
+        let (control_plane, workspace) = tokio::try_join!(
+            Cluster::start_at(Role::CONTROL_PLANE, other_than_workspace, &shared.options),
+            Cluster::start_at(Role::WORKSPACE, other_than_control_plane, &shared.options),
+        )?;
+        Ok([Self { control_plane, ..shared.clone() }, Self { workspace, ..shared }])
+    }
+
     /// One more workspace, for a hub with several.
     pub async fn another_workspace(&self) -> Result<Cluster> {
         Cluster::start(Role::WORKSPACE, &self.options).await
@@ -88,7 +106,18 @@ impl Pair {
 
 impl Cluster {
     async fn start(role: Role, options: &Options) -> Result<Self> {
-        let cluster = Self::admin_of(Arc::new(Server::new(role, Etcd::start_empty().await?, options)?))?;
+        let [control_plane, workspace] = versions_from_env()?;
+        Self::start_at(
+            role,
+            if role.name == Role::WORKSPACE.name { workspace } else { control_plane },
+            options,
+        )
+        .await
+    }
+
+    async fn start_at(role: Role, kubernetes: &'static str, options: &Options) -> Result<Self> {
+        let server = Server::new(role, kubernetes, Etcd::start_empty().await?, options)?;
+        let cluster = Self::admin_of(Arc::new(server))?;
         cluster.boot().await?;
         Ok(cluster)
     }

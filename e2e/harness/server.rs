@@ -32,6 +32,7 @@ impl Role {
 
 pub struct Server {
     pub role: Role,
+    kubernetes: &'static str,
     pub dir: PathBuf,
     pub authority: Arc<Authority>,
     pub audit: Mutex<audit::Log>,
@@ -45,7 +46,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(role: Role, etcd: Etcd, options: &Options) -> Result<Self> {
+    pub fn new(role: Role, kubernetes: &'static str, etcd: Etcd, options: &Options) -> Result<Self> {
         let dir = scratch_dir(role.name)?;
         let authority = Authority::new(role.name)?;
         let serving = authority.server()?;
@@ -64,6 +65,7 @@ impl Server {
         Ok(Self {
             audit: Mutex::new(audit::Log::new(dir.join("audit.log"))),
             role,
+            kubernetes,
             dir,
             authority: Arc::new(authority),
             port: Port::reserve()?,
@@ -84,6 +86,7 @@ impl Server {
         Ok(Self {
             audit: Mutex::new(audit::Log::new(dir.join("audit.log"))),
             role: self.role,
+            kubernetes: self.kubernetes,
             dir,
             authority: self.authority.clone(),
             port: Port::reserve()?,
@@ -104,7 +107,7 @@ impl Server {
     }
 
     pub fn start_api_server(&self) -> Result<()> {
-        let mut command = Command::new(Tool::ApiServer.path()?);
+        let mut command = Command::new(Tool::ApiServer.path_at(self.kubernetes)?);
         command.current_dir(&self.dir).args([
             &format!("--etcd-servers=http://{}", self.etcd().address()),
             &format!("--secure-port={}", self.address().port()),
@@ -128,7 +131,7 @@ impl Server {
 
     pub fn start_controller_manager(&self, kubeconfig: &str) -> Result<()> {
         fs::write(self.dir.join("controller-manager.kubeconfig"), kubeconfig)?;
-        let mut command = Command::new(Tool::ControllerManager.path()?);
+        let mut command = Command::new(Tool::ControllerManager.path_at(self.kubernetes)?);
         command.current_dir(&self.dir).args([
             &format!("--controllers={}", self.role.controllers),
             "--kubeconfig=controller-manager.kubeconfig",

@@ -10,8 +10,9 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::download::{self, Download};
 
-/// The first is the default; `SYNCER_E2E_KUBERNETES` picks another by its minor version.
-const KUBERNETES: [&str; 2] = ["1.34.3", "1.30.3"];
+/// The first is the default; `SYNCER_E2E_KUBERNETES` picks another by its minor version, or one for each
+/// side, as in `1.30,1.34`.
+pub const KUBERNETES: [&str; 2] = ["1.34.3", "1.30.3"];
 const ETCD: &str = "3.4.16";
 const HELM: &str = "4.2.0";
 const KUSTOMIZE: &str = "5.8.1";
@@ -32,6 +33,11 @@ impl Tool {
     /// Where the program is. The first call on a machine fetches it.
     pub fn path(self) -> Result<PathBuf> {
         Toolbox::from_env()?.find(self)
+    }
+
+    /// The same, for one of the pinned Kubernetes versions.
+    pub fn path_at(self, kubernetes: &'static str) -> Result<PathBuf> {
+        Toolbox { kubernetes, ..Toolbox::from_env()? }.find(self)
     }
 
     pub fn program(self) -> &'static str {
@@ -81,7 +87,7 @@ impl Toolbox {
                 .find_map(on_path)
                 .map_or(Source::Releases { mirror: None }, Source::Conda),
         };
-        let kubernetes = kubernetes_version(variable("SYNCER_E2E_KUBERNETES").as_deref())?;
+        let [_, kubernetes] = versions_from_env()?;
         Ok(Self { source, cache: cache_dir()?.join("tools"), kubernetes })
     }
 
@@ -183,6 +189,17 @@ impl Toolbox {
         }
         Ok(folder)
     }
+}
+
+/// The control plane's and the workspace's Kubernetes versions.
+pub fn versions_from_env() -> Result<[&'static str; 2]> {
+    let wanted = variable("SYNCER_E2E_KUBERNETES");
+    Ok(match wanted.as_deref().and_then(|wanted| wanted.split_once(',')) {
+        Some((control_plane, workspace)) => {
+            [kubernetes_version(Some(control_plane))?, kubernetes_version(Some(workspace))?]
+        }
+        None => [kubernetes_version(wanted.as_deref())?; 2],
+    })
 }
 
 /// The pinned release for a minor version such as `1.30`.

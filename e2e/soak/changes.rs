@@ -163,7 +163,10 @@ async fn wait_until_sources_are_gone(testbed: &Testbed, round: &Round) -> Result
     let sources = testbed.objects(&round.target, Side::ControlPlane);
     wait_unblocking(testbed, "the deleted sources are gone", async || {
         for name in source_names(round) {
-            sources.assert_absent(&name).await?;
+            // A copy that was detached is soon mirrored under the same name.
+            if let Some(object) = sources.find(&name).await? {
+                ensure!(object["metadata"]["deletionTimestamp"].is_null(), "it is still there: {object}");
+            }
         }
         Ok(())
     })

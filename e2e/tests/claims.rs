@@ -126,12 +126,13 @@ async fn the_newer_of_two_overlapping_prefixes_is_stalled() -> Result<()> {
     t.home().objects(SECRET, &t.operator_namespace).create("other", secret).await?;
     let prefixed = |secret: &str, prefix: &str| {
         let workspace = json!({"kubeconfigSecretRef": {"name": secret}});
-        json!({"kinds": [WIDGET.entry()], "workspace": workspace, "namespaces": {"controlPlanePrefix": prefix}})
+        json!({"kinds": [WIDGET.entry()], "workspace": workspace, "namespaces": {"controlPlanePrefix": prefix, "include": ["overlap", "west-overlap"]}})
     };
     let _operator = t.run(prefixed("remote", "eu-")).await?;
     t.settle().await?;
 
-    t.policies().apply("overlap-apart", t.policy(prefixed("other", "us-"))).await?;
+    // Its prefix begins with the first one's too, but no namespace could belong to both.
+    t.policies().apply("overlap-apart", t.policy(prefixed("other", "eu-north-"))).await?;
     t.policies().apply("overlap-newer", t.policy(prefixed("other", "eu-west-"))).await?;
     let reason_is = async |name, reason| {
         let condition = r#"--for=jsonpath={.status.conditions[?(@.type=="Ready")].reason}"#;

@@ -86,9 +86,8 @@ async fn nothing_is_written_while_idle_or_across_a_restart() -> Result<()> {
     }
 
     assert!(operator.terminate().await?.success());
-    for _ in ["after SIGTERM", "after SIGKILL"] {
-        t.assert_silent_restart(&mut operator).await?;
-    }
+    operator.restart()?;
+    t.assert_silent_restart(&mut operator).await?;
     for audit in [cp_audit, ws_audit] {
         audit.assert_no_writes().await?;
         assert!(audit.of(WIDGET).verb("get").requests().await?.is_empty(), "objects were read one by one");

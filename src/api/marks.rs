@@ -15,6 +15,16 @@ pub const IGNORE: &str = "sync.entigo.com/ignore";
 pub const STATE: &str = "sync.entigo.com/state";
 /// Label on the control plane: the SyncPolicy that holds the object.
 pub const POLICY: &str = "sync.entigo.com/policy";
+/// Label on the control plane: the reason of the object's problem, while that lasts.
+pub const PROBLEM_REASON: &str = "sync.entigo.com/problem-reason";
+/// Label that users put on a kubeconfig Secret: the workspace that it leads to, by name.
+pub const WORKSPACE: &str = "sync.entigo.com/workspace";
+/// Label on a SyncPolicy: the SyncPolicySet that made it.
+pub const SET: &str = "sync.entigo.com/set";
+/// Label on what `syncer join` made: the start of the home cluster's id.
+pub const JOINED: &str = "sync.entigo.com/joined";
+/// Label on a copy: `true` has the workspace's admission policy refuse to delete it.
+pub const PROTECTED: &str = "sync.entigo.com/protected";
 /// Label on a copy: the name of the source's owner.
 pub const OWNER_NAME: &str = "sync.entigo.com/owner-name";
 /// Label on a copy: `Kind.group` of the source's owner.
@@ -46,6 +56,24 @@ pub const NEVER_SENT: &str = "sync.entigo.com/never-sent";
 pub const APPLIED_GENERATION: &str = "sync.entigo.com/applied-generation";
 /// Annotation on a Service's mirror or adopted source: the workspace's `<ipFamilyPolicy>:<ipFamilies>`.
 pub const IP_FAMILIES: &str = "sync.entigo.com/ip-families";
+/// Annotation on a mirror: the pointers at which `redact` has hidden something, with commas between them.
+pub const REDACTED: &str = "sync.entigo.com/redacted";
+/// Annotation on the mirror of a related object: its parents. Such an object never becomes a source.
+pub const RELATED_TO: &str = "sync.entigo.com/related-to";
+/// Annotation on a source: a parent has named it as an input, so it stays full until it is deleted.
+pub const INPUT: &str = "sync.entigo.com/input";
+/// Annotation on both objects of a pair under `prefixNames`: what the control plane's name begins with.
+pub const NAME_PREFIX: &str = "sync.entigo.com/name-prefix";
+/// Annotation on a set's policy: the UID of the kubeconfig Secret that last matched the set.
+pub const WORKSPACE_UID: &str = "sync.entigo.com/workspace-uid";
+/// Annotation on a set's policy: the template suspended it, so the template may resume it.
+pub const SUSPENDED_BY_SET: &str = "sync.entigo.com/suspended-by-set";
+/// Annotation on a kubeconfig Secret: the sets that `syncer leave` took it out of, with commas between them.
+pub const LEFT: &str = "sync.entigo.com/left";
+/// Annotation on a Secret that `syncer join` made: the id of the cluster that it leads to.
+pub const JOINED_CLUSTER: &str = "sync.entigo.com/joined-cluster";
+/// Annotation on such a Secret: the kubeconfig context by which that cluster was reached.
+pub const JOINED_CONTEXT: &str = "sync.entigo.com/joined-context";
 /// Annotation on an orphan: when it became one, in RFC 3339.
 pub const ORPHANED_AT: &str = "sync.entigo.com/orphaned-at";
 /// Annotation on the control plane: `Reason: message`, while the problem lasts.
@@ -55,3 +83,5 @@ pub const PROBLEM: &str = "sync.entigo.com/problem";
 pub const OBJECT_FINALIZER: &str = "sync.entigo.com/workspace-object";
 /// Finalizer on a SyncPolicy: its objects must be released first.
 pub const POLICY_FINALIZER: &str = "sync.entigo.com/release";
+/// Finalizer on a SyncPolicySet: its policies must go first.
+pub const SET_FINALIZER: &str = "sync.entigo.com/policies";

@@ -1,18 +1,24 @@
-//! The public vocabulary: the SyncPolicy and its status, the marks on objects, and the reasons.
+//! The public vocabulary: the three resources, the marks on objects, and the reasons.
 
+pub mod crds;
 mod duration;
+mod kind;
 pub mod marks;
 mod policy;
 mod reason;
+mod report;
 mod selector;
+mod set;
 mod status;
 
+pub use kind::{Direction, Events, HoldDeletions, KindRef, KindSpec, Mode, RelatedSpec};
 pub use policy::{
-    HoldDeletions, KindRef, KindSpec, Mode, NamespacesSpec, ReconcilePolicy, SecretRef, SyncPolicy,
-    SyncPolicySpec, crd_yaml,
+    ClusterRef, NamespacesSpec, ReconcilePolicy, ReportRef, SecretRef, SyncPolicy, SyncPolicySpec,
 };
 pub use reason::{NotReady, OrphanReason, Problem, ProblemReason, ReadyReason, State};
+pub use report::{HEARTBEAT_INTERVAL, SyncReport, SyncReportSpec, SyncReportStatus};
 pub use selector::parse_selector;
+pub use set::{SetSummary, SyncPolicySet, SyncPolicySetStatus, WORKSPACE_PLACEHOLDER};
 pub use status::{
     ALL_NAMESPACES, ClusterIds, Counts, HeldDeletions, KindStatus, LIST_LIMIT, ObjectRef, OrphanEntry,
     ProblemEntry, Servers, Summary, SyncPolicyStatus,

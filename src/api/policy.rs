@@ -1,14 +1,14 @@
 //! The SyncPolicy resource. Doc comments on its fields are what `kubectl explain` prints.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
-use kube::{CustomResource, CustomResourceExt, KubeSchema};
+use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::{
     duration::Span,
+    kind::{KindRef, KindSpec, Orphans},
     selector::{LabelSelector, label_map},
     status::SyncPolicyStatus,
 };
@@ -84,6 +84,19 @@ pub struct SyncPolicySpec {
     /// Stops all writes to synced objects, release aside. Counts stay current.
     #[serde(default)]
     pub suspend: bool,
+    /// Keeps a SyncReport in the control plane, with this policy's health and a heartbeat each minute.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub report: Option<ReportRef>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ReportRef {
+    /// A namespace that exists in the control plane.
+    #[schemars(length(max = 63), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    pub namespace: String,
+    /// The SyncReport's name. Each policy needs its own.
+    #[schemars(length(max = 253), pattern(DNS_SUBDOMAIN))]
+    pub name: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -106,121 +119,8 @@ pub struct SecretRef {
     pub key: String,
 }
 
-fn default_kubeconfig_key() -> String {
+pub(super) fn default_kubeconfig_key() -> String {
     "kubeconfig".into()
-}
-
-/// Names a kind at one version.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct KindRef {
-    /// The group and version, such as apps/v1, or v1 for the core group.
-    #[schemars(
-        length(max = 317),
-        pattern(r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-z]([-a-z0-9]*[a-z0-9])?$")
-    )]
-    pub api_version: String,
-    /// The kind, such as Deployment.
-    #[schemars(length(max = 63), pattern(r"^[A-Za-z][-A-Za-z0-9]*$"))]
-    pub kind: String,
-}
-
-impl KindRef {
-    pub fn new(api_version: &str, kind: &str) -> Self {
-        Self { api_version: api_version.into(), kind: kind.into() }
-    }
-
-    pub fn group(&self) -> &str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
-    }
-
-    pub fn version(&self) -> &str {
-        self.api_version.split_once('/').map_or(&self.api_version, |(_, version)| version)
-    }
-
-    /// The kind's identity, whatever its version.
-    pub fn group_kind(&self) -> (&str, &str) {
-        (self.group(), &self.kind)
-    }
-}
-
-/// `Kind.group`, or `Kind` in the core group.
-impl fmt::Display for KindRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.group() {
-            "" => f.write_str(&self.kind),
-            group => write!(f, "{}.{group}", self.kind),
-        }
-    }
-}
-
-/// One kind to keep in step.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct KindSpec {
-    #[serde(flatten)]
-    pub id: KindRef,
-    /// The behaviours allowed: full (content down, status up) and observed (a read-only mirror). The default is both, but only full for Secrets, ServiceAccounts, RBAC kinds and admission configuration, whose mirrors leak values or grant rights.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = 2), extend("x-kubernetes-list-type" = "set"))]
-    pub modes: Option<Vec<Mode>>,
-    /// Only pairs whose source has these labels are in scope.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub selector: Option<LabelSelector>,
-    /// JSON pointers, such as /spec/replicas, to fields that are sent when a full copy is created and left to the workspace afterwards. * stands for every list item.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 64), inner(length(max = 512), pattern(r"^(/([^/~]|~[01])+)+$")))]
-    pub ignore_fields: Vec<String>,
-    /// JSON pointers to fields that are ignored by default, such as /spec/crossplane/compositionRevisionRef, and that should follow the source like any other.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 64), inner(length(max = 512), pattern(r"^(/([^/~]|~[01])+)+$")))]
-    pub manage_fields: Vec<String>,
-    /// Copies the workspace's CRD to the control plane and keeps it current. A CRD that is already there is never changed.
-    #[serde(default, rename = "publishCRD")]
-    pub publish_crd: bool,
-    /// Overrides the policy's orphans setting for this kind.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub orphans: Option<Orphans>,
-    /// Which of this kind's workspace deletions wait for a person's approval, with or without a deletionGuard. always: all. onNamespaceDeletion: those whose control-plane namespace is being deleted. The default is never.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub hold_deletions: Option<HoldDeletions>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum HoldDeletions {
-    #[default]
-    Never,
-    OnNamespaceDeletion,
-    Always,
-}
-
-impl HoldDeletions {
-    /// As the spec spells it.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Never => "never",
-            Self::OnNamespaceDeletion => "onNamespaceDeletion",
-            Self::Always => "always",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Mode {
-    Full,
-    Observed,
-}
-
-impl Mode {
-    /// As the management-policy label and `modes` spell it.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Full => "full",
-            Self::Observed => "observed",
-        }
-    }
 }
 
 const NAMESPACE_GLOB: &str = r"^[-a-z0-9*?!\[\]{},]+$";
@@ -248,6 +148,10 @@ pub struct NamespacesSpec {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "label_map")]
     pub labels: BTreeMap<String, String>,
+    /// Label keys, or globs such as pod-security.kubernetes.io/*, that follow between the two namespaces: down to one that is labelled full, else up to one that is labelled observed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), inner(length(min = 1, max = 317)))]
+    pub sync_labels: Vec<String>,
     /// Put before each namespace's name in the control plane: with prod-, the workspace's team-a is prod-team-a there. Immutable.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 62), pattern(r"^([a-z0-9][-a-z0-9]*)?$"))]
@@ -288,14 +192,6 @@ pub struct Credentials {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Orphans {
-    /// Deletes an orphaned mirror that nobody else wrote after this long, such as 10m or 24h. Nothing in the workspace is deleted. The default is never.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub delete_after: Option<Span>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DeletionGuard {
     /// When more deletions than this are waiting, all are held until they are approved.
     #[schemars(range(min = 0, max = 1_000_000))]
@@ -315,6 +211,18 @@ impl SyncPolicy {
 }
 
 impl SyncPolicySpec {
+    /// Every kind that gets a controller: those in `kinds`, and then those that are only related to them.
+    pub fn synced_kinds(&self) -> Vec<KindRef> {
+        let mut synced: Vec<_> = self.kinds.iter().map(|kind| kind.id.clone()).collect();
+        for related in self.kinds.iter().flat_map(|kind| &kind.related) {
+            let kind = KindRef::from(related.kind);
+            if !synced.iter().any(|known| known.group_kind() == kind.group_kind()) {
+                synced.push(kind);
+            }
+        }
+        synced
+    }
+
     pub fn prefix(&self) -> &str {
         self.namespaces.as_ref().map_or("", |namespaces| &namespaces.control_plane_prefix)
     }
@@ -330,24 +238,5 @@ impl SyncPolicySpec {
             Side::Workspace => &self.workspace,
         };
         cluster.as_ref().map(|cluster| &cluster.kubeconfig_secret_ref)
-    }
-}
-
-/// The CustomResourceDefinition, as `syncer crd` prints it.
-pub fn crd_yaml() -> Result<String, Box<dyn std::error::Error + Send + Sync>> {
-    let mut crd = serde_json::to_value(SyncPolicy::crd())?;
-    // Without a status, Flux and Argo CD would take a new policy for a healthy one.
-    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]["default"] =
-        json!({"observedGeneration": -1});
-    Ok(format!("# Generated by `syncer crd`. Do not edit.\n{}", serde_saphyr::to_string(&crd)?))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_checked_in_crd_is_current() {
-        let generated = super::crd_yaml().unwrap();
-        let current = generated == include_str!("../../crds/syncpolicy.yaml");
-        assert!(current, "stale: run `cargo run -q -- crd > crds/syncpolicy.yaml`");
     }
 }

@@ -44,7 +44,7 @@ reasons! {
     /// Why one object cannot be kept in step.
     ProblemReason {
         InvalidLabel, ModeNotAllowed, Shadowed, NotFound, CredentialMissing, ClaimedElsewhere, Rejected,
-        NamespaceMissing, NamespaceTerminating, Contested, FieldIgnored,
+        NamespaceMissing, NamespaceTerminating, Contested, FieldIgnored, RelatedNotOwned, Redacted,
     }
 }
 

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::policy::KindRef;
+use super::kind::KindRef;
 use crate::object::Key;
 
 /// How many orphans, and how many problems, the status lists.
@@ -51,7 +51,17 @@ pub struct SyncPolicyStatus {
     pub held_deletions: Option<HeldDeletions>,
 }
 
-fn unobserved() -> i64 {
+impl SyncPolicyStatus {
+    pub fn ready(&self) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == "Ready")
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.ready().is_some_and(|ready| ready.status == "True")
+    }
+}
+
+pub(super) fn unobserved() -> i64 {
     -1
 }
 

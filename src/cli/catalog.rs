@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Display,
-    time::Duration,
 };
 
 use futures::{StreamExt, stream};
@@ -12,10 +11,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 use super::{Failure, home::CONCURRENCY, names, output};
 use crate::{
     api::KindRef,
-    cluster::{self, Cluster, Error, Resource},
+    cluster::{Cluster, Error, Resource},
 };
-
-const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A kind has no `APIResource` until a cluster that serves it has been asked.
 #[derive(Default)]
@@ -32,15 +29,7 @@ impl Catalog {
         // This request goes first because its error names the server and a remedy.
         let core = cluster.served_beside(&KindRef::new("v1", "Namespace")).await;
         let mut served = vec![("v1".to_owned(), core.map_err(|error| error.not_ready(&role))?)];
-        let groups = match tokio::time::timeout(DISCOVERY_TIMEOUT, cluster.client().list_api_groups()).await {
-            Ok(Ok(list)) => list.groups,
-            Ok(Err(error)) => {
-                return Err(
-                    format!("cannot list the {role}'s API groups: {}", cluster::root_cause(&error)).into()
-                );
-            }
-            Err(_) => return Err(format!("the {role} did not list its API groups in time").into()),
-        };
+        let groups = cluster.api_groups().await.map_err(|error| error.not_ready(&role))?;
         // The server lists each group's preferred version first.
         let versions =
             groups.into_iter().flat_map(|group| group.versions).map(|version| version.group_version);

@@ -1,4 +1,4 @@
-//! The difference between two states of an object, without a Secret's values.
+//! The difference between two states of an object, without a Secret's values or a redacted field's.
 
 use serde_json::Value;
 use similar::TextDiff;
@@ -7,8 +7,11 @@ use super::output::{BAD, BOLD, GOOD, PLAIN, Text};
 use crate::{
     api::{KindRef, marks},
     object::{Object, Side},
-    plan::content::{self, gitops},
-    sync::PairObjects,
+    plan::{
+        KindRules,
+        content::{self, gitops, namespace_fields, redact},
+    },
+    sync::reconcile::PairObjects,
 };
 
 /// These repeat the whole object on one line.
@@ -16,14 +19,23 @@ const WHOLE_OBJECT_ANNOTATIONS: [&str; 2] =
     ["kubectl.kubernetes.io/last-applied-configuration", marks::DISPLACED];
 
 /// What would change on each side, marks included and status left out.
-pub fn of_change(kind: &KindRef, before: &PairObjects, after: &PairObjects) -> String {
-    let side = |side| of_objects(kind, side, [before.object(side), after.object(side)]);
+pub fn of_change(rules: &KindRules, before: &PairObjects, after: &PairObjects) -> String {
+    let side = |side| {
+        of_states(&rules.kind, side, [before.object(side), after.object(side)], |state| {
+            redact::hide(rules, state)
+        })
+    };
     side(Side::ControlPlane) + &side(Side::Workspace)
 }
 
 pub fn of_objects(kind: &KindRef, side: Side, objects: [Option<&Object>; 2]) -> String {
+    of_states(kind, side, objects, |_| {})
+}
+
+fn of_states(kind: &KindRef, side: Side, objects: [Option<&Object>; 2], hide: impl Fn(&mut Value)) -> String {
     let shown = |object: &Object| {
         let mut whole = content::whole(object);
+        hide(&mut whole);
         if !object.meta.finalizers.is_empty() {
             whole["metadata"]["finalizers"] = object.meta.finalizers.clone().into();
         }
@@ -35,9 +47,18 @@ pub fn of_objects(kind: &KindRef, side: Side, objects: [Option<&Object>; 2]) -> 
 }
 
 /// How the two sides' content differs, apart from the prune protection that the syncer sets on a copy.
-pub fn of_sides(kind: &KindRef, pair: &PairObjects) -> Option<String> {
+pub fn of_sides(rules: &KindRules, pair: &PairObjects) -> Option<String> {
+    let kind = &rules.kind;
+    // A related mirror leaves keys and annotations out on purpose.
+    if pair.object(Side::ControlPlane)?.annotation(marks::RELATED_TO).is_some() {
+        return None;
+    }
     let content = |side| {
         let mut content = content::of(kind, pair.object(side)?, Side::ControlPlane);
+        if side == Side::ControlPlane {
+            namespace_fields::translate(rules, &mut content, Side::Workspace);
+        }
+        redact::hide(rules, &mut content);
         // On both sides, since the source may have its own value for one of those options.
         gitops::protect(&mut content);
         gitops::unprotect(&mut content, &Object::default());

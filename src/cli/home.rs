@@ -12,7 +12,7 @@ use crate::{
     object::{Key, Side},
     plan::{self, KindRules, Limits, Scope},
     policy::connect,
-    sync::ClusterPair,
+    preview::Connection,
 };
 
 pub const HOME: &str = "home cluster";
@@ -76,7 +76,7 @@ pub struct Home {
 
 /// A valid policy whose two clusters answer.
 pub struct ConnectedPolicy {
-    pub cluster_pair: Arc<ClusterPair>,
+    pub connection: Connection,
     pub rules: Vec<KindRules>,
 }
 
@@ -88,6 +88,16 @@ impl Home {
     /// The namespace of the kubeconfig's context.
     pub fn default_namespace(&self) -> String {
         self.cluster().client().default_namespace().into()
+    }
+
+    /// The context that the person named for `side`.
+    pub fn own_context(&self, side: Side) -> Option<&str> {
+        self.args.context(side)
+    }
+
+    /// A connection by any context of the person's kubeconfig.
+    pub async fn context(&self, name: &str) -> Option<Arc<Cluster>> {
+        self.args.connection.context(name).connect().await.ok()
     }
 
     pub fn has_own_context(&self, side: Side) -> bool {
@@ -176,10 +186,7 @@ impl Home {
         let peers = plan::Peers::new(&self.namespace, all);
         let rules = plan::compile(policy, ids, &self.namespace, &peers)?;
         Limits::of(&policy.spec)?;
-        Ok(ConnectedPolicy {
-            cluster_pair: Arc::new(ClusterPair::without_operator(control_plane, workspace, peers)),
-            rules,
-        })
+        Ok(ConnectedPolicy { connection: Connection::new(control_plane, workspace, peers), rules })
     }
 
     /// `kubectl` with the flags that reach one of the policy's clusters. Where the person's own context for it

@@ -8,6 +8,7 @@ mod connection;
 mod diff;
 mod home;
 mod input;
+mod joined;
 mod kinds;
 mod logging;
 mod lookup;
@@ -15,7 +16,10 @@ mod names;
 mod operation;
 mod output;
 mod ownership_flags;
+mod planning;
+mod rights;
 mod scan;
+mod sets;
 
 use std::process::ExitCode;
 

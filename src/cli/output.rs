@@ -78,6 +78,28 @@ pub fn yaml(data: &impl Serialize) -> Result<Text, Failure> {
     if yaml.contains(|c| c != '\n' && is_unsafe(c)) { json(data) } else { Ok(Text(yaml)) }
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum ManifestFormat {
+    Yaml,
+    Json,
+}
+
+/// Objects as `kubectl apply` takes them.
+pub fn manifests(objects: &[serde_json::Value], format: ManifestFormat) -> Result<Text, Failure> {
+    let mut text = Text::default();
+    match format {
+        ManifestFormat::Json => {
+            text = json(&serde_json::json!({"apiVersion": "v1", "kind": "List", "items": objects}))?
+        }
+        ManifestFormat::Yaml => {
+            for object in objects {
+                text.line(PLAIN, "---").append(&yaml(object)?);
+            }
+        }
+    }
+    Ok(text)
+}
+
 /// A problem as `-o json` and `-o yaml` show it.
 #[derive(Serialize)]
 pub struct ProblemOutput {

@@ -81,6 +81,11 @@ impl Cluster {
         self.transport.server()
     }
 
+    /// A kubeconfig for this server, or for `server` with the same authority, whose only credential is `token`.
+    pub fn kubeconfig_with_token(&self, server: Option<&str>, token: &str) -> Value {
+        kubeconfig::with_token(&self.transport.config(), server, token)
+    }
+
     /// The UID of `kube-system`, or of `default` where there is none.
     pub async fn id(&self) -> Result<&str, Error> {
         if let Some(id) = self.id.get() {
@@ -135,20 +140,23 @@ impl Cluster {
         loop {
             let credential = self.transport.fingerprint();
             // Boxed, or every idle task that may make a request would keep room for one.
-            let sent = timeout(deadline, Box::pin(self.transport.send(request.clone().map(Body::from)))).await;
-            let response = sent.map_err(|_| Cause::silent(deadline))?.map_err(|error| Cause::transport(&error))?;
+            let sent =
+                timeout(deadline, Box::pin(self.transport.send(request.clone().map(Body::from)))).await;
+            let response =
+                sent.map_err(|_| Cause::silent(deadline))?.map_err(|error| Cause::transport(&error))?;
             self.pings.store(response.version() == http::Version::HTTP_2, Ordering::Relaxed);
             let cause = match successful(response).await {
                 Ok(response) => return Ok(response),
                 Err(cause) => cause,
             };
+            let was_denied = matches!(cause.kind, ErrorKind::Unauthorized | ErrorKind::MissingRight);
+            let has_new_credential = was_denied && self.transport.fingerprint() != credential;
             if retry == Retry::ByCaller {
-                return Err(cause);
+                let kind = if has_new_credential { ErrorKind::CredentialReplaced } else { cause.kind };
+                return Err(Cause { kind, ..cause });
             }
             // Waiting before an error is returned keeps the caller's own retry from coming early.
             sleep(cause.retry_after).await;
-            let was_denied = matches!(cause.kind, ErrorKind::Unauthorized | ErrorKind::MissingRight);
-            let has_new_credential = was_denied && self.transport.fingerprint() != credential;
             if tries == MAX_TRIES || !(has_new_credential || cause.kind == ErrorKind::Throttled) {
                 return Err(Cause { retry_after: Duration::ZERO, ..cause });
             }
@@ -157,11 +165,22 @@ impl Cluster {
         }
     }
 
-    pub(super) async fn call(&self, request: HttpRequest, deadline: Duration, retry: Retry) -> Result<Bytes, Cause> {
+    pub(super) async fn call(
+        &self,
+        request: HttpRequest,
+        deadline: Duration,
+        retry: Retry,
+    ) -> Result<Bytes, Cause> {
         read_body(self.open(request, deadline, retry).await?.into_body()).await
     }
 
-    async fn fetch(&self, resource: &Resource, key: &Key, detail: Detail, retry: Retry) -> Result<Option<Object>, Error> {
+    async fn fetch(
+        &self,
+        resource: &Resource,
+        key: &Key,
+        detail: Detail,
+        retry: Retry,
+    ) -> Result<Option<Object>, Error> {
         let fetch = async {
             match self.call(http_request::get(resource, key, detail)?, READ_DEADLINE, retry).await {
                 Ok(json) => Object::parse(&json).map(Some).map_err(|_| Cause::garbled()),
@@ -188,17 +207,34 @@ impl Cluster {
     }
 
     /// Like [`Self::get_metadata`], but it may share a read that began at or after `not_before`.
-    pub async fn get_shared(&self, resource: &Resource, key: &Key, not_before: Instant) -> Result<SharedRead, Error> {
+    pub async fn get_shared(
+        &self,
+        resource: &Resource,
+        key: &Key,
+        not_before: Instant,
+    ) -> Result<SharedRead, Error> {
         self.shared_reads.read(resource, key, not_before, self.get_metadata(resource, key)).await
     }
 
     /// Sends one write and returns the server's answer. A throttled write waits, and is sent again.
-    pub async fn write(&self, resource: &Resource, key: &Key, write: &Write, mode: WriteMode) -> Result<Bytes, Error> {
+    pub async fn write(
+        &self,
+        resource: &Resource,
+        key: &Key,
+        write: &Write,
+        mode: WriteMode,
+    ) -> Result<Bytes, Error> {
         self.send_write(resource, key, write, mode, Retry::Here).await
     }
 
     /// Like [`Self::write`], but never sent again: after any wait the write must be decided anew.
-    pub async fn write_once(&self, resource: &Resource, key: &Key, write: &Write, mode: WriteMode) -> Result<Bytes, Error> {
+    pub async fn write_once(
+        &self,
+        resource: &Resource,
+        key: &Key,
+        write: &Write,
+        mode: WriteMode,
+    ) -> Result<Bytes, Error> {
         self.send_write(resource, key, write, mode, Retry::ByCaller).await
     }
 
@@ -210,7 +246,8 @@ impl Cluster {
         mode: WriteMode,
         retry: Retry,
     ) -> Result<Bytes, Error> {
-        let send = async { self.call(http_request::write(resource, key, write, mode)?, SLOW_DEADLINE, retry).await };
+        let send =
+            async { self.call(http_request::write(resource, key, write, mode)?, SLOW_DEADLINE, retry).await };
         let mut cause = match send.await {
             Ok(json) => return Ok(json),
             Err(cause) => cause,
@@ -225,9 +262,16 @@ impl Cluster {
     }
 
     /// Sets the status subresource to `body`'s status, if the object is as `body`'s metadata says.
-    pub async fn patch_status(&self, resource: &Resource, key: &Key, body: &Value, mode: WriteMode) -> Result<Bytes, Error> {
+    pub async fn patch_status(
+        &self,
+        resource: &Resource,
+        key: &Key,
+        body: &Value,
+        mode: WriteMode,
+    ) -> Result<Bytes, Error> {
         let send = async {
-            self.call(http_request::patch_status(resource, key, body, mode)?, READ_DEADLINE, Retry::ByCaller).await
+            self.call(http_request::patch_status(resource, key, body, mode)?, READ_DEADLINE, Retry::ByCaller)
+                .await
         };
         send.await.map_err(|cause| self.error(resource.operation("patch the status of", ""), cause))
     }

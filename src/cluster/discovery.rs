@@ -1,6 +1,6 @@
 //! Which kinds a cluster serves. Only a kind's own group is asked, so another that is down does no harm.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource};
 use kube::{
     core::GroupVersionKind,
     discovery::{self, Scope, verbs},
@@ -63,6 +63,11 @@ impl Cluster {
         self.ask_version(kind, list).await
     }
 
+    pub async fn api_groups(&self) -> Result<Vec<APIGroup>, Error> {
+        let (client, what) = (self.client(), KindRef::new("v1", "the API groups"));
+        Ok(self.ask(&what, client.list_api_groups()).await?.groups)
+    }
+
     /// Runs a request about `kind`'s group and version. It finds nothing if that version is not served.
     async fn ask_version<T: Default>(
         &self,
@@ -92,7 +97,11 @@ impl Cluster {
         Ok(group.flat_map(|group| group.versions).map(|version| version.group_version).collect())
     }
 
-    async fn ask<T>(&self, kind: &KindRef, request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+    async fn ask<T>(
+        &self,
+        kind: &KindRef,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, Error> {
         let cause = match timeout(READ_DEADLINE, Box::pin(request)).await {
             Ok(Ok(answer)) => return Ok(answer),
             // Its message may be the whole page with which a proxy answered.

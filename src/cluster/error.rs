@@ -41,6 +41,8 @@ pub enum ErrorKind {
     Unauthorized,
     /// RBAC does not allow the request.
     MissingRight,
+    /// The credential was refused, and another has taken its place since.
+    CredentialReplaced,
     /// Our own admission policies or webhook refused it.
     OwnershipDenied,
     NamespaceTerminating,
@@ -108,7 +110,8 @@ fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
 fn classify(status: &Status) -> ErrorKind {
     let says = |words: &str| status.message.contains(words);
     let details = status.details.as_ref();
-    let has_cause = |reason: &str| details.is_some_and(|d| d.causes.iter().any(|cause| cause.reason == reason));
+    let has_cause =
+        |reason: &str| details.is_some_and(|d| d.causes.iter().any(|cause| cause.reason == reason));
     let names_object = details.is_some_and(|details| !details.name.is_empty());
     match status.code {
         _ if says("\"ownership.sync.entigo.com\" denied") || says("-ownership' with binding") => {
@@ -208,6 +211,12 @@ impl Error {
         self.cause.retry_after
     }
 
+    /// The fields that validation refused, such as `status.startTime`.
+    pub fn invalid_fields(&self) -> Vec<String> {
+        let details = self.cause.status.as_ref().and_then(|status| status.details.as_ref());
+        details.iter().flat_map(|details| &details.causes).map(|cause| cause.field.clone()).collect()
+    }
+
     pub fn is_ownership_denial(&self) -> bool {
         self.kind() == ErrorKind::OwnershipDenied
     }
@@ -216,10 +225,10 @@ impl Error {
         use ErrorKind::*;
         match self.kind() {
             Conflict | NotFound => WriteFailure::Conflict,
-            Unauthorized | MissingRight | OwnershipDenied | NamespaceTerminating | CrdTerminating | Invalid
-            | Refused => WriteFailure::Rejected,
-            NotSent | NoAnswer | Garbled | Replaced | NoRoute | NotServed | Expired | Throttled | WebhookFailed
-            | ServerError => WriteFailure::Failed,
+            Unauthorized | MissingRight | OwnershipDenied | NamespaceTerminating | CrdTerminating
+            | Invalid | Refused => WriteFailure::Rejected,
+            NotSent | NoAnswer | Garbled | Replaced | NoRoute | NotServed | Expired | Throttled
+            | WebhookFailed | ServerError | CredentialReplaced => WriteFailure::Failed,
         }
     }
 
@@ -238,7 +247,9 @@ impl Error {
         let (reason, remedy) = match (self.kind(), self.code()) {
             (_, Some(401)) => (ReadyReason::Forbidden, "renew the credential"),
             (_, Some(403)) => (ReadyReason::Forbidden, "grant that right"),
-            (ErrorKind::NotServed, _) | (_, Some(405)) => (ReadyReason::KindNotServed, "install its CRD there"),
+            (ErrorKind::NotServed, _) | (_, Some(405)) => {
+                (ReadyReason::KindNotServed, "install its CRD there")
+            }
             (ErrorKind::NoRoute, _) => {
                 (ReadyReason::ClusterUnreachable, "check its address, and any proxy in front of it")
             }

@@ -33,16 +33,24 @@ pub struct Event {
 }
 
 /// A token bucket.
-struct Limiter {
+pub struct Limiter {
+    burst: f64,
+    per_second: f64,
     tokens: f64,
     filled_at: Instant,
 }
 
 impl Limiter {
-    fn allows(&mut self, now: Instant) -> bool {
-        self.tokens = (self.tokens + (now - self.filled_at).as_secs_f64() * PER_SECOND).min(BURST);
+    pub fn new(burst: f64, per_second: f64) -> Self {
+        Self { burst, per_second, tokens: burst, filled_at: Instant::now() }
+    }
+
+    /// Takes a token, if `reserve` tokens are left afterwards.
+    pub fn allows(&mut self, reserve: f64) -> bool {
+        let now = Instant::now();
+        self.tokens = (self.tokens + (now - self.filled_at).as_secs_f64() * self.per_second).min(self.burst);
         self.filled_at = now;
-        if self.tokens < 1.0 {
+        if self.tokens < 1.0 + reserve {
             return false;
         }
         self.tokens -= 1.0;
@@ -58,12 +66,12 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(cluster: Arc<Cluster>, pending: PendingWork) -> Self {
-        Self { cluster, limiter: Mutex::new(Limiter { tokens: BURST, filled_at: Instant::now() }), pending }
+        Self { cluster, limiter: Mutex::new(Limiter::new(BURST, PER_SECOND)), pending }
     }
 
     /// Sends the event in the background, or drops it: the status and the marks hold the same facts.
     pub fn record(&self, regarding: ObjectReference, event: &Event) {
-        if !self.limiter.lock().allows(Instant::now()) {
+        if !self.limiter.lock().allows(0.0) {
             return;
         }
         // The object's own name may not be a legal event name.

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use http::{HeaderValue, header::ACCEPT};
 use kube::{
     api::{
-        DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, ValidationDirective, VersionMatch,
-        WatchParams,
+        DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, ValidationDirective,
+        VersionMatch, WatchParams,
     },
     core::{ApiResource, DynamicObject, GroupVersionKind, Request, Resource as _, request::Error},
 };
@@ -60,7 +60,9 @@ pub(super) fn get(resource: &Resource, key: &Key, detail: Detail) -> Result<Http
     let (builder, params) = (builder(resource, key.namespace()), GetParams::default());
     Ok(match detail {
         Detail::Whole => builder.get(key.name(), &params)?.map(Bytes::from),
-        Detail::Metadata => accept_whole_objects_too(builder.get_metadata(key.name(), &params)?.map(Bytes::from)),
+        Detail::Metadata => {
+            accept_whole_objects_too(builder.get_metadata(key.name(), &params)?.map(Bytes::from))
+        }
     })
 }
 
@@ -106,9 +108,11 @@ pub(super) fn verb(write: &Write) -> &'static str {
         Write::Replace(_) => "update",
         Write::ReplaceStatus(_) => "update the status of",
         Write::Delete(_) => "delete",
-        Write::ApplyNew(_) | Write::Apply(_) | Write::PatchStatus(_) | Write::Patch(_) | Write::JsonPatch(_) => {
-            "patch"
-        }
+        Write::ApplyNew(_)
+        | Write::Apply(_)
+        | Write::PatchStatus(_)
+        | Write::Patch(_)
+        | Write::JsonPatch(_) => "patch",
     }
 }
 
@@ -123,7 +127,12 @@ fn patch_params(mode: WriteMode, validation: ValidationDirective) -> PatchParams
 /// A field that the server's schema lacks is an error, never dropped in silence.
 ///
 /// kube builds the method, the URL and the headers. Our bodies are JSON already, and replace its own.
-pub(super) fn write(resource: &Resource, key: &Key, write: &Write, mode: WriteMode) -> Result<HttpRequest, Error> {
+pub(super) fn write(
+    resource: &Resource,
+    key: &Key,
+    write: &Write,
+    mode: WriteMode,
+) -> Result<HttpRequest, Error> {
     let (builder, name) = (builder(resource, key.namespace()), key.name());
     let post = PostParams { dry_run: mode == WriteMode::DryRun, field_manager: Some(FIELD_MANAGER.into()) };
     let strict_patch = patch_params(mode, ValidationDirective::Strict);
@@ -135,7 +144,13 @@ pub(super) fn write(resource: &Resource, key: &Key, write: &Write, mode: WriteMo
         Write::Create(body) => strict(with_body(builder.create(&post, Vec::new())?, body))?,
         Write::Replace(body) => strict(with_body(builder.replace(name, &post, Vec::new())?, body))?,
         Write::ReplaceStatus(body) => {
-            strict(with_body(builder.replace_subresource("status", name, &post, Vec::new())?, body))?
+            let request = with_body(builder.replace_subresource("status", name, &post, Vec::new())?, body);
+            // A newer Kubernetes has status fields that this one lacks, and the rest must still come up.
+            if resource.kind.is_built_in() {
+                with_query(request, "fieldValidation=Ignore")?
+            } else {
+                strict(request)?
+            }
         }
         Write::ApplyNew(body) | Write::Apply(body) => {
             // An apply refuses unknown fields anyway. Validation would only have the server parse it twice.
@@ -144,7 +159,9 @@ pub(super) fn write(resource: &Resource, key: &Key, write: &Write, mode: WriteMo
         }
         Write::Patch(body) => with_body(builder.patch(name, &strict_patch, &Patch::Merge(()))?, body),
         Write::JsonPatch(body) => with_body(builder.patch(name, &strict_patch, &json_patch)?, body),
-        Write::PatchStatus(body) => with_body(builder.patch(name, &strict_patch, &json_patch)?, &status_patch(body)),
+        Write::PatchStatus(body) => {
+            with_body(builder.patch(name, &strict_patch, &json_patch)?, &status_patch(body))
+        }
         Write::Delete(options) => {
             let request = builder.delete(name, &DeleteParams::default())?;
             if mode == WriteMode::Real {
@@ -160,10 +177,16 @@ pub(super) fn write(resource: &Resource, key: &Key, write: &Write, mode: WriteMo
 
 /// Sets the status subresource to `body`'s status, if the object is as `body`'s metadata says. The
 /// server drops the fields that its schema lacks, so that an older CRD can hold a newer status.
-pub(super) fn patch_status(resource: &Resource, key: &Key, body: &Value, mode: WriteMode) -> Result<HttpRequest, Error> {
+pub(super) fn patch_status(
+    resource: &Resource,
+    key: &Key,
+    body: &Value,
+    mode: WriteMode,
+) -> Result<HttpRequest, Error> {
     let params = patch_params(mode, ValidationDirective::Ignore);
     let patch = Patch::<()>::Json(Default::default());
-    let request = builder(resource, key.namespace()).patch_subresource("status", key.name(), &params, &patch)?;
+    let request =
+        builder(resource, key.namespace()).patch_subresource("status", key.name(), &params, &patch)?;
     Ok(request.map(|_| status_patch(body).to_string().into()))
 }
 

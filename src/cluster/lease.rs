@@ -105,7 +105,9 @@ impl Lease {
     pub async fn release(mut self) {
         let release = async {
             match self.cluster.get(&Resource::leases(), &self.key).await? {
-                Some(lease) if holder(&lease) == self.election.identity => self.write(Some(&lease), Role::Standby).await,
+                Some(lease) if holder(&lease) == self.election.identity => {
+                    self.write(Some(&lease), Role::Standby).await
+                }
                 _ => Ok(()),
             }
         };
@@ -170,15 +172,24 @@ mod tests {
             ("ours", &[(0, Some(("us", "1")), true)]),
             (
                 "renewed, then silent",
-                &[(0, Some(("other", "1")), false), (10, Some(("other", "2")), false), (24, Some(("other", "2")), false), (25, Some(("other", "2")), true)],
+                &[
+                    (0, Some(("other", "1")), false),
+                    (10, Some(("other", "2")), false),
+                    (24, Some(("other", "2")), false),
+                    (25, Some(("other", "2")), true),
+                ],
             ),
-            ("deleted under its holder", &[(0, Some(("other", "1")), false), (14, None, false), (15, None, true)]),
+            (
+                "deleted under its holder",
+                &[(0, Some(("other", "1")), false), (14, None, false), (15, None, true)],
+            ),
         ];
         for (case, steps) in cases {
             let (mut election, start) = (Election { identity: "us".into(), rival: None }, Instant::now());
             for (second, lease, expected) in steps {
                 let lease = lease.map(|(holder, version)| {
-                    let json = json!({"metadata": {"resourceVersion": version}, "spec": {"holderIdentity": holder}});
+                    let json =
+                        json!({"metadata": {"resourceVersion": version}, "spec": {"holderIdentity": holder}});
                     Object::parse(json.to_string().as_bytes()).unwrap()
                 });
                 let now = start + Duration::from_secs(*second);

@@ -48,7 +48,12 @@ impl Cluster {
 
     /// Like [`Self::get_shared`], but it reads the whole object, and needs the right to `list` in place
     /// of the right to `get`.
-    pub async fn list_by_name_shared(&self, resource: &Resource, key: &Key, not_before: Instant) -> Result<SharedRead, Error> {
+    pub async fn list_by_name_shared(
+        &self,
+        resource: &Resource,
+        key: &Key,
+        not_before: Instant,
+    ) -> Result<SharedRead, Error> {
         let selection = resource.only(key);
         let read = async { Ok(self.list_once(&selection).all().await?.pop()) };
         self.shared_reads.read(resource, key, not_before, read).await
@@ -65,7 +70,9 @@ impl Cluster {
             first = Some(Object::parse(json)?);
             Ok(())
         };
-        let read = async { self.read_list(http_request::list_first(selection, version)?, Retry::ByCaller, keep).await };
+        let read = async {
+            self.read_list(http_request::list_first(selection, version)?, Retry::ByCaller, keep).await
+        };
         let metadata = read.await.map_err(|cause| self.error(selection.operation("list"), cause))?;
         Ok((first, metadata.resource_version.unwrap_or_default()))
     }
@@ -78,7 +85,9 @@ impl Cluster {
     ) -> Result<ListMeta, Cause> {
         let mut body = self.open(request, SLOW_DEADLINE, retry).await?.into_body();
         let mut parser = ListParser::default();
-        while let Some(frame) = timeout(SLOW_DEADLINE, body.frame()).await.map_err(|_| Cause::silent(SLOW_DEADLINE))? {
+        while let Some(frame) =
+            timeout(SLOW_DEADLINE, body.frame()).await.map_err(|_| Cause::silent(SLOW_DEADLINE))?
+        {
             let chunk = frame.map_err(|error| Cause::transport(&error))?.into_data().unwrap_or_default();
             parser.feed(&chunk, &mut each).map_err(|_| Cause::garbled())?;
         }
@@ -98,7 +107,10 @@ impl Listing<'_> {
     }
 
     /// Hands each object of the next page to `each`, as JSON. Says whether there was a page.
-    pub async fn next_page(&mut self, mut each: impl FnMut(&[u8]) -> serde_json::Result<()>) -> Result<bool, Error> {
+    pub async fn next_page(
+        &mut self,
+        mut each: impl FnMut(&[u8]) -> serde_json::Result<()>,
+    ) -> Result<bool, Error> {
         let Some(token) = self.next.take() else { return Ok(false) };
         let (mut items, mut bytes) = (0, 0);
         let count = |json: &[u8]| {
@@ -110,7 +122,8 @@ impl Listing<'_> {
             let request = http_request::list_page(self.selection, self.limit, &token)?;
             self.cluster.read_list(request, self.retry, count).await
         };
-        let metadata = read.await.map_err(|cause| self.cluster.error(self.selection.operation("list"), cause))?;
+        let metadata =
+            read.await.map_err(|cause| self.cluster.error(self.selection.operation("list"), cause))?;
         if let Some(fitting) = (PAGE_BYTES * items).checked_div(bytes) {
             self.limit = fitting.clamp(10, 2000) as u32;
         }

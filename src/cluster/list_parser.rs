@@ -118,14 +118,24 @@ mod tests {
         let list = json!({"apiVersion": "v1", "items": items, "metadata": {"resourceVersion": "7"}});
         for text in [list.to_string(), format!("{list:#}")] {
             for chunk_size in 1..=text.len() {
-                assert_eq!(parse(&text, chunk_size).unwrap(), (items.clone(), Some("7".into())), "{chunk_size}");
+                assert_eq!(
+                    parse(&text, chunk_size).unwrap(),
+                    (items.clone(), Some("7".into())),
+                    "{chunk_size}"
+                );
             }
         }
     }
 
     #[test]
     fn what_is_not_a_whole_list_never_passes_for_a_short_one() {
-        for text in [r#"{"metadata":{},"items":[{},{"a""#, r#"{"metadata":{},"items":[{}"#, r#"{"metadata":{}}"#, "<html>", ""] {
+        for text in [
+            r#"{"metadata":{},"items":[{},{"a""#,
+            r#"{"metadata":{},"items":[{}"#,
+            r#"{"metadata":{}}"#,
+            "<html>",
+            "",
+        ] {
             assert!(parse(text, 4).is_err(), "{text}");
         }
         assert_eq!(parse(r#"{"metadata":{},"items":null}"#, 4).unwrap(), (vec![], None));

@@ -18,12 +18,21 @@ pub struct Selection {
     pub namespace: String,
     pub name: Option<String>,
     pub labels: Option<String>,
-    /// Of an object whose `type` is one of these, a cache keeps only the type, identity and labels.
-    pub metadata_only_types: &'static [&'static str],
+    pub fields: Option<String>,
+    pub keep: Keep,
+}
+
+/// How much of each object a cache keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Keep {
+    /// All of it, unless its `type` is one of these. Those are kept as under `Metadata`.
+    WholeExceptTypes(&'static [&'static str]),
+    /// Its type, identity, labels and owners, and the annotations that cannot hold a Secret's values.
+    Metadata,
 }
 
 impl Resource {
-    fn known(api_version: &str, kind: &str, plural: &str, namespaced: bool) -> Self {
+    pub fn known(api_version: &str, kind: &str, plural: &str, namespaced: bool) -> Self {
         Self {
             kind: KindRef::new(api_version, kind),
             plural: plural.into(),
@@ -46,6 +55,19 @@ impl Resource {
 
     pub fn policies() -> Self {
         Self::known("sync.entigo.com/v1alpha1", "SyncPolicy", "syncpolicies", false)
+    }
+
+    pub fn sets() -> Self {
+        Self::known("sync.entigo.com/v1alpha1", "SyncPolicySet", "syncpolicysets", false)
+    }
+
+    pub fn reports() -> Self {
+        Self::known("sync.entigo.com/v1alpha1", "SyncReport", "syncreports", true)
+    }
+
+    /// Events in their older form, the one in which a count can be set.
+    pub fn core_events() -> Self {
+        Self::known("v1", "Event", "events", true)
     }
 
     pub fn events() -> Self {
@@ -75,7 +97,8 @@ impl Resource {
             namespace: namespace.into(),
             name: None,
             labels: None,
-            metadata_only_types: &[],
+            fields: None,
+            keep: Keep::WholeExceptTypes(&[]),
         }
     }
 
@@ -99,8 +122,9 @@ impl Selection {
     }
 
     pub(super) fn field_selector(&self) -> Option<String> {
+        let Some(name) = &self.name else { return self.fields.clone() };
         // RBAC names may hold the characters that separate a selector's terms.
-        let name = self.name.as_ref()?.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        let name = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
         Some(format!("metadata.name={name}"))
     }
 

@@ -225,25 +225,35 @@ fn is_left_out(value: &Value) -> bool {
 /// The manager that has undone our write. That is one that owns a field that differs. Nobody owns a
 /// field that was removed, so then it is the latest writer, if it has written since we did.
 pub fn rival<'a>(object: &'a Object, desired: &Value, live: &Value) -> Option<&'a str> {
-    fn owns_a_difference(set: &FieldSet, desired: &Value, live: &Value) -> bool {
-        if set.is_leaf() {
-            return !differences(desired, live).is_empty() && !set.0.contains_key(".");
-        }
-        set.children().any(|(element, set)| match (select(desired, element), select(live, element)) {
-            (Some(desired), Some(live)) => owns_a_difference(set, desired, live),
-            _ => false,
-        })
+    if let Some(owner) = owner_of_a_difference(object, desired, live) {
+        return Some(owner);
     }
     let entries = &object.meta.managed_fields;
     let others = || entries.iter().filter(|entry| entry.manager != FIELD_MANAGER);
-    let owners = others().filter(|entry| owns_a_difference(&FieldSet::of(entry), desired, live));
-    if let Some(owner) = owners.max_by_key(|entry| &entry.time) {
-        return Some(&owner.manager);
-    }
     let ours = entries.iter().filter(|entry| entry.manager == FIELD_MANAGER);
     let our_last_write = ours.filter_map(|entry| entry.time.as_ref()).max();
     let latest = others().max_by_key(|entry| &entry.time)?;
     if latest.time.as_ref() >= our_last_write { Some(&latest.manager) } else { None }
+}
+
+/// The latest other manager that owns a field in which `live` differs from `desired`. One that shares the
+/// field with us has the value that we gave it, and changed nothing.
+pub fn owner_of_a_difference<'a>(object: &'a Object, desired: &Value, live: &Value) -> Option<&'a str> {
+    fn owns_a_difference(set: &FieldSet, ours: Option<&FieldSet>, desired: &Value, live: &Value) -> bool {
+        if set.is_leaf() {
+            return ours.is_none() && !differences(desired, live).is_empty() && !set.0.contains_key(".");
+        }
+        set.children().any(|(element, set)| match (select(desired, element), select(live, element)) {
+            (Some(desired), Some(live)) => {
+                owns_a_difference(set, ours.and_then(|ours| ours.0.get(element)), desired, live)
+            }
+            _ => false,
+        })
+    }
+    let ours = ours(object);
+    let others = object.meta.managed_fields.iter().filter(|entry| entry.manager != FIELD_MANAGER);
+    let owners = others.filter(|entry| owns_a_difference(&FieldSet::of(entry), Some(&ours), desired, live));
+    owners.max_by_key(|entry| &entry.time).map(|entry| entry.manager.as_str())
 }
 
 #[cfg(test)]

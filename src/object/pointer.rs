@@ -26,6 +26,11 @@ impl Segment {
         }
     }
 
+    /// Like [`Self::matches_key`], where `*` stands for every key.
+    pub fn matches_any_key(&self, key: &str) -> bool {
+        *self == Self::Each || self.matches_key(key)
+    }
+
     pub fn matches_index(&self, index: usize) -> bool {
         match self {
             Self::Key(wanted) => wanted.parse() == Ok(index),
@@ -61,6 +66,48 @@ pub fn reaches(value: &Value, path: &[Segment]) -> bool {
             items.iter().enumerate().any(|(index, item)| first.matches_index(index) && reaches(item, rest))
         }
         _ => false,
+    }
+}
+
+/// The values that `path` reaches in `value`. Here `*` stands for every value of a map too.
+pub fn values<'a>(value: &'a Value, path: &[Segment]) -> Vec<&'a Value> {
+    let Some((first, rest)) = path.split_first() else { return vec![value] };
+    let children: Vec<_> = match value {
+        Value::Object(map) => {
+            map.iter().filter(|(key, _)| first.matches_any_key(key)).map(|(_, child)| child).collect()
+        }
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| first.matches_index(*index))
+            .map(|(_, item)| item)
+            .collect(),
+        _ => Vec::new(),
+    };
+    children.into_iter().flat_map(|child| values(child, rest)).collect()
+}
+
+/// Replaces each of the [`values`] at `path` with what `edit` makes of it, or removes it on `None`.
+pub fn edit(value: &mut Value, path: &[Segment], edit: &impl Fn(Value) -> Option<Value>) {
+    let Some((first, rest)) = path.split_first() else { return };
+    let stays = |child: &mut Value| {
+        if !rest.is_empty() {
+            self::edit(child, rest, edit);
+            return true;
+        }
+        let Some(edited) = edit(child.take()) else { return false };
+        *child = edited;
+        true
+    };
+    match value {
+        Value::Object(map) => map.retain(|key, child| !first.matches_any_key(key) || stays(child)),
+        Value::Array(items) => {
+            let mut indexes = 0..;
+            items.retain_mut(|item| {
+                !indexes.next().is_some_and(|index| first.matches_index(index)) || stays(item)
+            });
+        }
+        _ => {}
     }
 }
 

@@ -43,7 +43,9 @@ fn every_case_gets_its_verdict() {
     };
     for case in cases::all() {
         let metadata = serde_json::from_value(case.object["metadata"].clone()).unwrap();
-        let client = identities.client(case.user, &[case.group.into()], Some(case.field_manager));
+        // A delete names no field manager.
+        let field_manager = case.patch.as_ref().and(Some(case.field_manager));
+        let client = identities.client(case.user, &[case.group.into()], field_manager);
         let effect = case.patch.as_ref().map_or(RequestEffect::Delete, |patch| {
             update(&case.object.to_string(), &merged(case.object.clone(), patch).to_string())
         });

@@ -80,7 +80,8 @@ impl Fight {
 }
 
 impl Contest {
-    fn is_repair(&self, desired_hash: DesiredHash) -> bool {
+    /// Whether the write asks for the same as the last one did.
+    pub fn is_repair(&self, desired_hash: DesiredHash) -> bool {
         self.last[desired_hash.part as usize] == Some(desired_hash)
     }
 
@@ -168,24 +169,48 @@ pub fn contested(side: Side, write: &Write, target: Option<&Object>) -> Undo {
     let is_by_hand = rival.is_some_and(|manager| manager.starts_with("kubectl") || manager == "k9s");
     let by_controller = !paths.is_empty() && !is_by_hand;
 
-    let who = rival.map_or("another writer".into(), |manager| format!("field manager {manager:?}"));
+    let who = name_writer(rival);
     let message = if paths.is_empty() {
         format!(
             "{who} keeps undoing the syncer's writes in the {side}; stop it, or list its fields in ignoreFields"
         )
     } else {
-        let more = if paths.len() > NAMED_FIELDS { " and more" } else { "" };
-        paths.truncate(NAMED_FIELDS);
         let remedy = match side {
             Side::Workspace => "stop it, take those fields out of the source, or list them in ignoreFields",
             Side::ControlPlane => "stop it from running there",
         };
-        format!(
-            "{who} keeps undoing the syncer's writes to {}{more} in the {side}; {remedy}",
-            paths.join(", ")
-        )
+        format!("{who} keeps undoing the syncer's writes to {} in the {side}; {remedy}", name_fields(paths))
     };
     Undo { by_controller, problem: Problem::new(ProblemReason::Contested, message) }
+}
+
+/// Says who had changed which fields of a copy, if our update from `before` to `after` set any back.
+/// `is_repair` says that the source had not changed.
+pub fn drift(before: &Object, after: &Object, is_repair: bool) -> Option<String> {
+    let (live, repaired) = (content::whole(before), content::whole(after));
+    if !is_repair {
+        fields::owner_of_a_difference(before, &repaired, &live)?;
+    }
+    let mut paths = fields::differences(&repaired, &live);
+    paths.extend(fields::differences(&live, &repaired));
+    paths.retain(|path| !path.contains(marks::PREFIX));
+    paths.sort();
+    paths.dedup();
+    if paths.is_empty() {
+        return None;
+    }
+    let who = name_writer(fields::rival(before, &repaired, &live));
+    Some(format!("{who} had changed {} in the workspace, which has been set back", name_fields(paths)))
+}
+
+fn name_writer(manager: Option<&str>) -> String {
+    manager.map_or("another writer".into(), |manager| format!("field manager {manager:?}"))
+}
+
+fn name_fields(mut paths: Vec<String>) -> String {
+    let more = if paths.len() > NAMED_FIELDS { " and more" } else { "" };
+    paths.truncate(NAMED_FIELDS);
+    paths.join(", ") + more
 }
 
 /// What `write` asks for, and the same part of `target`.

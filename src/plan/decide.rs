@@ -1,15 +1,18 @@
 //! From a pair to its next step: scope, then claims, then the matrix.
 
+use kube::core::SelectorExt;
+
 use super::{
     behaviour::{deletion, full, observe, orphan},
     input::{Decision, PairStatus, PlanInput},
     marking,
     matrix::{Behaviour, Label},
-    scope_check::{ScopeCheck, check_scope},
+    related::{self, Role},
+    scope_check::{ScopeCheck, check_place},
 };
 use crate::{
-    api::{Mode, Problem, ProblemReason, ReconcilePolicy, marks},
-    object::{MAX_DEPTH, Side},
+    api::{Mode, OrphanReason, Problem, ProblemReason, ReconcilePolicy, marks},
+    object::{MAX_DEPTH, Object, Side},
 };
 
 /// The pair's status, and the one write that brings it closer to being in step.
@@ -45,18 +48,54 @@ pub fn decide_from_tombstone(input: &PlanInput<'_>) -> Option<Decision> {
     Some(decision)
 }
 
+/// Whether the pair is one that its policy syncs: by its place, and then by `kinds` or by a parent.
+pub fn check_scope(input: &PlanInput<'_>) -> ScopeCheck {
+    check_scope_as(input, &related::role(input))
+}
+
+fn check_scope_as(input: &PlanInput<'_>, role: &Role) -> ScopeCheck {
+    let place = check_place(input);
+    if place != ScopeCheck::InScope || *role != Role::Unrelated {
+        return place;
+    }
+    let is_related_mirror =
+        input.control_plane.is_some_and(|object| object.annotation(marks::RELATED_TO).is_some());
+    if !input.rules.is_listed() || is_related_mirror && !input.rules.modes.contains(&Mode::Observed) {
+        return ScopeCheck::Excluded("no full parent names it, or it does not belong to the one that does");
+    }
+    let source = match input.behaviour() {
+        Behaviour::Full(_) | Behaviour::Inert | Behaviour::Orphaned(OrphanReason::MissingInWorkspace) => {
+            input.control_plane
+        }
+        Behaviour::Observe | Behaviour::Orphaned(OrphanReason::MissingInControlPlane) => input.workspace,
+    };
+    if !source.is_some_and(|source| input.rules.selector.matches(&source.meta.labels)) {
+        return ScopeCheck::Excluded("its source does not match the kind's selector");
+    }
+    ScopeCheck::InScope
+}
+
 fn decide_with(input: &PlanInput<'_>, policy: ReconcilePolicy) -> Decision {
-    match check_scope(input) {
+    let role = related::role(input);
+    match check_scope_as(input, &role) {
         ScopeCheck::InScope => {}
         ScopeCheck::Excluded(_) => return release(input),
         ScopeCheck::NamespaceNotCached => return Decision::default(),
     }
-    if let Some(problem) = control_plane_claim(input) {
+    if let Some(problem) = input.control_plane_claim() {
         return report_only(problem);
     }
+    let is_deleting = input.control_plane.is_some_and(Object::is_deleting);
+    match (&role, input.workspace) {
+        (Role::Output(output), Some(source)) if !is_deleting => {
+            return observe::decide_related(input, source, output);
+        }
+        (Role::FormerOutput, _) if !is_deleting => return observe::remove_related(input),
+        _ => {}
+    }
     let behaviour = input.behaviour();
-    let workspace_claim = workspace_claim(input);
-    let forbidden_mode = behaviour.mode().filter(|mode| !input.rules.modes.contains(mode));
+    let workspace_claim = input.workspace_claim();
+    let forbidden_mode = behaviour.mode().filter(|mode| !is_allowed(input, &role, *mode));
 
     if let Some(source) = input.control_plane
         && source.is_deleting()
@@ -81,7 +120,7 @@ fn decide_with(input: &PlanInput<'_>, policy: ReconcilePolicy) -> Decision {
         if input.control_plane.is_none() {
             return Decision::default();
         }
-        return leave_alone(input, Some(mode_not_allowed(mode)));
+        return leave_alone(input, Some(mode_not_allowed(&role, mode)));
     }
     for side in Side::BOTH {
         if input.object(side).is_some_and(|object| object.too_deep) {
@@ -101,38 +140,22 @@ fn decide_with(input: &PlanInput<'_>, policy: ReconcilePolicy) -> Decision {
     }
 }
 
-/// The problem, if the control-plane object or its namespace is another policy's or workspace's.
-fn control_plane_claim(input: &PlanInput<'_>) -> Option<Problem> {
-    let identity = &input.rules.identity;
-    if let Some(object) = input.control_plane {
-        if identity.holds(input.key, object) {
-            return None;
+fn is_allowed(input: &PlanInput<'_>, role: &Role, mode: Mode) -> bool {
+    match (role, mode) {
+        (Role::Input, Mode::Full) => true,
+        (Role::Input, Mode::Observed) => {
+            input.workspace.is_some_and(|object| input.rules.covers(mode, object))
         }
-        if let Some(other) = object.label(marks::POLICY)
-            && other != identity.policy
-            && input.peers.exists(other)
-        {
-            let message =
-                format!("SyncPolicy {other} holds the control-plane object; narrow one of the two policies");
-            return Some(Problem::new(ProblemReason::ClaimedElsewhere, message));
-        }
-        if let Some(problem) = identity.foreign_id(Side::ControlPlane, input.key, object) {
-            return Some(problem);
-        }
+        (Role::Unrelated | Role::Output(_) | Role::FormerOutput, _) => input.rules.modes.contains(&mode),
     }
-    input.peers.namespace_claim(identity, input.key)
 }
 
-/// The problem, if the workspace object is the full copy of another control plane's source.
-fn workspace_claim(input: &PlanInput<'_>) -> Option<Problem> {
-    // An observed object keeps the id of a control plane that once held it, since we may not remove it.
-    if Label::of_workspace(input.control_plane, input.workspace) != Label::Full {
-        return None;
+fn mode_not_allowed(role: &Role, mode: Mode) -> Problem {
+    if *role == Role::Input {
+        let message = "the workspace has an object of this name that is not a copy, so this input cannot go down; \
+                       choose another name, or label the workspace object full";
+        return Problem::new(ProblemReason::ModeNotAllowed, message);
     }
-    input.rules.identity.foreign_id(Side::Workspace, input.key, input.workspace?)
-}
-
-fn mode_not_allowed(mode: Mode) -> Problem {
     let mode = mode.as_str();
     let message = format!(
         "the pair would be {mode}, which the policy's modes for this kind leave out; add {mode} there, or relabel the workspace object"

@@ -6,7 +6,8 @@ use super::{
     content::builtin,
     last_applied::LastApplied,
     matrix::{self, Behaviour, Writable},
-    request,
+    namespace,
+    relatives::Relatives,
     spec::{claim::ResourceId, peers::Peers, rules::KindRules},
     step::{Action, Down, RefusedStep, Step, Up},
 };
@@ -31,6 +32,7 @@ pub struct PlanInput<'a> {
     /// A live read showed that the source is being deleted because its CRD is, or was.
     pub crd_deleting: bool,
     pub peers: &'a Peers,
+    pub relatives: &'a Relatives,
     pub refusals: &'a [RefusedStep],
     /// Set while another writer keeps undoing our writes.
     pub contested: Option<&'a Problem>,
@@ -212,14 +214,11 @@ impl<'a> PlanInput<'a> {
             }
             Some(_) => Ok(None),
             None if name.len() > 63 => Err(missing("with the prefix its name is over 63 characters")),
-            None => match self
-                .rules
-                .scope()
-                .labels_for_new(self.workspace_namespace.or(self.control_plane_namespace))
-            {
-                Some(labels) => Ok(Some(request::create_namespace(&name, &labels))),
-                None => Err(missing("create it, or set spec.namespaces.createMissing")),
-            },
+            None if self.rules.scope().creates_namespaces() => {
+                let counterpart = self.workspace_namespace.or(self.control_plane_namespace);
+                Ok(Some(namespace::creation(&self.rules.identity, side, self.key.namespace(), counterpart)))
+            }
+            None => Err(missing("create it, or set spec.namespaces.createMissing")),
         }
     }
 }

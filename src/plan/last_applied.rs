@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
     api::marks,
-    object::{Object, fields},
+    object::{Meta, Object, fields},
 };
 
 /// The part of an object that a step writes.
@@ -47,7 +47,14 @@ impl DesiredHash {
                     meta.annotations.iter().filter(|(key, _)| *key != marks::PROBLEM).collect();
                 let ours = meta.managed_fields.iter().find(|entry| fields::is_ours(entry));
                 let owned = ours.map(|entry| &entry.fields_v1);
-                hash(&(self.hash, &meta.uid, &meta.labels, annotations, &object.body, owned))
+                hash(&(
+                    self.hash,
+                    &meta.uid,
+                    Vec::from_iter(labels_but_problem(meta)),
+                    annotations,
+                    &object.body,
+                    owned,
+                ))
             }
         }
     }
@@ -81,4 +88,9 @@ impl LastApplied {
 
 pub(super) fn hash(value: &impl Serialize) -> u64 {
     xxh3_64(&serde_json::to_vec(value).unwrap_or_default())
+}
+
+/// Problems come and go, which changes neither an object's content nor our claim on it.
+pub(super) fn labels_but_problem(meta: &Meta) -> impl Iterator<Item = (&String, &String)> {
+    meta.labels.iter().filter(|(key, _)| *key != marks::PROBLEM_REASON)
 }

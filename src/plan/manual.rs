@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{
-    content,
+    behaviour::orphan::is_pure_mirror,
+    content::{self, Destination},
     input::PlanInput,
     matrix::{Behaviour, Label},
     request,
@@ -68,6 +69,11 @@ pub fn adopt(input: &PlanInput<'_>, keep_workspace: bool) -> ManualWrites {
     if object.is_deleting() || input.control_plane.is_some_and(Object::is_deleting) {
         return Err("it is being deleted; wait until that is done".into());
     }
+    if let Some(parents) = input.control_plane.and_then(|mirror| mirror.annotation(marks::RELATED_TO)) {
+        return Err(format!(
+            "it is mirrored as a related object of {parents}, and such a mirror never becomes a source"
+        ));
+    }
     if let Some(owner) = object.controller() {
         let mut labelled = object.clone();
         labelled.meta.labels.insert(marks::MANAGEMENT_POLICY.into(), Mode::Full.as_str().into());
@@ -100,7 +106,7 @@ pub fn adopt(input: &PlanInput<'_>, keep_workspace: bool) -> ManualWrites {
 
 /// Labels the object `full`, and takes off a `resource-id` that would make that label count as inherited.
 fn label_as_its_own_full(object: &Object) -> Option<ManualWrite> {
-    let has_inherited_id = ResourceId::of(object).is_some_and(|id| id.name != object.meta.name);
+    let has_inherited_id = ResourceId::of(object).is_some_and(|id| !id.belongs_to(Side::Workspace, object));
     if !has_inherited_id {
         return set_mode(Side::Workspace, object, Mode::Full);
     }
@@ -142,7 +148,8 @@ fn import(input: &PlanInput<'_>, source: &Object) -> ManualWrites {
     let key = input.rules.scope().key_on(side, input.key);
     let meta = Meta { name: key.name().into(), namespace: key.namespace().into(), ..Meta::default() };
     let blank = Object { meta: as_mirror(meta, source), ..Object::default() };
-    let mirror = content::replace(kind, &blank, content::of(kind, source, side));
+    let mirror =
+        content::replace(kind, &blank, content::desired(input.rules, source, Destination::AdoptedSource));
     Ok(namespace.into_iter().chain([manual_write(side, "import", request::create(kind, mirror))]).collect())
 }
 
@@ -183,9 +190,12 @@ pub fn provision_orphan(input: &PlanInput<'_>) -> ManualWrites {
 
 /// Takes our marks off a workspace object that is, or was, a copy of the policy's control plane.
 pub fn unmark_copy(identity: &PolicyIdentity, pair_key: &Key, object: &Object) -> Option<ManualWrite> {
-    let id = ResourceId::of(object)?;
-    if id.name != pair_key.name() || identity.foreign_id(Side::Workspace, pair_key, object).is_some() {
-        return None;
+    if object.annotation(marks::RESOURCE_ID) != Some(&identity.resource_id(Side::Workspace, pair_key)) {
+        let id = ResourceId::of(object)?;
+        if id.name != pair_key.name() || !identity.take_over_from.iter().any(|cluster| cluster == id.cluster)
+        {
+            return None;
+        }
     }
     unmark(object)
 }
@@ -194,6 +204,13 @@ pub fn unmark_copy(identity: &PolicyIdentity, pair_key: &Key, object: &Object) -
 pub fn unmark_child(identity: &PolicyIdentity, child: &Object) -> Option<ManualWrite> {
     let owner_key = Key::new(&child.meta.namespace, &child.controller()?.name);
     unmark_copy(identity, &owner_key, child)
+}
+
+/// Takes the marks of `syncLabels` off a workspace namespace. The labels that followed stay.
+pub fn unmark_namespace(identity: &PolicyIdentity, namespace: &Object) -> Option<ManualWrite> {
+    let is_ours = namespace.label(marks::POLICY) == Some(&identity.policy)
+        && ResourceId::of(namespace)?.cluster == identity.clusters.control_plane;
+    if is_ours { unmark(namespace) } else { None }
 }
 
 /// What keeps Argo CD or Flux from pruning the object stays, and so does the `ignore` label, which is a user's.
@@ -249,13 +266,4 @@ pub fn delete_left_mirror(
         return None;
     }
     Some(manual_write(Side::ControlPlane, "delete the mirror", request::delete_mirror(kind, object)))
-}
-
-/// Whether the syncer made the object and nobody else ever wrote to it.
-pub fn is_pure_mirror(object: &Object) -> bool {
-    let writers = &object.meta.managed_fields;
-    object.annotation(marks::MIRRORED_UID).is_some()
-        && object.annotation(marks::DISPLACED).is_none()
-        && !writers.is_empty()
-        && writers.iter().all(|entry| entry.manager == marks::FIELD_MANAGER)
 }

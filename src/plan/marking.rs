@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use super::{
     input::{PairStatus, PlanInput},
-    last_applied::{DesiredHash, Part},
-    matrix, request,
+    last_applied::{DesiredHash, Part, labels_but_problem},
+    matrix,
+    related::{self, Role},
+    request,
     spec::claim::PolicyIdentity,
     step::{Step, Up},
 };
@@ -31,8 +33,17 @@ pub fn set_marks(input: &PlanInput<'_>, meta: &mut Meta, status: &PairStatus) {
     let is_full = status.state == Some(State::Full);
     set(&mut meta.labels, marks::POLICY, Some(identity.policy.clone()));
     set(&mut meta.labels, marks::STATE, status.state.map(|state| state.as_str().into()));
+    set(
+        &mut meta.labels,
+        marks::PROBLEM_REASON,
+        status.problem.as_ref().map(|problem| problem.reason.to_string()),
+    );
 
     let annotations = &mut meta.annotations;
+    set(annotations, marks::NAME_PREFIX, identity.name_prefix().map(String::from));
+    if is_full && related::role(input) == Role::Input {
+        set_flag(annotations, marks::INPUT, true);
+    }
     set(annotations, marks::RESOURCE_ID, Some(identity.resource_id(Side::ControlPlane, input.key)));
     set(annotations, marks::PROBLEM, status.problem.as_ref().map(ToString::to_string));
     set(annotations, marks::ORPHANED_AT, status.orphan.map(|orphan| orphan.since.to_string()));
@@ -66,7 +77,7 @@ pub fn mark_from(
     set_marks(input, &mut meta, status);
     let mut step = input.up(Up::Mark, request::patch_marks(object, &meta)?);
     // Problems come and go, but making the same claim twice means that somebody undid it.
-    let changes_claim = object.meta.labels != meta.labels
+    let changes_claim = labels_but_problem(&object.meta).ne(labels_but_problem(&meta))
         || object.meta.finalizers != meta.finalizers
         || object.annotation(marks::RESOURCE_ID)
             != meta.annotations.get(marks::RESOURCE_ID).map(String::as_str);
@@ -84,7 +95,7 @@ pub fn release(identity: &PolicyIdentity, pair_key: &Key, object: &Object) -> Op
         return None;
     }
     let mut meta = object.meta.clone();
-    for label in [marks::STATE, marks::POLICY] {
+    for label in [marks::STATE, marks::POLICY, marks::PROBLEM_REASON] {
         meta.labels.remove(label);
     }
     for annotation in [marks::PROBLEM, marks::ORPHANED_AT, marks::DELETION_HELD] {

@@ -47,6 +47,11 @@ pub fn behaviour(control_plane: Label, workspace: Label) -> Behaviour {
 
 impl Behaviour {
     pub fn of(control_plane: Option<&Object>, workspace: Option<&Object>) -> Self {
+        // The mirror of a related object never becomes a source, whatever either label says.
+        if control_plane.is_some_and(|mirror| mirror.annotation(marks::RELATED_TO).is_some()) {
+            let workspace = if workspace.is_some() { Label::Observed } else { Label::NoObject };
+            return behaviour(Label::Observed, workspace);
+        }
         behaviour(Label::of(control_plane), Label::of_workspace(control_plane, workspace))
     }
 
@@ -88,7 +93,7 @@ pub fn is_inherited(control_plane: Option<&Object>, workspace: Option<&Object>) 
     let is_recorded = control_plane.is_some_and(|mirror| mirror.annotation(marks::INHERITED).is_some());
     let is_source = control_plane.is_some_and(|source| source.has_finalizer(marks::OBJECT_FINALIZER));
     let looks_inherited = match ResourceId::of(object) {
-        Some(id) if id.name != object.meta.name => true,
+        Some(id) if !id.belongs_to(Side::Workspace, object) => true,
         // An id has no kind, so a child with its parent's name inherits one that seems to name it.
         // Only a source in the control plane tells our copy from such a child.
         Some(_) => object.controller().is_some() && !is_source,

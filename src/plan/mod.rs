@@ -6,35 +6,45 @@
 //! Start reading at `matrix`, then `decide`, then `behaviour`.
 
 mod behaviour;
+mod claims;
 pub mod content;
 mod contest;
 mod decide;
+pub mod events;
 mod input;
 mod last_applied;
 pub mod manual;
 mod marking;
 mod matrix;
+pub mod namespace;
+pub mod related;
+mod relatives;
 mod request;
 mod safety;
 mod scope_check;
+pub mod set;
 mod spec;
 mod step;
 #[cfg(test)]
 mod tests;
 
-pub use behaviour::deletion::decide_unserved;
-pub use content::{builtin::own_types, crd::publish};
-pub use contest::{Contest, contested};
-pub use decide::{decide, decide_from_tombstone};
+pub use behaviour::{deletion::decide_unserved, status::has_partial_status};
+pub use content::{
+    builtin::own_types,
+    crd::{Publication, publish},
+};
+pub use contest::{Contest, contested, drift};
+pub use decide::{check_scope, decide, decide_from_tombstone};
 pub use input::{Decision, Orphan, PairStatus, PlanInput};
 pub use last_applied::LastApplied;
 pub use marking::release;
 pub use matrix::{Behaviour, Label};
+pub use relatives::{Relative, Relatives, names_given};
 pub use safety::{
     gate,
     guard::{Count, Guard, GuardDecision, Hold, Limits},
 };
-pub use scope_check::{ScopeCheck, check_scope};
+pub use scope_check::ScopeCheck;
 pub use spec::{
     claim::PolicyIdentity,
     peers::Peers,

@@ -84,14 +84,7 @@ pub fn patch_copy(
     owners: &[FieldSet],
 ) -> Write {
     let object = copy.object;
-    let mut patch = vec![
-        test("/metadata/uid", object.meta.uid.as_str()),
-        test(&child_path("/metadata/labels", marks::MANAGEMENT_POLICY), Mode::Full.as_str()),
-    ];
-    if let Some(id) = object.annotation(marks::RESOURCE_ID) {
-        patch.push(test(&child_path("/metadata/annotations", marks::RESOURCE_ID), id));
-    }
-
+    let mut patch = tests_of_full_copy(object);
     let mut live = copy.content.clone();
     if let Some(metadata) = live["metadata"].as_object_mut()
         && object.meta.annotations.is_empty()
@@ -121,6 +114,24 @@ pub fn patch_copy(
         }
     }
     Write::JsonPatch(patch.into())
+}
+
+/// Takes a label off a full copy, whatever is written to its status meanwhile.
+pub fn remove_label(copy: &Object, key: &str) -> Write {
+    let mut patch = tests_of_full_copy(copy);
+    patch.push(json!({"op": "remove", "path": child_path("/metadata/labels", key)}));
+    Write::JsonPatch(patch.into())
+}
+
+fn tests_of_full_copy(copy: &Object) -> Vec<Value> {
+    let mut tests = vec![
+        test("/metadata/uid", copy.meta.uid.as_str()),
+        test(&child_path("/metadata/labels", marks::MANAGEMENT_POLICY), Mode::Full.as_str()),
+    ];
+    if let Some(id) = copy.annotation(marks::RESOURCE_ID) {
+        tests.push(test(&child_path("/metadata/annotations", marks::RESOURCE_ID), id));
+    }
+    tests
 }
 
 fn test(path: &str, value: impl Into<Value>) -> Value {
@@ -153,8 +164,12 @@ fn push_replacement(patch: &mut Vec<Value>, path: &str, old: Option<&Value>, new
     });
 }
 
+pub fn patch(target: &Object, patch: Value) -> Write {
+    Write::Patch(conditional(target, patch))
+}
+
 pub fn patch_metadata(target: &Object, metadata: Value) -> Write {
-    Write::Patch(conditional(target, json!({"metadata": metadata})))
+    patch(target, json!({"metadata": metadata}))
 }
 
 /// The patch that gives `target` the labels, annotations and finalizers of `wanted`, if they differ.
@@ -200,8 +215,6 @@ pub fn delete_mirror(kind: &KindRef, target: &Object) -> Write {
     Write::Delete(options)
 }
 
-pub fn create_namespace(name: &str, labels: &BTreeMap<String, String>) -> Write {
-    Write::Create(
-        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}),
-    )
+pub fn create_namespace(meta: &Meta) -> Write {
+    Write::Create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": meta}))
 }

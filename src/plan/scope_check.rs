@@ -1,12 +1,7 @@
 //! Whether a pair is one that its policy syncs.
 
-use kube::core::SelectorExt;
-
-use super::{content::builtin, input::PlanInput, matrix::Behaviour};
-use crate::{
-    api::{OrphanReason, marks},
-    object::Side,
-};
+use super::{content::builtin, input::PlanInput};
+use crate::{api::marks, object::Side};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ScopeCheck {
@@ -18,7 +13,8 @@ pub enum ScopeCheck {
     NamespaceNotCached,
 }
 
-pub fn check_scope(input: &PlanInput<'_>) -> ScopeCheck {
+/// Whether the pair is in the policy's namespaces, and is none of the objects that are never synced.
+pub fn check_place(input: &PlanInput<'_>) -> ScopeCheck {
     let (rules, scope) = (input.rules, input.rules.scope());
     let objects = || Side::BOTH.into_iter().filter_map(|side| input.object(side));
     if objects().any(|object| object.label(marks::IGNORE) == Some("true")) {
@@ -43,14 +39,8 @@ pub fn check_scope(input: &PlanInput<'_>) -> ScopeCheck {
             return ScopeCheck::Excluded("its namespace does not match spec.namespaces.selector");
         }
     }
-    let source = match input.behaviour() {
-        Behaviour::Full(_) | Behaviour::Inert | Behaviour::Orphaned(OrphanReason::MissingInWorkspace) => {
-            input.control_plane
-        }
-        Behaviour::Observe | Behaviour::Orphaned(OrphanReason::MissingInControlPlane) => input.workspace,
-    };
-    if !source.is_some_and(|source| rules.selector.matches(&source.meta.labels)) {
-        return ScopeCheck::Excluded("its source does not match the kind's selector");
+    if input.workspace.is_none() && input.has_name_of_another_workspace() {
+        return ScopeCheck::Excluded("its name has another workspace's prefix");
     }
     ScopeCheck::InScope
 }

@@ -10,6 +10,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Up {
     CreateNamespace,
+    LabelNamespace,
     /// Bring the syncer's labels, annotations and finalizer up to date.
     Mark,
     /// Turn a mirror into a source.
@@ -22,7 +23,11 @@ pub enum Up {
     ReplaceMirror,
     /// Delete a mirror that has been an orphan for `orphans.deleteAfter`.
     Expire,
+    /// Delete the mirror of a related object that has gone, or is no longer related.
+    DeleteRelatedMirror,
     Status,
+    /// Bring up the part of a status that the control plane accepts.
+    PartialStatus,
     /// Let a deleted object go.
     RemoveFinalizer,
     /// Take the syncer's marks off an object that left scope.
@@ -33,6 +38,7 @@ pub enum Up {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Down {
     CreateNamespace,
+    LabelNamespace,
     Create,
     /// Ask, by a dry run, whether the workspace would accept a copy that can be sent only once.
     TryCreate,
@@ -43,6 +49,8 @@ pub enum Down {
     TakeFields,
     /// Relabel the copy `observed`, so that it outlives its source.
     Detach,
+    /// Take the `protected` label off a copy that is about to be deleted.
+    Unprotect,
     Delete,
 }
 
@@ -64,10 +72,21 @@ impl Action {
         matches!(self, Self::Up(Up::CreateNamespace) | Self::Down(Down::CreateNamespace))
     }
 
+    /// Whether it is part of a copy's deletion, and so waits for the deletion guard.
+    pub fn is_guarded(self) -> bool {
+        matches!(self, Self::Down(Down::Unprotect | Down::Delete))
+    }
+
+    pub fn copies_status(self) -> bool {
+        matches!(self, Self::Up(Up::Status | Up::PartialStatus))
+    }
+
     /// The action in a few words, for logs and previews.
     pub fn describe(self) -> &'static str {
         match self {
             Self::Up(Up::CreateNamespace) | Self::Down(Down::CreateNamespace) => "create namespace",
+            Self::Up(Up::LabelNamespace) | Self::Down(Down::LabelNamespace) => "label namespace",
+            Self::Up(Up::DeleteRelatedMirror) => "delete related mirror",
             Self::Up(Up::Mark) => "mark",
             Self::Up(Up::Adopt) => "adopt",
             Self::Up(Up::CreateMirror) => "create mirror",
@@ -75,7 +94,7 @@ impl Action {
             Self::Up(Up::Displace) => "displace",
             Self::Up(Up::ReplaceMirror) => "replace mirror",
             Self::Up(Up::Expire) => "delete orphan",
-            Self::Up(Up::Status) => "copy status",
+            Self::Up(Up::Status | Up::PartialStatus) => "copy status",
             Self::Up(Up::RemoveFinalizer) => "finish deletion",
             Self::Up(Up::Release) => "release",
             Self::Down(Down::Create) => "create copy",
@@ -84,6 +103,7 @@ impl Action {
             Self::Down(Down::CoOwn) => "share fields",
             Self::Down(Down::TakeFields) => "take fields",
             Self::Down(Down::Detach) => "detach copy",
+            Self::Down(Down::Unprotect) => "unprotect copy",
             Self::Down(Down::Delete) => "delete copy",
         }
     }
@@ -93,12 +113,14 @@ impl Action {
 #[derive(Clone, Debug, PartialEq)]
 pub enum LiveCheck {
     /// The policy, the source and its namespace are as cached, and the source's deletion is not that
-    /// of its CRD.
+    /// of its CRD. No copy has begun to refer to it as an input.
     DeletionMeant,
     /// The workspace object does not exist.
     CopyGone,
     /// The policy is as cached, and the workspace object does not exist.
     StillOrphaned,
+    /// The policy is as cached, and the workspace object, its last parent or its proof is gone.
+    NoLongerRelated,
     /// The workspace has no CRD for the kind, and does not serve it.
     KindGone,
     /// The policy is as cached, and the control plane would accept this creation.
@@ -151,15 +173,18 @@ impl Step {
     }
 
     fn new(scope: &Scope, pair_key: &Key, action: Action, write: Write) -> Self {
-        let target = if action.creates_namespace() {
+        let labels_namespace =
+            matches!(action, Action::Up(Up::LabelNamespace) | Action::Down(Down::LabelNamespace));
+        let target = if action.creates_namespace() || labels_namespace {
             Target::namespace(scope, action.side(), pair_key)
         } else {
             Target::object(scope, action.side(), pair_key)
         };
         // The check follows from the action, so that no caller can forget it.
         let check = match action {
-            Action::Down(Down::Delete | Down::Detach) => Some(LiveCheck::DeletionMeant),
+            Action::Down(Down::Delete | Down::Unprotect | Down::Detach) => Some(LiveCheck::DeletionMeant),
             Action::Up(Up::Expire) => Some(LiveCheck::StillOrphaned),
+            Action::Up(Up::DeleteRelatedMirror) => Some(LiveCheck::NoLongerRelated),
             _ => None,
         };
         Self { action, target, write, check, desired_hash: None }
@@ -204,10 +229,16 @@ pub struct RefusedStep {
     pub problem: Option<Problem>,
     /// The server found the result invalid, as it does when an immutable field changes.
     pub invalid: bool,
+    /// The fields that it named.
+    pub fields: Vec<String>,
 }
 
 impl RefusedStep {
     pub fn without_problem(action: Action) -> Self {
-        Self { action, problem: None, invalid: false }
+        Self::new(action, None)
+    }
+
+    pub fn new(action: Action, problem: Option<Problem>) -> Self {
+        Self { action, problem, invalid: false, fields: Vec::new() }
     }
 }

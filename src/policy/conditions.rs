@@ -4,95 +4,125 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::ResourceExt;
 
-use crate::api::{
-    ClusterIds, Counts, HeldDeletions, KindRef, KindStatus, LIST_LIMIT, NotReady, OrphanEntry, ProblemEntry,
-    ReadyReason, Summary, SyncPolicy, SyncPolicyStatus, marks,
+use crate::{
+    api::{
+        ClusterIds, Counts, HeldDeletions, KindRef, KindStatus, LIST_LIMIT, NotReady, ProblemEntry,
+        ReadyReason, Servers, Summary, SyncPolicy, SyncPolicyStatus, marks,
+    },
+    sync::{KindReport, KindSummary},
 };
 
-/// All that the policy's controller knows.
+/// All that the policy's reconciler knows.
+#[derive(Default)]
 pub struct StatusInput {
     /// What is wrong with the policy as a whole.
     pub not_ready: Option<NotReady>,
+    /// None while they are not known. What the status has then stays.
     pub clusters: Option<ClusterIds>,
+    pub servers: Option<Servers>,
     /// Each kind of the spec, then each that left it and is not yet released.
     pub kinds: Vec<(KindRef, KindReport)>,
     pub namespaces: Vec<String>,
     pub held_deletions: Option<HeldDeletions>,
+    /// The namespaces whose labels cannot be kept in step.
+    pub namespace_problems: Vec<ProblemEntry>,
 }
 
-pub fn summarise(policy: &SyncPolicy, findings: StatusInput, now: Timestamp) -> SyncPolicyStatus {
+pub fn summarise(policy: &SyncPolicy, input: StatusInput, now: Timestamp) -> SyncPolicyStatus {
     let unset = SyncPolicyStatus::default();
     let previous = policy.status.as_ref().unwrap_or(&unset);
     let generation = policy.metadata.generation.unwrap_or_default();
     let mut status = SyncPolicyStatus {
         observed_generation: generation,
-        clusters: findings.clusters,
-        namespaces: findings.namespaces,
-        held_deletions: findings.held_deletions,
+        clusters: input.clusters.or_else(|| previous.clusters.clone()),
+        servers: input.servers.or_else(|| previous.servers.clone()),
+        namespaces: input.namespaces,
+        held_deletions: input.held_deletions,
         ..SyncPolicyStatus::default()
     };
     let healthy = if policy.spec.suspend { ReadyReason::Suspended } else { ReadyReason::Synced };
-    for (id, report) in findings.kinds {
-        // A restart changes nothing: until its first pass, a kind stands as it did for this spec.
-        let known =
-            previous.kinds.iter().find(|known| known.id == id && previous.observed_generation == generation);
-        let known = known.and_then(|known| Some((known.reason.parse().ok()?, known.message.clone())));
-        let not_ready =
-            report.not_ready.or_else(|| findings.not_ready.clone().filter(|_| report.tally.is_none()));
-        let (reason, message) = match (not_ready, &report.tally) {
-            (Some(not_ready), _) => (not_ready.reason, not_ready.message),
-            (None, Some(_)) => (healthy, String::new()),
-            (None, None) => {
-                known.unwrap_or((ReadyReason::Starting, format!("{id} is making its first pass")))
-            }
+    for (id, report) in input.kinds {
+        let (reason, message) = match (report.not_ready, &report.summary, &input.not_ready) {
+            (Some(not_ready), _, _) => (not_ready.reason, not_ready.message),
+            (None, Some(_), _) => (healthy, report.notice.unwrap_or_default()),
+            (None, None, Some(not_ready)) => (not_ready.reason, not_ready.message.clone()),
+            (None, None, None) => while_starting(previous, generation, &id),
         };
-        let tally = report.tally.unwrap_or_else(|| KindSummary::recorded(previous, &id));
-        status.orphans.extend(tally.orphans);
-        status.problems.extend(tally.problems);
+        let summary = report.summary.unwrap_or_else(|| KindSummary::recorded(previous, &id));
+        status.orphans.extend(summary.orphans);
+        status.problems.extend(summary.problems);
         status.kinds.push(KindStatus {
             id,
             ready: reason.is_ready(),
             reason: reason.to_string(),
             message,
-            counts: tally.counts,
+            counts: summary.counts,
         });
     }
+    let namespace_problems = i64::try_from(input.namespace_problems.len()).unwrap_or(i64::MAX);
+    status.problems.extend(input.namespace_problems);
     status.orphans.sort_by(|a, b| a.object.sort_key().cmp(&b.object.sort_key()));
     status.problems.sort_by(|a, b| a.object.sort_key().cmp(&b.object.sort_key()));
     status.orphans.truncate(LIST_LIMIT);
     status.problems.truncate(LIST_LIMIT);
-    let counts: Counts = status.kinds.iter().map(|kind| kind.counts).sum();
+    let mut counts: Counts = status.kinds.iter().map(|kind| kind.counts).sum();
+    counts.problems += namespace_problems;
     status.summary = Some(Summary { kinds: policy.spec.kinds.len().try_into().unwrap_or_default(), counts });
 
-    let (reason, message) = readiness(findings.not_ready, &status.kinds, healthy);
+    let (reason, message) = readiness(input.not_ready, &status.kinds, healthy);
+    let mut conditions = ready_conditions(reason, message);
+    conditions.extend([orphaned(&status, counts), degraded(&policy.name_any(), &status, counts)]);
+    status.conditions = stamp(conditions, &previous.conditions, generation, now);
+    status
+}
+
+/// A restart changes nothing: until its first pass, a kind stands as it did for this spec.
+fn while_starting(previous: &SyncPolicyStatus, generation: i64, id: &KindRef) -> (ReadyReason, String) {
+    if previous.observed_generation == generation
+        && let Some(known) = previous.kinds.iter().find(|known| known.id == *id)
+        && let Ok(reason) = known.reason.parse()
+    {
+        return (reason, known.message.clone());
+    }
+    (ReadyReason::Starting, format!("{id} is making its first pass"))
+}
+
+/// `Ready`, and `Stalled` or `Reconciling` while it is false.
+pub(super) fn ready_conditions(reason: ReadyReason, message: String) -> Vec<ConditionParts> {
     let mut conditions = vec![("Ready", reason.is_ready(), reason.as_str(), message.clone())];
     if !reason.is_ready() {
-        conditions.push((
-            if reason.is_stalled() { "Stalled" } else { "Reconciling" },
-            true,
-            reason.as_str(),
-            message,
-        ));
+        let type_ = if reason.is_stalled() { "Stalled" } else { "Reconciling" };
+        conditions.push((type_, true, reason.as_str(), message));
     }
-    conditions.extend([orphaned(&status, counts), degraded(&policy.name_any(), &status, counts)]);
+    conditions
+}
+
+/// A condition keeps its transition time for as long as its status stays the same.
+pub(super) fn stamp(
+    parts: Vec<ConditionParts>,
+    previous: &[Condition],
+    generation: i64,
+    now: Timestamp,
+) -> Vec<Condition> {
+    // The server stores whole seconds.
+    let now = Time(Timestamp::from_second(now.as_second()).unwrap_or_default());
     let condition = |(type_, holds, reason, message): ConditionParts| {
         let status = if holds { "True" } else { "False" };
-        let unchanged = previous.conditions.iter().find(|old| old.type_ == type_ && old.status == status);
+        let unchanged = previous.iter().find(|old| old.type_ == type_ && old.status == status);
         Condition {
             type_: type_.into(),
             status: status.into(),
             reason: reason.into(),
             message,
             observed_generation: Some(generation),
-            last_transition_time: unchanged.map_or(Time(now), |old| old.last_transition_time.clone()),
+            last_transition_time: unchanged.map_or(&now, |old| &old.last_transition_time).clone(),
         }
     };
-    status.conditions = conditions.into_iter().map(condition).collect();
-    status
+    parts.into_iter().map(condition).collect()
 }
 
 /// A condition's type, truth, reason and message.
-type ConditionParts = (&'static str, bool, &'static str, String);
+pub(super) type ConditionParts = (&'static str, bool, &'static str, String);
 
 fn readiness(
     not_ready: Option<NotReady>,
@@ -114,7 +144,7 @@ fn readiness(
     })
 }
 
-fn count(number: i64, noun: &str) -> String {
+pub(super) fn count(number: i64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
@@ -152,9 +182,8 @@ mod tests {
 
     fn advance(policy: &mut SyncPolicy, reports: [KindReport; 2], second: i64) -> Vec<String> {
         let kinds = ["A", "B"].map(|kind| KindRef::new("v1", kind)).into_iter().zip(reports).collect();
-        let findings =
-            StatusInput { not_ready: None, clusters: None, kinds, namespaces: vec![], held_deletions: None };
-        let status = summarise(policy, findings, Timestamp::from_second(second).unwrap());
+        let input = StatusInput { kinds, ..StatusInput::default() };
+        let status = summarise(policy, input, Timestamp::from_second(second).unwrap());
         let status = policy.status.insert(status);
         status
             .conditions
@@ -167,7 +196,8 @@ mod tests {
     fn passed(orphaned: i64) -> KindReport {
         KindReport {
             not_ready: None,
-            tally: Some(KindSummary {
+            notice: None,
+            summary: Some(KindSummary {
                 counts: Counts { orphaned, ..Counts::default() },
                 ..KindSummary::default()
             }),
@@ -175,7 +205,7 @@ mod tests {
     }
 
     fn failing(reason: ReadyReason) -> KindReport {
-        KindReport { not_ready: Some(NotReady::new(reason, "why")), tally: None }
+        KindReport { not_ready: Some(NotReady::new(reason, "why")), ..KindReport::default() }
     }
 
     #[test]

@@ -1,19 +1,22 @@
 //! One side's connection, following its kubeconfig Secret.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use kube::Resource as _;
-use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use super::{
-    Operator,
+    context::Operator,
     credential::{CredentialKeeper, Target},
 };
 use crate::{
     api::{NotReady, ReadyReason, SecretRef, SyncPolicy},
     cluster::{Cluster, Health, KubeconfigSecret, Resource, StoredKubeconfig, Subscription, kubeconfig},
     object::{Key, Object, Side},
+    sync::PolicyContext,
 };
+
+/// A policy that has no view of a cluster must say so within 30 s, even if an exec plugin hangs.
+const CONNECT_DEADLINE: Duration = Duration::from_secs(20);
 
 pub struct Connector {
     side: Side,
@@ -30,28 +33,39 @@ struct WatchedSecret {
     cache: Subscription,
 }
 
+#[derive(Clone)]
 pub struct Connected {
     pub cluster: Arc<Cluster>,
     pub id: String,
 }
 
 impl Connector {
-    /// `wake` is signalled when the Secret changes.
-    pub fn new(operator: &Operator, policy: &SyncPolicy, side: Side, wake: &Arc<Notify>) -> Self {
-        let home = operator.pool.home();
+    /// The policy's reconciler is woken when the Secret changes.
+    pub fn new(operator: &Operator, policy: &SyncPolicy, side: Side, context: &PolicyContext) -> Self {
         let mut secret = None;
         if let Some(reference) = policy.spec.kubeconfig(side) {
-            let (key, wake) = (Key::new(&operator.settings.namespace, &reference.name), wake.clone());
+            let key = Key::new(&operator.settings.namespace, &reference.name);
+            let reconciler = context.reconciler.clone();
             // By name, so that no other Secret's values are held, and RBAC can name just this one.
-            let cache = home.subscribe(Resource::secrets().only(&key), move |_| wake.notify_one());
+            let selection = Resource::secrets().only(&key);
+            let cache = operator.informers.subscribe(&context.home, selection, move |_| reconciler.wake());
             secret = Some(WatchedSecret { reference: reference.clone(), key, cache });
         }
-        let keeper = CredentialKeeper::start(home.clone(), policy.object_ref(&()), side);
-        Self { side, secret, current: None, keeper }
+        Self { side, secret, current: None, keeper: CredentialKeeper::start(context, side) }
     }
 
     /// The cluster, or None while the Secret has yet to be listed.
     pub async fn connect(&mut self, operator: &Operator) -> Result<Option<Connected>, NotReady> {
+        let side = self.side;
+        timeout(CONNECT_DEADLINE, Box::pin(self.try_connect(operator))).await.unwrap_or_else(|_| {
+            let message = format!(
+                "no connection to the {side} after {CONNECT_DEADLINE:?}; check the cluster and its kubeconfig"
+            );
+            Err(NotReady::new(ReadyReason::ClusterUnreachable, message))
+        })
+    }
+
+    async fn try_connect(&mut self, operator: &Operator) -> Result<Option<Connected>, NotReady> {
         let target = self.target(operator).await;
         self.keeper.keep(target.clone().unwrap_or_default());
         let Some(Target { cluster, .. }) = target? else { return Ok(None) };
@@ -84,7 +98,7 @@ impl WatchedSecret {
         // While the home cluster is away, the last kubeconfig stays in use.
         let object = match (self.cache.get(&self.key), self.cache.health()) {
             (Some(stored), _) => stored.parse().ok(),
-            (None, Health::Listing) => return Ok(None),
+            (None, Health::Syncing | Health::CatchingUp) => return Ok(None),
             (None, Health::Failed(error)) => return Err(error.not_ready("home cluster")),
             (None, Health::Live) => None,
         };

@@ -11,6 +11,7 @@ use crate::{
     cluster::{Cluster, Event, Lifetime, Recorder, RenewalError, Severity, StoredKubeconfig},
     metrics::CredentialSeries,
     object::Side,
+    sync::PolicyContext,
 };
 
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
@@ -37,13 +38,13 @@ pub struct CredentialKeeper {
 }
 
 impl CredentialKeeper {
-    pub fn start(home: Arc<Cluster>, policy: ObjectReference, side: Side) -> Self {
+    pub fn start(context: &PolicyContext, side: Side) -> Self {
         let (target, targets) = watch::channel(None);
         let task = Task {
-            series: CredentialSeries::new(policy.name.as_deref().unwrap_or_default(), side),
-            events: Recorder::new(home.clone()),
-            home,
-            policy,
+            series: CredentialSeries::new(context.reference.name.as_deref().unwrap_or_default(), side),
+            events: Recorder::new(context.home.clone(), context.pending.clone()),
+            home: context.home.clone(),
+            policy: context.reference.clone(),
             side,
             last_failure: None,
             warned_about: None,

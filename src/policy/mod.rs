@@ -1,19 +1,26 @@
 //! The SyncPolicy controller.
 //!
-//! The `directory` watches all policies, and the `operator` keeps a `runner` for each of its own. A
-//! runner connects (`connect`), starts and stops the kinds' controllers, releases what has left the
-//! spec (`releases`) and is the one writer of its policy (`record`).
+//! The `store` watches all policies, and the `manager` keeps a `reconciler` running for each one in this
+//! shard. A reconciler connects to the two clusters (`connect`, `credential`), starts and stops the
+//! policy's `kinds`, and `releases` what has left the spec. It turns the kinds' reports into
+//! `conditions`, which its `writer` stores and its `report` repeats in the control plane.
+//!
+//! `set` is the SyncPolicySet controller, which makes policies.
 
 pub mod conditions;
 pub mod connect;
+mod context;
 mod credential;
-mod directory;
-mod operator;
-mod record;
+mod kinds;
+mod manager;
+mod reconciler;
 mod releases;
-mod runner;
+mod report;
+mod set;
+mod store;
+mod writer;
 
-pub use directory::PolicyStore;
-pub use operator::{Operator, Settings};
-pub use record::finalizer_patch;
+pub use context::{Operator, Settings};
+pub use manager::run_policies;
 pub use releases::ManagedScope;
+pub use writer::finalizer_patch;

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
@@ -12,7 +11,7 @@ use crate::{
     cluster::Cluster,
     object::Side,
     plan::PolicyIdentity,
-    sync::Release,
+    sync::{self, PolicyContext, Release},
 };
 
 /// Kinds in namespaces. The status holds one of these before any object in it is marked, so that a
@@ -38,7 +37,7 @@ impl ManagedScope {
     /// What the spec covers. It has no `identity` if its namespaces are invalid.
     pub fn of_spec(policy: &SyncPolicy, identity: Option<&PolicyIdentity>) -> Self {
         Self {
-            kinds: policy.spec.kinds.iter().map(|kind| kind.id.clone()).collect(),
+            kinds: policy.spec.synced_kinds(),
             namespaces: identity.map(|identity| identity.scope.record()).unwrap_or_default(),
         }
     }
@@ -93,20 +92,23 @@ pub fn blocked(why: impl std::fmt::Display) -> NotReady {
 }
 
 impl Releasing {
-    pub fn start(policy: &SyncPolicy, release: Release, news: Arc<Notify>) -> Self {
-        let (progress, control_plane) =
-            (Arc::new(Mutex::new(Progress::Working)), release.control_plane.clone());
-        let shown = progress.clone();
+    pub fn start(policy: &SyncPolicy, release: Release, context: &PolicyContext) -> Self {
+        let progress = Arc::new(Mutex::new(Progress::Working));
+        let control_plane = release.control_plane.clone();
+        let (shown, reconciler) = (progress.clone(), context.reconciler.clone());
+        let mut work = Some(context.pending.begin());
         let task = tokio::spawn(async move {
             let mut failures = 0;
             while let Err(error) = release.run().await {
                 *shown.lock() = Progress::Blocked(blocked(error.on(Side::ControlPlane)));
-                news.notify_one();
+                reconciler.wake();
+                // A release that has said why it is blocked has no work in hand.
+                drop(work.take());
                 failures += 1;
                 tokio::time::sleep(backoff::delay(failures, backoff::RECONNECT)).await;
             }
             *shown.lock() = Progress::Done;
-            news.notify_one();
+            reconciler.wake();
         });
         Self {
             generation: policy.metadata.generation,
@@ -124,5 +126,30 @@ impl Releasing {
 
     pub fn progress(&self) -> Progress {
         self.progress.lock().clone()
+    }
+}
+
+/// Looks for deleted CRDs on behalf of the kinds that could not notice one, until this is dropped.
+pub struct CrdDeletionWatch {
+    kinds: Vec<KindRef>,
+    namespaces: Vec<String>,
+    control_plane: Arc<Cluster>,
+    _task: AbortOnDropHandle<std::convert::Infallible>,
+}
+
+impl CrdDeletionWatch {
+    pub fn start(release: Release) -> Self {
+        Self {
+            kinds: release.dropped.clone(),
+            namespaces: release.namespaces.clone(),
+            control_plane: release.control_plane.clone(),
+            _task: AbortOnDropHandle::new(tokio::spawn(sync::release_when_crds_are_deleted(release))),
+        }
+    }
+
+    pub fn is_for(&self, release: &Release) -> bool {
+        self.kinds == release.dropped
+            && self.namespaces == release.namespaces
+            && Arc::ptr_eq(&self.control_plane, &release.control_plane)
     }
 }

@@ -16,7 +16,10 @@ use crate::{
     },
     sync::{
         SyncedKind,
-        reconcile::{Executor, LoopEnd, Next, PairObjects, Recovery, StepError, StepLoop, live_reads::LiveReads, writer},
+        reconcile::{
+            Executor, LoopEnd, Next, PairObjects, Recovery, StepError, StepLoop, live_reads::LiveReads,
+            writer,
+        },
     },
 };
 
@@ -61,19 +64,35 @@ pub(super) struct DryRunExecutor {
 
 impl DryRunExecutor {
     pub fn new(control_plane: Divergence) -> Self {
-        Self { divergence: PerSide { control_plane, workspace: Divergence::None }, done: Vec::new(), unreachable: None }
+        Self {
+            divergence: PerSide { control_plane, workspace: Divergence::None },
+            done: Vec::new(),
+            unreachable: None,
+        }
     }
 
     /// What a person's `writes` and then the operator would do. `None` if the pair has changed since it was read.
-    pub async fn preview(mut self, mut steps: StepLoop<'_>, writes: &[ManualWrite]) -> Result<Option<Preview>, NotReady> {
+    pub async fn preview(
+        mut self,
+        mut steps: StepLoop<'_>,
+        writes: &[ManualWrite],
+    ) -> Result<Option<Preview>, NotReady> {
         for write in writes {
             let target = target_of(steps.kind, &steps.pair, write);
-            match self.dry_run(steps.kind, steps.kind.clusters.cluster(target.side), &target, &write.write).await {
+            match self
+                .dry_run(steps.kind, steps.kind.clusters.cluster(target.side), &target, &write.write)
+                .await
+            {
                 Ok(answer) => self.assume(&mut steps.pair, &target, &write.write, answer),
                 Err(error) if error.outcome() == WriteFailure::Conflict => return Ok(None),
                 Err(error) => {
                     let refused = Some((target.side, error.on(target.side)));
-                    return Ok(Some(Preview { steps: Vec::new(), pair_status: PairStatus::default(), after: steps.pair, refused }));
+                    return Ok(Some(Preview {
+                        steps: Vec::new(),
+                        pair_status: PairStatus::default(),
+                        after: steps.pair,
+                        refused,
+                    }));
                 }
             }
         }
@@ -81,9 +100,12 @@ impl DryRunExecutor {
         match (end, self.unreachable) {
             (_, Some(not_ready)) => Err(not_ready),
             (LoopEnd::Stopped, None) => Ok(None),
-            (LoopEnd::Settled | LoopEnd::TooManySteps, None) => {
-                Ok(Some(Preview { steps: self.done, pair_status: decision.pair_status, after: steps.pair, refused: None }))
-            }
+            (LoopEnd::Settled | LoopEnd::TooManySteps, None) => Ok(Some(Preview {
+                steps: self.done,
+                pair_status: decision.pair_status,
+                after: steps.pair,
+                refused: None,
+            })),
         }
     }
 
@@ -96,14 +118,27 @@ impl DryRunExecutor {
         }
         // A preview sends nothing, so it may share the reads of the last moments.
         let seen_at = Instant::now() - Duration::from_millis(500);
-        let reads = LiveReads { kind: steps.kind, pair_key: &steps.pair.key, in_force: None, seen_at, saw_copy_deleted: false };
+        let reads = LiveReads {
+            kind: steps.kind,
+            pair_key: &steps.pair.key,
+            in_force: None,
+            seen_at,
+            saw_copy_deleted: false,
+        };
         let facts = reads.gather(check).await?.fact;
         Ok(steps.ask(|input| gate::verify(check, input, &facts))?)
     }
 
     /// The server's answer, or `None` if it cannot be asked.
-    async fn dry_run(&self, kind: &SyncedKind, cluster: &Cluster, target: &Target, write: &Write) -> Result<Option<Object>, Error> {
-        if self.divergence[target.side] == Divergence::Simulated && target.resource == TargetResource::Synced {
+    async fn dry_run(
+        &self,
+        kind: &SyncedKind,
+        cluster: &Cluster,
+        target: &Target,
+        write: &Write,
+    ) -> Result<Option<Object>, Error> {
+        if self.divergence[target.side] == Divergence::Simulated && target.resource == TargetResource::Synced
+        {
             return Ok(None);
         }
         let json = cluster.write(&kind.resource_of(target), &target.key, write, WriteMode::DryRun).await?;
@@ -180,7 +215,9 @@ impl Executor for DryRunExecutor {
         match &error {
             StepError::Denied(Denial::CacheIsStale | Denial::ReadsTooOld) => Recovery::Stop,
             StepError::Request(_, error) if error.outcome() == WriteFailure::Conflict => Recovery::Stop,
-            StepError::Request(Some(side), error) if error.code().is_none() && error.outcome() == WriteFailure::Failed => {
+            StepError::Request(Some(side), error)
+                if error.code().is_none() && error.outcome() == WriteFailure::Failed =>
+            {
                 self.unreachable = Some(error.not_ready(side));
                 Recovery::Stop
             }

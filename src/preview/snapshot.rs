@@ -9,14 +9,14 @@ use tokio::time::Instant;
 
 use super::dry_run::{Divergence, DryRunExecutor, Preview, target_of};
 use crate::{
-    api::{NotReady, ReadyReason},
+    api::{NotReady, ReadyReason, marks},
     cluster::{Cluster, Error, ErrorKind, Resource, Selection, WriteFailure, WriteMode},
     metrics::PendingWork,
     object::{Key, Object, PerSide, Side, Write},
-    plan::{self, KindRules, Peers, PlanInput, gate, manual::ManualWrite},
+    plan::{self, KindRules, Peers, PlanInput, Relatives, gate, manual::ManualWrite},
     sync::{
         self, ClusterPair, Served, SyncedKind,
-        reconcile::{PairObjects, PairState, StepError, StepLoop, live_reads::LiveReads},
+        reconcile::{PairObjects, PairState, RelativeReader, StepError, StepLoop, live_reads::LiveReads},
     },
 };
 
@@ -33,7 +33,10 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(control_plane: Arc<Cluster>, workspace: Arc<Cluster>, peers: Peers) -> Self {
-        Self { clusters: Arc::new(ClusterPair::new(control_plane, workspace, PendingWork::default())), peers: Arc::new(peers) }
+        Self {
+            clusters: Arc::new(ClusterPair::new(control_plane, workspace, PendingWork::default())),
+            peers: Arc::new(peers),
+        }
     }
 }
 
@@ -42,6 +45,7 @@ pub struct KindSnapshot {
     peers: Arc<Peers>,
     /// `Simulated` if the control plane will serve the kind only when its CRD has been published.
     control_plane: Divergence,
+    relatives: RelativeReader,
 }
 
 impl KindSnapshot {
@@ -52,6 +56,7 @@ impl KindSnapshot {
             kind: SyncedKind { rules: rules.clone(), clusters: clusters.clone(), served },
             peers: peers.clone(),
             control_plane,
+            relatives: RelativeReader::default(),
         };
         let not_ready = match sync::discover(&rules, &clusters.control_plane, &clusters.workspace).await {
             Ok(served) => return Ok(snapshot(served, Divergence::None)),
@@ -78,16 +83,22 @@ impl KindSnapshot {
 
     /// Why the operator would only let deleted objects of this kind go.
     pub fn not_ready(&self) -> Option<NotReady> {
-        if self.serves(Side::Workspace) { None } else { Some(sync::not_served(self.rules(), Side::Workspace)) }
+        if self.serves(Side::Workspace) {
+            None
+        } else {
+            Some(sync::not_served(self.rules(), Side::Workspace))
+        }
     }
 
     /// The write that `publishCRD` would make, and the CRD's name.
     pub async fn publication(&self) -> Result<Option<(Key, Write)>, NotReady> {
         let rules = self.rules();
-        let (Some(key), true) = (self.resource().crd(), rules.publish_crd && !rules.suspend) else { return Ok(None) };
+        let (Some(key), true) = (self.resource().crd(), rules.publish_crd && !rules.suspend) else {
+            return Ok(None);
+        };
         let Some(source) = self.get(Side::Workspace, &Resource::crds(), &key).await? else { return Ok(None) };
         let published = self.get(Side::ControlPlane, &Resource::crds(), &key).await?;
-        Ok(plan::publish(rules, &source, published.as_ref(), &self.peers)?.map(|write| (key, write)))
+        Ok(plan::publish(rules, &source, published.as_ref(), &self.peers)?.write.map(|write| (key, write)))
     }
 
     fn serves(&self, side: Side) -> bool {
@@ -102,7 +113,8 @@ impl KindSnapshot {
         let (rules, scope) = (self.rules(), self.rules().scope());
         let mut namespaces = sync::namespaces_to_read(rules, self.resource());
         if let Some(only) = only {
-            let is_read = self.resource().namespaced && namespaces.iter().any(|name| name.is_empty() || name == only);
+            let is_read =
+                self.resource().namespaced && namespaces.iter().any(|name| name.is_empty() || name == only);
             namespaces = if is_read { vec![only.to_owned()] } else { Vec::new() };
         }
         let mut found = BTreeMap::<Key, PerSide<Option<Object>>>::new();
@@ -121,28 +133,58 @@ impl KindSnapshot {
         if self.resource().namespaced {
             for side in Side::BOTH {
                 let listed = self.list(side, Resource::namespaces().within("")).await?;
-                known[side] = listed.into_iter().map(|namespace| (namespace.key(), Arc::new(namespace))).collect();
+                known[side] =
+                    listed.into_iter().map(|namespace| (namespace.key(), Arc::new(namespace))).collect();
             }
         }
-        let with_namespaces = |(key, objects)| {
-            let namespaces = PerSide::from_fn(|side| known[side].get(&scope.namespace_key(side, &key)).cloned());
-            PairObjects { key, objects, namespaces }
-        };
-        Ok(found.into_iter().map(with_namespaces).collect())
+        let mut pairs = Vec::new();
+        for (key, objects) in found {
+            let namespaces =
+                PerSide::from_fn(|side| known[side].get(&scope.namespace_key(side, &key)).cloned());
+            let relatives = self.relatives(&key, &objects).await?;
+            pairs.push(PairObjects { key, objects, namespaces, relatives });
+        }
+        Ok(pairs)
+    }
+
+    async fn relatives(&self, key: &Key, objects: &PerSide<Option<Object>>) -> Result<Relatives, NotReady> {
+        let mut relatives = self
+            .relatives
+            .read(&self.kind, key, objects)
+            .await
+            .map_err(|(side, error)| error.not_ready(side))?;
+        // A preview sends no input, so a parent that waited for one would never show its own steps.
+        relatives.children.retain(|child| {
+            let has_problem = child
+                .objects
+                .control_plane
+                .as_ref()
+                .is_some_and(|source| source.annotation(marks::PROBLEM).is_some());
+            has_problem || child.objects.workspace.is_some()
+        });
+        Ok(relatives)
     }
 
     pub async fn pair(&self, key: &Key) -> Result<PairObjects, NotReady> {
         let scope = self.rules().scope();
-        let mut pair = PairObjects { key: key.clone(), objects: PerSide::default(), namespaces: PerSide::default() };
+        let mut pair = PairObjects {
+            key: key.clone(),
+            objects: PerSide::default(),
+            namespaces: PerSide::default(),
+            relatives: Relatives::default(),
+        };
         for side in Side::BOTH {
             if self.serves(side) {
-                pair.objects[side] = self.get(side, self.kind.resource(side), &scope.key_on(side, key)).await?;
+                pair.objects[side] =
+                    self.get(side, self.kind.resource(side), &scope.key_on(side, key)).await?;
             }
             if self.resource().namespaced {
-                let namespace = self.get(side, &Resource::namespaces(), &scope.namespace_key(side, key)).await?;
+                let namespace =
+                    self.get(side, &Resource::namespaces(), &scope.namespace_key(side, key)).await?;
                 pair.namespaces[side] = namespace.map(Arc::new);
             }
         }
+        pair.relatives = self.relatives(key, &pair.objects).await?;
         Ok(pair)
     }
 
@@ -151,7 +193,12 @@ impl KindSnapshot {
     }
 
     async fn get(&self, side: Side, resource: &Resource, key: &Key) -> Result<Option<Object>, NotReady> {
-        self.kind.clusters.cluster(side).get(resource, key).await.map_err(|error: Error| error.not_ready(side))
+        self.kind
+            .clusters
+            .cluster(side)
+            .get(resource, key)
+            .await
+            .map_err(|error: Error| error.not_ready(side))
     }
 
     fn step_loop(&self, pair: &PairObjects) -> StepLoop<'_> {
@@ -169,7 +216,11 @@ impl KindSnapshot {
     }
 
     /// What `writes` and then the operator would do to the pair. `None` if it has changed since it was read.
-    pub async fn try_preview(&self, pair: &PairObjects, writes: &[ManualWrite]) -> Result<Option<Preview>, NotReady> {
+    pub async fn try_preview(
+        &self,
+        pair: &PairObjects,
+        writes: &[ManualWrite],
+    ) -> Result<Option<Preview>, NotReady> {
         DryRunExecutor::new(self.control_plane).preview(self.step_loop(pair), writes).await
     }
 
@@ -188,7 +239,13 @@ impl KindSnapshot {
     /// Sends a person's write. Says whether the pair was still as it was read.
     pub async fn send(&self, pair: &PairObjects, write: &ManualWrite) -> Result<bool, String> {
         if let Some(check) = &write.check {
-            let reads = LiveReads { kind: &self.kind, pair_key: &pair.key, in_force: None, seen_at: Instant::now(), saw_copy_deleted: false };
+            let reads = LiveReads {
+                kind: &self.kind,
+                pair_key: &pair.key,
+                in_force: None,
+                seen_at: Instant::now(),
+                saw_copy_deleted: false,
+            };
             match reads.gather(check).await {
                 Ok(facts) if self.ask(pair, |input| gate::verify(check, input, &facts.fact)).is_ok() => {}
                 Err(StepError::Request(Some(side), error)) => return Err(error.on(side)),

@@ -1,6 +1,9 @@
 //! One kind's objects and their namespaces, as the watches on both sides show them.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -8,8 +11,8 @@ use tokio::sync::mpsc;
 
 use super::served::SyncedKind;
 use crate::{
-    api::{NotReady, ReadyReason},
-    cluster::{Error, Health, Informers, Resource, Selection, Stored, Subscription, WatchEvent},
+    api::{KindRef, NotReady, ReadyReason},
+    cluster::{Error, Health, Informers, Keep, Resource, Selection, Stored, Subscription, WatchEvent},
     object::{Key, Object, PerSide, Side},
     plan::{self, KindRules, Target, TargetResource},
 };
@@ -20,6 +23,8 @@ pub enum Notice {
     /// The workspace object was deleted, in this last state.
     CopyDeleted(Key, Stored),
     NamespaceChanged(String),
+    /// A parent, a related object or an owner has changed.
+    RelativeChanged(KindRef, Key),
     /// Any pair in this namespace may have changed, or any at all if the name is empty.
     Listed(String),
     HealthChanged,
@@ -46,24 +51,6 @@ struct SideCaches {
 }
 
 impl SideCaches {
-    fn new(rules: &Arc<KindRules>, side: Side, resource: &Resource, subscribe: impl Fn(Selection, Translate) -> Subscription) -> Self {
-        let mut caches = Self::default();
-        for namespace in namespaces_to_read(rules, resource) {
-            let mut selection = resource.within(&rules.scope().name_on(side, &namespace));
-            // Tokens are sensitive and Helm's releases are large, and no decision reads either.
-            selection.metadata_only_types = plan::own_types(&rules.kind);
-            let (rules, watched) = (rules.clone(), namespace.clone());
-            let translate = Box::new(move |event: &WatchEvent| object_notice(&rules, side, &watched, event));
-            caches.objects.insert(namespace, subscribe(selection, translate));
-        }
-        if resource.namespaced {
-            let rules = rules.clone();
-            let translate = Box::new(move |event: &WatchEvent| namespace_notice(&rules, side, event));
-            caches.namespaces = Some(subscribe(Resource::namespaces().within(""), translate));
-        }
-        caches
-    }
-
     fn objects_in(&self, namespace: &str) -> Option<&Subscription> {
         self.objects.get(namespace).or_else(|| self.objects.get(""))
     }
@@ -73,37 +60,113 @@ impl SideCaches {
     }
 }
 
-type Translate = Box<dyn Fn(&WatchEvent) -> Option<Notice> + Send>;
-
 pub struct KindCaches {
     rules: Arc<KindRules>,
     sides: PerSide<SideCaches>,
+    /// The parent, related and `via` kinds. Their own controllers share these watches.
+    relatives: BTreeMap<KindRef, PerSide<SideCaches>>,
+}
+
+/// Starts the watches of one controller, which all report to its channel.
+struct Subscriber<'a> {
+    kind: &'a SyncedKind,
+    informers: &'a Informers,
+    notices: &'a mpsc::UnboundedSender<Notice>,
+}
+
+impl Subscriber<'_> {
+    fn subscribe(
+        &self,
+        side: Side,
+        selection: Selection,
+        translate: impl Fn(&WatchEvent) -> Option<Notice> + Send + 'static,
+    ) -> Subscription {
+        let notices = self.notices.clone();
+        self.informers.subscribe(self.kind.clusters.cluster(side), selection, move |event| {
+            if let Some(notice) = translate(event) {
+                // This fails only once the controller has stopped.
+                let _ = notices.send(notice);
+            }
+        })
+    }
+
+    /// One watch for each namespace that is read. `translate` is told which.
+    fn objects(
+        &self,
+        side: Side,
+        resource: &Resource,
+        translate: impl Fn(&str, &WatchEvent) -> Option<Notice> + Clone + Send + 'static,
+    ) -> SideCaches {
+        let rules = &self.kind.rules;
+        // Tokens are sensitive and Helm's releases are large, and no decision reads either. Of a kind that
+        // is only related, most objects are out of scope, and the others are read when they are needed.
+        let keep = if rules.knows_as_listed(&resource.kind) {
+            Keep::WholeExceptTypes(plan::own_types(&resource.kind))
+        } else {
+            Keep::Metadata
+        };
+        let mut caches = SideCaches::default();
+        for namespace in namespaces_to_read(rules, resource) {
+            let selection = Selection { keep, ..resource.within(&rules.scope().name_on(side, &namespace)) };
+            let (translate, watched) = (translate.clone(), namespace.clone());
+            caches
+                .objects
+                .insert(namespace, self.subscribe(side, selection, move |event| translate(&watched, event)));
+        }
+        caches
+    }
+
+    fn own_kind(&self, side: Side) -> SideCaches {
+        if side == Side::Workspace && self.kind.served.workspace.is_none() {
+            return SideCaches::default();
+        }
+        let (resource, rules) = (self.kind.resource(side), self.kind.rules.clone());
+        let mut caches =
+            self.objects(side, resource, move |watched, event| object_notice(&rules, side, watched, event));
+        if resource.namespaced {
+            let (selection, rules) = (Resource::namespaces().within(""), self.kind.rules.clone());
+            caches.namespaces =
+                Some(self.subscribe(side, selection, move |event| namespace_notice(&rules, side, event)));
+        }
+        caches
+    }
+
+    fn relative(&self, side: Side, resource: Option<&Resource>) -> SideCaches {
+        let Some(resource) = resource else { return SideCaches::default() };
+        let (rules, kind) = (self.kind.rules.clone(), resource.kind.clone());
+        self.objects(side, resource, move |watched, event| match event {
+            WatchEvent::Changed(key) | WatchEvent::Deleted(key, _) => {
+                Some(Notice::RelativeChanged(kind.clone(), pair_of(&rules, side, key)?))
+            }
+            WatchEvent::Listed => Some(Notice::Listed(watched.into())),
+            WatchEvent::HealthChanged => Some(Notice::HealthChanged),
+            WatchEvent::SchemaChanged => None,
+        })
+    }
 }
 
 impl KindCaches {
     pub fn new(kind: &SyncedKind, informers: &Informers, notices: &mpsc::UnboundedSender<Notice>) -> Self {
-        let sides = PerSide::from_fn(|side| {
-            if side == Side::Workspace && kind.served.workspace.is_none() {
-                return SideCaches::default();
-            }
-            SideCaches::new(&kind.rules, side, kind.resource(side), |selection, translate| {
-                let notices = notices.clone();
-                informers.subscribe(kind.clusters.cluster(side), selection, move |event| {
-                    if let Some(notice) = translate(event) {
-                        // This fails only once the controller has stopped.
-                        let _ = notices.send(notice);
-                    }
-                })
-            })
+        let subscriber = Subscriber { kind, informers, notices };
+        let relatives = kind.served.relatives.iter().map(|(kind, resources)| {
+            (kind.clone(), PerSide::from_fn(|side| subscriber.relative(side, resources[side].as_ref())))
         });
-        Self { rules: kind.rules.clone(), sides }
+        Self {
+            rules: kind.rules.clone(),
+            sides: PerSide::from_fn(|side| subscriber.own_kind(side)),
+            relatives: relatives.collect(),
+        }
+    }
+
+    fn all_caches(&self) -> impl Iterator<Item = (Side, &SideCaches)> {
+        let kinds = std::iter::once(&self.sides).chain(self.relatives.values());
+        kinds.flat_map(|sides| Side::BOTH.map(|side| (side, &sides[side])))
     }
 
     /// Whether every cache that a pair in this namespace rests on is complete and current. Nothing is
     /// decided about it until then. Other namespaces' own watches do not matter.
     pub fn is_usable(&self, namespace: &str) -> bool {
-        Side::BOTH.into_iter().all(|side| {
-            let caches = &self.sides[side];
+        self.all_caches().all(|(_, caches)| {
             caches.objects_in(namespace).into_iter().chain(&caches.namespaces).all(Subscription::is_usable)
         })
     }
@@ -115,8 +178,7 @@ impl KindCaches {
     pub fn health(&self) -> CacheHealth {
         let mut health = CacheHealth::default();
         let mut failures = Vec::new();
-        for side in Side::BOTH {
-            let caches = &self.sides[side];
+        for (side, caches) in self.all_caches() {
             let objects = caches.objects.iter().map(|(namespace, cache)| (namespace.as_str(), cache));
             for (namespace, cache) in objects.chain(caches.namespaces.iter().map(|cache| ("", cache))) {
                 match cache.health() {
@@ -127,7 +189,8 @@ impl KindCaches {
             }
         }
         health.failed = failures.len();
-        health.not_ready = failures.into_iter().min_by(|a, b| (a.reason, &a.message).cmp(&(b.reason, &b.message)));
+        health.not_ready =
+            failures.into_iter().min_by(|a, b| (a.reason, &a.message).cmp(&(b.reason, &b.message)));
         health
     }
 
@@ -165,9 +228,23 @@ impl KindCaches {
 
     /// Every pair with an object in `namespace`, or in any if that is empty. Those with both come twice.
     pub fn pairs_in(&self, namespace: &str) -> Vec<Key> {
+        self.pairs_of(&self.sides, namespace)
+    }
+
+    /// The same, of a relative kind.
+    pub fn relatives_in(&self, kind: &KindRef, namespace: &str) -> Vec<Key> {
+        self.relatives.get(kind).map(|sides| self.pairs_of(sides, namespace)).unwrap_or_default()
+    }
+
+    pub fn relative(&self, side: Side, kind: &KindRef, pair_key: &Key) -> Option<Object> {
+        let cache = self.relatives.get(kind)?[side].objects_in(pair_key.namespace())?;
+        cache.get(&self.rules.scope().key_on(side, pair_key))?.parse().ok()
+    }
+
+    fn pairs_of(&self, sides: &PerSide<SideCaches>, namespace: &str) -> Vec<Key> {
         let mut pairs = Vec::new();
         for side in Side::BOTH {
-            for (watched, cache) in &self.sides[side].objects {
+            for (watched, cache) in &sides[side].objects {
                 if namespace.is_empty() || watched == namespace {
                     pairs.extend(cache.keys().iter().filter_map(|key| pair_of(&self.rules, side, key)));
                 }
@@ -233,7 +310,8 @@ pub fn pair_of(rules: &KindRules, side: Side, key: &Key) -> Option<Key> {
 
 fn object_notice(rules: &KindRules, side: Side, watched: &str, event: &WatchEvent) -> Option<Notice> {
     Some(match event {
-        WatchEvent::Deleted(key, last_state) if side == Side::Workspace => {
+        // The last state of an object of which only metadata was kept is of no use.
+        WatchEvent::Deleted(key, last_state) if side == Side::Workspace && rules.is_listed() => {
             Notice::CopyDeleted(pair_of(rules, side, key)?, last_state.clone())
         }
         WatchEvent::Deleted(key, _) | WatchEvent::Changed(key) => Notice::Changed(pair_of(rules, side, key)?),

@@ -12,11 +12,15 @@ use tokio::sync::{Notify, OwnedMutexGuard, watch};
 use super::{slots::Slots, tenants::Tenants};
 use crate::{
     api::{KindRef, SyncPolicy},
-    cluster::{Cluster, Health, Informers, Recorder},
+    cluster::{Cluster, Health, Informers, Limiter, Recorder},
     metrics::{PendingWork, WorkInHand},
     object::{Key, Side},
     plan::{Count, Guard, Peers, Target},
 };
+
+/// The limit on the workspace's Events that one policy repeats. The syncer's own events have another.
+pub(super) const RELAY_BURST: f64 = 100.0;
+pub(super) const RELAY_PER_SECOND: f64 = 10.0;
 
 /// One policy, as the watch on policies last showed it.
 #[derive(Clone)]
@@ -89,6 +93,8 @@ pub struct ClusterPair {
     pub workspace: Arc<Cluster>,
     /// For events on objects. There are none in the workspace.
     pub(super) events: Recorder,
+    /// Limits the workspace's Events that are repeated in the control plane.
+    pub(super) relayed_events: Mutex<Limiter>,
     pub(super) tenants: Tenants,
     pub(super) creating_namespace: NamespaceLocks,
 }
@@ -117,6 +123,7 @@ impl ClusterPair {
             events: Recorder::new(control_plane.clone(), pending),
             control_plane,
             workspace,
+            relayed_events: Mutex::new(Limiter::new(RELAY_BURST, RELAY_PER_SECOND)),
             tenants: Tenants::default(),
             creating_namespace: Default::default(),
         }

@@ -33,7 +33,11 @@ pub async fn release_when_crds_are_deleted(release: Release) -> Infallible {
     }
 }
 
-async fn is_terminating(cluster: &Cluster, kind: &KindRef, resources: &mut HashMap<KindRef, Resource>) -> Result<bool, Error> {
+async fn is_terminating(
+    cluster: &Cluster,
+    kind: &KindRef,
+    resources: &mut HashMap<KindRef, Resource>,
+) -> Result<bool, Error> {
     if !resources.contains_key(kind) {
         let Some(resource) = cluster.discover(kind).await? else { return Ok(false) };
         resources.insert(kind.clone(), resource);
@@ -41,5 +45,9 @@ async fn is_terminating(cluster: &Cluster, kind: &KindRef, resources: &mut HashM
     let Some(crd) = resources.get(kind).and_then(Resource::crd) else { return Ok(false) };
     // A hub's policies share this read, however many of their workspaces are away.
     let recently = Instant::now() - POLL_INTERVAL / 3;
-    Ok(cluster.get_shared(&Resource::crds(), &crd, recently).await?.object.is_some_and(|crd| crd.is_deleting()))
+    Ok(cluster
+        .get_shared(&Resource::crds(), &crd, recently)
+        .await?
+        .object
+        .is_some_and(|crd| crd.is_deleting()))
 }

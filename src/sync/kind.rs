@@ -50,7 +50,8 @@ impl RunningKind {
         recorded: KindSummary,
     ) -> Self {
         let reporter = Arc::new(Reporter::new(recorded, context.reconciler.clone()));
-        let (in_force, stop, stopped) = (watch::Sender::new(policy), CancellationToken::new(), CancellationToken::new());
+        let (in_force, stop, stopped) =
+            (watch::Sender::new(policy), CancellationToken::new(), CancellationToken::new());
         let supervisor = Supervisor {
             rules: rules.clone(),
             clusters: clusters.clone(),
@@ -102,7 +103,10 @@ impl Supervisor {
     async fn run(self, stopped: CancellationToken) {
         // A kind whose task has died must not stay Ready.
         while AssertUnwindSafe(self.run_once()).catch_unwind().await.is_err() && !self.stop.is_cancelled() {
-            let message = format!("{} stopped on an internal error, and is starting again; see the operator's log", self.rules.kind);
+            let message = format!(
+                "{} stopped on an internal error, and is starting again; see the operator's log",
+                self.rules.kind
+            );
             self.context.guard.lock().forget(&self.rules.kind);
             self.fail(NotReady::new(ReadyReason::Starting, message));
             self.stop.run_until_cancelled(sleep(backoff::RECONNECT)).await;
@@ -130,9 +134,14 @@ impl Supervisor {
                 self.reporter.set_not_ready(served::not_served(&self.rules, Side::Workspace));
             }
             let (stop, rediscover) = (self.stop.child_token(), Notify::new());
-            let kind = SyncedKind { rules: self.rules.clone(), clusters: self.clusters.clone(), served: served.clone() };
+            let kind = SyncedKind {
+                rules: self.rules.clone(),
+                clusters: self.clusters.clone(),
+                served: served.clone(),
+            };
             let links = ControllerLinks { reporter: &self.reporter, rediscover: &rediscover };
-            let controller = Controller::new(kind, self.context.clone(), self.in_force.clone(), stop.clone(), links);
+            let controller =
+                Controller::new(kind, self.context.clone(), self.in_force.clone(), stop.clone(), links);
             let stop_on_change = async {
                 stop.run_until_cancelled(Box::pin(self.wait_for_change(&served, &rediscover))).await;
                 stop.cancel();
@@ -171,7 +180,8 @@ impl Supervisor {
     fn fail(&self, not_ready: NotReady) {
         // A kind that the control plane does not serve has no sources, so it hides no deletion.
         let has_no_sources = not_ready == served::not_served(&self.rules, Side::ControlPlane);
-        self.context.set_count(&self.rules.kind, if has_no_sources { Count::Complete } else { Count::Faulted });
+        self.context
+            .set_count(&self.rules.kind, if has_no_sources { Count::Complete } else { Count::Faulted });
         self.reporter.set_not_ready(not_ready);
     }
 
@@ -180,7 +190,7 @@ impl Supervisor {
         let watches_workspace = served.workspace.is_some();
         let mut must_retry = false;
         loop {
-            if watches_workspace && !must_retry {
+            if watches_workspace && !served.lacks_relative && !must_retry {
                 rediscover.notified().await;
                 sleep(DISCOVERY_LAG).await;
             } else {

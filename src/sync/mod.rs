@@ -4,12 +4,17 @@
 //! watches fill the `caches` and put keys in the controller's `queue`. For each key the controller runs
 //! a `reconcile`, which asks the planner for steps and sends them. The result goes in the
 //! `status_index`, whose summary travels to the policy as a `report`.
+//!
+//! Beside the controller run the tasks for `publishCRD` (`publish`), `events` (`event_relay`) and
+//! `namespaces.syncLabels` (`namespace_labels`).
 
 mod caches;
 mod context;
 mod controller;
 mod crd_deletion;
+mod event_relay;
 mod kind;
+mod namespace_labels;
 mod publish;
 mod queue;
 pub mod reconcile;
@@ -24,6 +29,7 @@ pub use caches::{namespaces_to_read, pair_of};
 pub use context::{ClusterPair, PolicyContext, SeenPolicy, Wake};
 pub use crd_deletion::release_when_crds_are_deleted;
 pub use kind::RunningKind;
+pub use namespace_labels::NamespaceLabels;
 pub use release::Release;
 pub use report::{KindReport, KindSummary};
 pub use served::{Served, SyncedKind, discover, not_served};

@@ -1,6 +1,6 @@
 //! `publishCRD`: keeps the control plane's copy of a workspace CRD current.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use tokio::{
     sync::Notify,
@@ -16,30 +16,92 @@ use crate::{
     backoff,
     cluster::{ErrorKind, Health, Resource, Subscription, WriteFailure, WriteMode},
     object::{Key, Side},
-    plan::{self, KindRules},
+    plan::{self, KindRules, Publication},
 };
 
-pub async fn keep_published(rules: &KindRules, clusters: &ClusterPair, context: &PolicyContext, reporter: &Reporter) -> Infallible {
+/// How often a CRD that another policy publishes is compared with ours.
+const POLL_INTERVAL: Duration = Duration::from_secs(10);
+
+pub async fn keep_published(
+    rules: &KindRules,
+    clusters: &ClusterPair,
+    context: &PolicyContext,
+    reporter: &Reporter,
+) -> Infallible {
     if !rules.publish_crd || rules.suspend {
         return std::future::pending().await;
     }
     let Some(key) = crd_of(rules, clusters).await else { return std::future::pending().await };
     let changed = Arc::new(Notify::new());
     let notify = changed.clone();
-    let source = context.informers.subscribe(&clusters.workspace, Resource::crds().only(&key), move |_| notify.notify_one());
+    let source = context
+        .informers
+        .subscribe(&clusters.workspace, Resource::crds().only(&key), move |_| notify.notify_one());
     let mut failures = 0;
     loop {
         let work = context.pending.begin();
-        let not_ready = publish(rules, clusters, context, &key, &source).await.err();
-        failures = if not_ready.is_some() { failures + 1 } else { 0 };
-        reporter.set_publishing(not_ready);
+        let outcome = publish(rules, clusters, context, &key, &source).await;
+        failures = if outcome.is_err() { failures + 1 } else { 0 };
+        reporter.set_publishing(outcome.clone().map(|published| published.notice));
+        let others = outcome.ok().and_then(|published| published.by_another);
         drop(work);
         // The published CRD is not watched, but the kind's own report shows when it has been deleted.
         tokio::select! {
             () = changed.notified() => {}
             () = sleep(backoff::delay(failures, backoff::RECONNECT)), if failures > 0 => {}
             () = reporter.not_served.notified() => {}
+            () = wait_for_news_of(others, rules, clusters, context, &key) => {}
         }
+    }
+}
+
+#[derive(Clone, Default)]
+struct Published {
+    notice: Option<String>,
+    by_another: Option<OtherPublisher>,
+}
+
+#[derive(Clone)]
+struct OtherPublisher {
+    policy: String,
+    /// Whether it was one of the home cluster's policies, and still published the kind.
+    was_publishing: bool,
+    /// The resourceVersion of the CRD that it published.
+    version: String,
+}
+
+/// Returns when another policy's CRD has changed, or that policy has come or gone.
+async fn wait_for_news_of(
+    other: Option<OtherPublisher>,
+    rules: &KindRules,
+    clusters: &ClusterPair,
+    context: &PolicyContext,
+    key: &Key,
+) {
+    let Some(other) = other else { return std::future::pending().await };
+    let mut peers = context.peers.clone();
+    let publisher_changed = async {
+        // This fails only while the process is ending.
+        let _ =
+            peers.wait_for(|peers| peers.publishes(&other.policy, &rules.kind) != other.was_publishing).await;
+    };
+    let crd_changed = async {
+        loop {
+            sleep(POLL_INTERVAL).await;
+            // All of a hub's policies share this read.
+            let read = clusters
+                .control_plane
+                .get_shared(&Resource::crds(), key, Instant::now() - POLL_INTERVAL / 2)
+                .await;
+            if read.is_ok_and(|read| read.object.is_none_or(|crd| crd.meta.resource_version != other.version))
+            {
+                return;
+            }
+        }
+    };
+    tokio::select! {
+        () = publisher_changed => {}
+        () = crd_changed => {}
     }
 }
 
@@ -62,21 +124,31 @@ async fn publish(
     context: &PolicyContext,
     key: &Key,
     source: &Subscription,
-) -> Result<(), NotReady> {
+) -> Result<Published, NotReady> {
     let source = match source.health() {
         Health::Failed(error) => return Err(error.not_ready(Side::Workspace)),
         Health::Syncing => None,
         Health::CatchingUp | Health::Live => source.get(key).and_then(|stored| stored.parse().ok()),
     };
-    let Some(source) = source else { return Ok(()) };
+    let Some(source) = source else { return Ok(Published::default()) };
     let (cluster, crds) = (&clusters.control_plane, Resource::crds());
     loop {
         let published = cluster.get(&crds, key).await.map_err(|error| error.not_ready(Side::ControlPlane))?;
-        let Some(write) = plan::publish(rules, &source, published.as_ref(), &context.peers())? else { return Ok(()) };
+        let peers = context.peers();
+        let Publication { write, publisher, notice } =
+            plan::publish(rules, &source, published.as_ref(), &peers)?;
+        let Some(write) = write else {
+            let by_another = publisher.zip(published).map(|(policy, crd)| OtherPublisher {
+                was_publishing: peers.publishes(&policy, &rules.kind),
+                policy,
+                version: crd.meta.resource_version,
+            });
+            return Ok(Published { notice, by_another });
+        };
         let error = match cluster.write(&crds, key, &write, WriteMode::Real).await {
             Ok(_) => {
                 tracing::info!(policy = %rules.identity.policy, crd = %key, "publish CRD");
-                return Ok(());
+                return Ok(Published::default());
             }
             Err(error) => error,
         };

@@ -34,7 +34,11 @@ pub struct Ticket {
 
 impl Ticket {
     fn merge(self, later: Self) -> Self {
-        Self { lane: self.lane.min(later.lane), first_queued: self.first_queued, last_queued: later.last_queued }
+        Self {
+            lane: self.lane.min(later.lane),
+            first_queued: self.first_queued,
+            last_queued: later.last_queued,
+        }
     }
 }
 
@@ -55,11 +59,17 @@ impl RoundRobin {
     }
 
     /// The first key, of the next namespace in turn, that `is_waiting` and `may_start`.
-    fn pop(&mut self, is_waiting: impl Fn(&Key) -> bool, mut may_start: impl FnMut(&Key) -> bool) -> Option<Key> {
+    fn pop(
+        &mut self,
+        is_waiting: impl Fn(&Key) -> bool,
+        mut may_start: impl FnMut(&Key) -> bool,
+    ) -> Option<Key> {
         let last = self.served_last.as_str();
         let mut emptied = Vec::new();
         let mut found = None;
-        'search: for range in [(Bound::Excluded(last), Bound::Unbounded), (Bound::Unbounded, Bound::Included(last))] {
+        'search: for range in
+            [(Bound::Excluded(last), Bound::Unbounded), (Bound::Unbounded, Bound::Included(last))]
+        {
             for (namespace, keys) in self.namespaces.range_mut::<str, _>(range) {
                 while keys.front().is_some_and(|key| !is_waiting(key)) {
                     keys.pop_front();
@@ -210,7 +220,14 @@ mod tests {
     #[test]
     fn changes_overtake_the_backlog_bursts_merge_and_retries_come_last() {
         use Lane::{Arrival, Backlog, Change, Retry};
-        let mut queue = queue(&[("r", Retry), ("a", Backlog), ("b", Backlog), ("c", Arrival), ("b", Change), ("b", Change)]);
+        let mut queue = queue(&[
+            ("r", Retry),
+            ("a", Backlog),
+            ("b", Backlog),
+            ("c", Arrival),
+            ("b", Change),
+            ("b", Change),
+        ]);
         assert_eq!(drain(&mut queue), ["b", "c", "a", "r"]);
     }
 

@@ -76,7 +76,8 @@ impl Release {
     /// A mistyped namespace has no objects, and no Role that would let us find that out by listing.
     async fn lacks_namespace(&self, selection: &Selection) -> bool {
         let key = Key::new("", &selection.namespace);
-        !key.name().is_empty() && matches!(self.control_plane.get(&Resource::namespaces(), &key).await, Ok(None))
+        !key.name().is_empty()
+            && matches!(self.control_plane.get(&Resource::namespaces(), &key).await, Ok(None))
     }
 
     fn kinds(&self) -> Vec<(KindRef, Extent)> {
@@ -89,11 +90,12 @@ impl Release {
     }
 
     fn step_for(&self, object: &Object, extent: Extent) -> Option<Step> {
-        let pair_key = self.identity.scope.pair_of(Side::ControlPlane, &object.key())?;
+        let identity = self.identity.for_object(object);
+        let pair_key = identity.scope.pair_of(Side::ControlPlane, &object.key())?;
         if !self.is_leaving(pair_key.namespace(), extent) {
             return None;
         }
-        plan::release(&self.identity, &pair_key, object)
+        plan::release(&identity, &pair_key, object)
     }
 
     fn selections(&self, resource: &Resource, extent: Extent) -> Vec<Selection> {
@@ -122,7 +124,8 @@ impl Release {
             if !listing.next_page(keep).await? {
                 return outcomes.into_iter().sum();
             }
-            let releases: Vec<_> = page.into_iter().map(|object| self.release(&selection.resource, object, extent)).collect();
+            let releases: Vec<_> =
+                page.into_iter().map(|object| self.release(&selection.resource, object, extent)).collect();
             outcomes.extend(stream::iter(releases).buffer_unordered(CONCURRENCY).collect::<Vec<_>>().await);
         }
     }
@@ -132,7 +135,8 @@ impl Release {
         let mut retries = 0;
         while let Some(step) = self.step_for(&object, extent) {
             let Some(permit) = Permit::without_reads(&step) else { break };
-            let Err(error) = writer::send(permit, &self.identity.policy, &self.control_plane, resource).await else {
+            let Err(error) = writer::send(permit, &self.identity.policy, &self.control_plane, resource).await
+            else {
                 return Ok(1);
             };
             sleep(error.retry_after()).await;

@@ -38,12 +38,16 @@ pub struct KindReport {
     pub not_ready: Option<NotReady>,
     /// Present once the controller has reconciled every pair once.
     pub summary: Option<KindSummary>,
+    /// What the status should say of a kind that is ready.
+    pub notice: Option<String>,
 }
 
 pub struct Reporter {
     report: Mutex<KindReport>,
-    /// What keeps the kind's CRD from being published.
-    publishing: Mutex<Option<NotReady>>,
+    /// What keeps the kind's CRD from being published, or else what there is to say about it.
+    publishing: Mutex<Result<Option<String>, NotReady>>,
+    /// What keeps the workspace's Events from being repeated.
+    relaying: Mutex<Option<NotReady>>,
     /// What the policy's status said about the kind when it started.
     recorded: KindSummary,
     reconciler: Arc<Wake>,
@@ -53,13 +57,24 @@ pub struct Reporter {
 
 impl Reporter {
     pub fn new(recorded: KindSummary, reconciler: Arc<Wake>) -> Self {
-        Self { report: Mutex::default(), publishing: Mutex::default(), recorded, reconciler, not_served: Notify::new() }
+        Self {
+            report: Mutex::default(),
+            publishing: Mutex::new(Ok(None)),
+            relaying: Mutex::default(),
+            recorded,
+            reconciler,
+            not_served: Notify::new(),
+        }
     }
 
     pub fn report(&self) -> KindReport {
         let report = self.report.lock().clone();
-        // A CRD that could not be published is why the control plane does not serve the kind.
-        KindReport { not_ready: self.publishing.lock().clone().or(report.not_ready), ..report }
+        let not_ready = report.not_ready.or_else(|| self.relaying.lock().clone());
+        match self.publishing.lock().clone() {
+            Ok(notice) => KindReport { not_ready, notice, ..report },
+            // A CRD that could not be published is why the control plane does not serve the kind.
+            Err(why) => KindReport { not_ready: Some(why), ..report },
+        }
     }
 
     pub fn set(&self, report: KindReport) {
@@ -76,12 +91,18 @@ impl Reporter {
     /// The kind's last summary stands.
     pub fn set_not_ready(&self, not_ready: NotReady) {
         let summary = self.report.lock().summary.clone();
-        self.set(KindReport { not_ready: Some(not_ready), summary });
+        self.set(KindReport { not_ready: Some(not_ready), summary, notice: None });
     }
 
-    pub fn set_publishing(&self, not_ready: Option<NotReady>) {
-        *self.publishing.lock() = not_ready;
+    pub fn set_publishing(&self, outcome: Result<Option<String>, NotReady>) {
+        *self.publishing.lock() = outcome;
         self.reconciler.wake();
+    }
+
+    pub fn set_relaying(&self, not_ready: Option<NotReady>) {
+        if std::mem::replace(&mut *self.relaying.lock(), not_ready.clone()) != not_ready {
+            self.reconciler.wake();
+        }
     }
 
     pub fn last_summary(&self) -> KindSummary {

@@ -1,12 +1,12 @@
 //! Finds where a policy's kind is served in its two clusters.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::context::ClusterPair;
 use crate::{
-    api::{NotReady, ReadyReason},
+    api::{KindRef, NotReady, ReadyReason},
     cluster::{Cluster, Resource},
-    object::Side,
+    object::{PerSide, Side},
     plan::{KindRules, Target, TargetResource},
 };
 
@@ -15,6 +15,10 @@ use crate::{
 pub struct Served {
     pub control_plane: Resource,
     pub workspace: Option<Resource>,
+    /// The parent, related and `via` kinds. A side that does not serve one has no such objects.
+    pub relatives: BTreeMap<KindRef, PerSide<Option<Resource>>>,
+    /// Whether one of those that should be served is not, so that it must be looked for again.
+    pub lacks_relative: bool,
 }
 
 /// One kind of one policy: its rules, its clusters, and where they serve it.
@@ -52,21 +56,55 @@ pub fn not_served(rules: &KindRules, side: Side) -> NotReady {
 }
 
 /// Where the kind of `rules` is served, if it can be synced.
-pub async fn discover(rules: &KindRules, control_plane: &Cluster, workspace: &Cluster) -> Result<Served, NotReady> {
+pub async fn discover(
+    rules: &KindRules,
+    control_plane: &Cluster,
+    workspace: &Cluster,
+) -> Result<Served, NotReady> {
     let kind = &rules.kind;
+    let clusters = PerSide { control_plane, workspace };
     let (control_plane, workspace) = tokio::join!(control_plane.discover(kind), workspace.discover(kind));
     let control_plane = control_plane.map_err(|error| error.not_ready(Side::ControlPlane))?;
     let workspace = workspace.map_err(|error| error.not_ready(Side::Workspace))?;
     let Some(control_plane) = control_plane else {
         let has_nothing_to_publish = workspace.is_none() && rules.publish_crd;
-        return Err(not_served(rules, if has_nothing_to_publish { Side::Workspace } else { Side::ControlPlane }));
+        return Err(not_served(
+            rules,
+            if has_nothing_to_publish { Side::Workspace } else { Side::ControlPlane },
+        ));
     };
     if workspace.as_ref().is_some_and(|workspace| workspace.namespaced != control_plane.namespaced) {
         let message = format!("{kind} is namespaced in only one of the two clusters; give both the same CRD");
         return Err(NotReady::new(ReadyReason::KindNotServed, message));
     }
     if control_plane.namespaced && !rules.scope().is_set() {
-        return Err(NotReady::new(ReadyReason::InvalidSpec, format!("{kind} is namespaced; set spec.namespaces")));
+        return Err(NotReady::new(
+            ReadyReason::InvalidSpec,
+            format!("{kind} is namespaced; set spec.namespaces"),
+        ));
     }
-    Ok(Served { control_plane, workspace })
+    let invalid = |field: &str, why: &str| {
+        Err(NotReady::new(ReadyReason::InvalidSpec, format!("{kind} {why}; remove its {field}")))
+    };
+    if !control_plane.namespaced && !rules.related.is_empty() {
+        return invalid("related", "is cluster-scoped, and related objects are in their parent's namespace");
+    }
+    if control_plane.namespaced && rules.identity.name_prefix().is_some() {
+        return invalid("prefixNames", "is namespaced, so its namespace has the prefix");
+    }
+
+    let mut served = Served { control_plane, workspace, relatives: BTreeMap::new(), lacks_relative: false };
+    for relative in rules.relative_kinds() {
+        let mut resources = PerSide::default();
+        for side in Side::BOTH {
+            // An owner matters only in the workspace.
+            if side == Side::Workspace || rules.is_parent_or_child(relative) {
+                let found = clusters[side].discover(relative).await.map_err(|error| error.not_ready(side))?;
+                served.lacks_relative |= found.is_none();
+                resources[side] = found.filter(|resource| resource.namespaced);
+            }
+        }
+        served.relatives.insert(relative.clone(), resources);
+    }
+    Ok(served)
 }

@@ -114,15 +114,21 @@ impl KindSlots {
         if self.count(|running| running.key.namespace() == namespace) >= self.process.concurrency {
             return false;
         }
-        if lane == Lane::Retry && self.retries_are_failing && self.count(|running| running.lane == Lane::Retry) >= OWN_SLOTS {
+        if lane == Lane::Retry
+            && self.retries_are_failing
+            && self.count(|running| running.lane == Lane::Retry) >= OWN_SLOTS
+        {
             return false;
         }
         let is_large = size >= LARGE_PAIR;
         let mut bytes = None;
         if is_large {
-            bytes = self.process.bytes.clone().try_acquire_many_owned(size.try_into().unwrap_or(u32::MAX)).ok();
+            bytes =
+                self.process.bytes.clone().try_acquire_many_owned(size.try_into().unwrap_or(u32::MAX)).ok();
             // One may start over the budget, so that others' large objects cannot shut this one out.
-            let is_in_the_way = |running: &Running| running.is_large && (!running.is_slow() || running.key.namespace() == namespace);
+            let is_in_the_way = |running: &Running| {
+                running.is_large && (!running.is_slow() || running.key.namespace() == namespace)
+            };
             if bytes.is_none() && self.count(is_in_the_way) > 0 {
                 return false;
             }
@@ -134,7 +140,14 @@ impl KindSlots {
         } else {
             return false;
         };
-        self.running.push(Running { key: key.clone(), lane, slot, slow_at: now + SLOW_AFTER, is_large, _bytes: bytes });
+        self.running.push(Running {
+            key: key.clone(),
+            lane,
+            slot,
+            slow_at: now + SLOW_AFTER,
+            is_large,
+            _bytes: bytes,
+        });
         true
     }
 

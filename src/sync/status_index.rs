@@ -5,7 +5,11 @@ use std::collections::{BTreeMap, HashMap};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::report::KindSummary;
-use crate::{api::{Counts, KindRef, LIST_LIMIT, ObjectRef, OrphanEntry, Problem, ProblemEntry, ProblemReason, State}, object::Key, plan::{Orphan, PairStatus}};
+use crate::{
+    api::{Counts, KindRef, LIST_LIMIT, ObjectRef, OrphanEntry, Problem, ProblemEntry, ProblemReason, State},
+    object::Key,
+    plan::{Orphan, PairStatus},
+};
 
 /// A pair's status as it is kept. Few pairs have trouble, and the others pay one pointer for it.
 #[derive(Default)]

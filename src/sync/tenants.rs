@@ -19,7 +19,12 @@ pub struct Tenants(Mutex<HashMap<Key, ((String, String), Arc<Cluster>)>>);
 
 impl Tenants {
     /// `workspace` under the credential in `secret`, which is what a live read of `key` found.
-    pub async fn connect(&self, workspace: &Cluster, key: &Key, secret: Option<&Object>) -> Result<Arc<Cluster>, Problem> {
+    pub async fn connect(
+        &self,
+        workspace: &Cluster,
+        key: &Key,
+        secret: Option<&Object>,
+    ) -> Result<Arc<Cluster>, Problem> {
         let unusable = |why: String| {
             let message = format!("Secret {key} in the control plane cannot be used: {why}");
             Problem::new(ProblemReason::CredentialMissing, message)

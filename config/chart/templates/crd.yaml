@@ -6,6 +6,9 @@ kustomize.toolkit.fluxcd.io/prune: disabled
 {{- end }}
 
 {{- if and .Values.operator.enabled .Values.crd.install }}
-{{- $crd := .Files.Get "files/syncpolicy.yaml" | fromYaml }}
-{{- merge $crd (dict "metadata" (dict "annotations" (include "syncer.kept" . | fromYaml))) | toYaml }}
+{{- range list "syncpolicy" "syncpolicyset" "syncreport" }}
+{{- $crd := $.Files.Get (printf "files/%s.yaml" .) | fromYaml }}
+---
+{{ merge $crd (dict "metadata" (dict "annotations" (include "syncer.kept" $ | fromYaml))) | toYaml }}
+{{- end }}
 {{- end }}

@@ -30,8 +30,17 @@ metadata:
 rules:
   - {apiGroups: [sync.entigo.com], resources: [syncpolicies], verbs: [get, list, watch, patch]}
   - {apiGroups: [sync.entigo.com], resources: [syncpolicies/status], verbs: [patch]}
+  - {apiGroups: [sync.entigo.com], resources: [syncpolicysets], verbs: [list, watch{{ if eq .Values.layout "hub" }}, patch{{ end }}]}
+  {{- if eq .Values.layout "hub" }}
+  - {apiGroups: [sync.entigo.com], resources: [syncpolicysets/status], verbs: [patch]}
+  - {apiGroups: [sync.entigo.com], resources: [syncpolicies], verbs: [create, update, delete]}
+  - {apiGroups: [sync.entigo.com], resources: [syncreports], verbs: [create, patch, delete]}
+  {{- end }}
+  {{- if .Values.rbac.repeatEvents }}
+  - {apiGroups: [""], resources: [events], verbs: {{ eq .Values.layout "hub" | ternary "[get, create, patch]" "[list, watch]" }}}
+  {{- end }}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
-  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch{{ if .Values.rbac.createNamespaces }}, create{{ end }}]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch{{ if .Values.rbac.createNamespaces }}, create{{ end }}{{ if .Values.rbac.labelNamespaces }}, patch{{ end }}]}
   # Tells a kind that is being removed from objects that are being deleted.
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
   {{- if .Values.rbac.publishCRDs }}

@@ -55,7 +55,7 @@ async fn the_inventory_is_filtered_and_a_tenant_sees_its_own_part() -> Result<()
         run(command, "").await
     };
     let output = as_tenant("get -n get -o json").await?;
-    mentions(&output.stderr, &["only the marks", "may not list ConfigMap"])?;
+    mentions(&output.stderr, &["only the marks", "may not list", "ConfigMap"])?;
     assert_eq!(names(&parsed(output)?), "gone pushed tracked wrong");
     mentions(as_tenant("get widgets -A").await?.failure()?, &["may not list Widget", "-n"])?;
     let explained = squeezed(&as_tenant("explain widget/tracked -n get").await?.success()?);

@@ -7,6 +7,7 @@ mod get;
 mod leave;
 mod orphans;
 mod plan;
+mod protect;
 mod rbac;
 mod release;
 mod status;
@@ -17,17 +18,17 @@ use std::{
     process::{Command, Stdio},
 };
 
-use crate::harness::{Output, SYNCER, prelude::*, run, scratch_dir};
+use crate::harness::{Operator, Output, SYNCER, prelude::*, run, scratch_dir};
 
 impl Scenario {
     /// `syncer` and the words of `line`, as the home cluster's administrator.
-    fn admin_command(&self, line: &str) -> Result<Command> {
+    pub fn admin_command(&self, line: &str) -> Result<Command> {
         let mut command = self.home().command(SYNCER)?;
         command.args(line.split_whitespace()).env("SYNCER_OPERATOR_NAMESPACE", &self.operator_namespace);
         Ok(command)
     }
 
-    async fn syncer(&self, line: &str) -> Result<Output> {
+    pub async fn syncer(&self, line: &str) -> Result<Output> {
         run(self.admin_command(line)?, "").await
     }
 
@@ -43,7 +44,7 @@ impl Scenario {
     }
 
     /// Like [`Self::admin_command`], with both clusters' contexts in the kubeconfig.
-    fn command_with_contexts(&self, line: &str) -> Result<Command> {
+    pub fn command_with_contexts(&self, line: &str) -> Result<Command> {
         let mut command = self.admin_command(line)?;
         command.env("KUBECONFIG", self.both_kubeconfigs()?);
         Ok(command)
@@ -52,6 +53,24 @@ impl Scenario {
     /// The home cluster is the current context.
     fn both_kubeconfigs(&self) -> Result<std::ffi::OsString> {
         Ok(std::env::join_paths([self.home().kubeconfig_file()?, self.remote().kubeconfig_file()?])?)
+    }
+
+    /// Applies the policy, and runs an operator that has only the rights that `syncer rbac` prints for it.
+    pub async fn run_with_least_rights(&self, spec: Value) -> Result<Operator> {
+        self.connect_through(&self.remote().as_user(&self.user)?).await?;
+        for (cluster, side) in [(&self.control_plane, "control-plane"), (&self.workspace, "workspace")] {
+            let rights = self
+                .syncer_with(&format!("rbac --side {side} --user {}", self.user), &spec)
+                .await?
+                .success()?;
+            cluster.run(Tool::Kubectl, &["apply", "-f", "-"], &rights).await?.success()?;
+        }
+        self.apply_policy(spec).await?;
+        let mut launch = self.launch()?;
+        launch.home = self.home().as_user(&self.user)?;
+        let operator = launch.start()?;
+        self.wait_ready().await?;
+        Ok(operator)
     }
 
     /// Installs a chart of these manifests in the test's workspace namespace, with real Helm.

@@ -225,7 +225,7 @@ async fn it_shows_no_secret_value_and_no_escape_code() -> Result<()> {
 #[tokio::test]
 async fn it_names_the_live_fields_that_the_file_lacks() -> Result<()> {
     let t = Scenario::new("plan-patched").await?;
-    let spec = json!({"kinds": [WIDGET.entry()]});
+    let spec = json!({"kinds": [WIDGET.with(json!({"holdDeletions": "onNamespaceDeletion"}))]});
     t.apply_policy(spec.clone()).await?;
     assert_eq!(t.syncer_with("plan", &spec).await?.stderr, "");
     t.policies().patch(&t.name, json!({"spec": {"suspend": true}})).await?;

@@ -117,8 +117,7 @@ async fn a_helm_release_is_observed_adopted_edited_and_left() -> Result<()> {
         anyhow::Ok(command)
     };
     let halfway = async |other_half: Value| {
-        let held =
-            gate.hold(|call| call.is_write() && call.is_for(SERVICE));
+        let held = gate.hold(|call| call.is_write() && call.is_for(SERVICE));
         held.caught().await?;
         t.sides(CONFIG_MAP).1.wait_for("settings", other_half).await?;
         anyhow::Ok(held)

@@ -55,7 +55,10 @@ async fn edits_status_and_deletions_get_past_a_busy_status_writer() -> Result<()
         cp.wait_gone("other").await?;
         ws.wait_for("busy", size(3)).await?;
 
+        // A delete keeps its resourceVersion, so it needs a round trip to fit between two status writes.
         cp.delete("busy").await?;
+        mentions(cp.wait_problem("busy", "Contested").await?, &["delete copy", "pause that writer"])?;
+        link.set_delay(Duration::ZERO);
         cp.wait_gone("busy").await?;
         assert_eq!(ws.names().await?, [""; 0]);
         Ok(())

@@ -2,12 +2,7 @@
 
 use std::fs;
 
-use anyhow::{Result, ensure};
-use serde_json::{Value, json};
-
-use crate::harness::kinds::WIDGET;
-use crate::harness::marks::labelled;
-use crate::harness::{Scenario, eventually};
+use crate::harness::prelude::*;
 
 /// The words of a query that are neither a metric nor one of the operator's labels.
 const PROMQL: &str = "absent and by histogram_quantile label_values max max_over_time min on or rate sum time unless \
@@ -47,7 +42,11 @@ fn check_query(query: &str, scrape: &str) -> Result<()> {
 
 #[tokio::test]
 async fn every_query_names_real_metrics_and_labels() -> Result<()> {
-    let scenario = Scenario::new("monitoring").await?;
+    let scenario = Scenario::on(&Pair::with_own_control_plane().await?, "monitoring", Layout::Hub).await?;
+    scenario.home().install_all_crds().await?;
+    let template = json!({"kinds": [WIDGET.entry()], "namespaces": {"include": ["a"], "controlPlanePrefix": "{workspace}-"}});
+    let set = merged(labels(json!({TEST_LABEL: scenario.name})), json!({"spec": {"template": template}}));
+    scenario.home().objects(SYNC_POLICY_SET, "").create("empty", set).await?;
     let (control_plane, _) = scenario.sides(WIDGET);
     for (name, label) in [("written", "full"), ("orphan", "observed"), ("problem", "Full")] {
         control_plane.create(name, labelled(label, json!({}))).await?;

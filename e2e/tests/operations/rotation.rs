@@ -125,7 +125,7 @@ async fn a_right_that_is_taken_away_and_given_back_heals() -> Result<()> {
     // A server checks a watch's rights only when it starts.
     relay.set(Link::Cut);
     relay.set(Link::Open);
-    mentions(t.wait_not_ready("Forbidden").await?, &["list widgets", "grant that right"])?;
+    mentions(t.wait_not_ready("Forbidden").await?, &["watch widgets", "grant that right"])?;
     cp.patch("a", size(3)).await?;
     allow(&["*"]).await?;
     ws.wait_for("a", size(3)).await?;

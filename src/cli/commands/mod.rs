@@ -6,6 +6,7 @@ mod crd;
 mod explain;
 mod get;
 mod init;
+mod join;
 mod leave;
 mod observe;
 mod orphans;
@@ -36,6 +37,8 @@ pub enum Command {
     Run(run::Args),
     /// Print a starter policy for what some workspace namespaces hold
     Init(init::Args),
+    /// Connect a cluster: its rights, its kubeconfig Secret and its policy
+    Join(join::Args),
     /// Show what a policy would do, without writing anything
     Plan(plan::Args),
     /// Show policies' conditions, kinds and problems
@@ -76,6 +79,7 @@ impl Command {
             Self::Adopt(args) => args.run().await,
             Self::Observe(args) => args.run().await,
             Self::Init(args) => args.run().await,
+            Self::Join(args) => args.run().await,
             Self::Get(args) => args.run().await,
             Self::Leave(args) => args.run().await,
             Self::Release(args) => args.run().await,

@@ -20,7 +20,7 @@ use crate::{
         self,
         manual::{self, ManualWrite},
     },
-    sync::Preview,
+    preview::Preview,
 };
 
 #[derive(clap::Args)]

@@ -67,7 +67,7 @@ impl Args {
             Some(release) => pending(release).await?,
             None => Vec::new(),
         };
-        if pending.is_empty() && finalizer_patch(policy, false).is_none() {
+        if pending.is_empty() && finalizer_patch(&policy.metadata, marks::POLICY_FINALIZER, false).is_none() {
             return holds_nothing(&name);
         }
         show(&pending)?;
@@ -98,7 +98,7 @@ impl Args {
 
     /// The home cluster may be gone with the policy, so only the control plane is asked.
     async fn release_lost(self) -> Result<(), Failure> {
-        let policies: Vec<_> = self.input.read()?.into_iter().map(|manifest| manifest.policy).collect();
+        let policies = self.input.read_policies()?;
         let control_plane = self.home.own(Side::ControlPlane).await?;
         let control_plane =
             control_plane.ok_or("with -f, name the control plane with --control-plane-context")?;
@@ -237,7 +237,7 @@ async fn only_workspace(
 ) -> Result<String, Failure> {
     let (scope, mut ids) = (&identity.scope, BTreeSet::new());
     let id_of = |object: &Object| {
-        let key = scope.pair_of(Side::ControlPlane, &object.key())?;
+        let key = identity.for_object(object).scope.pair_of(Side::ControlPlane, &object.key())?;
         let id = object.annotation(marks::RESOURCE_ID)?;
         let id = id.strip_suffix(&format!("/{}/{}", key.namespace(), key.name()))?.to_owned();
         if !scope.admits_name(key.namespace()) || identity.take_over_from.contains(&id) {
@@ -272,7 +272,9 @@ async fn only_workspace(
 async fn remove_finalizer(home: &Home, released: &SyncPolicy, mode: WriteMode) -> Result<(), Failure> {
     let policies = home.policies().await?;
     let Some(policy) = policies.iter().find(|policy| policy.uid() == released.uid()) else { return Ok(()) };
-    let Some(patch) = finalizer_patch(policy, false) else { return Ok(()) };
+    let Some(patch) = finalizer_patch(&policy.metadata, marks::POLICY_FINALIZER, false) else {
+        return Ok(());
+    };
     let changed = "the policy has changed meanwhile; stop its operator, and run the command again";
     if !ManagedScope::recorded(released).covers(&ManagedScope::recorded(policy)) {
         return Err(changed.into());

@@ -15,7 +15,7 @@ use crate::{
     cluster::Lease,
     metrics,
     object::Key,
-    policy::{Operator, PolicyStore, Settings},
+    policy::{Operator, Settings, run_policies},
     server::probes,
     sync::Slots,
 };
@@ -62,11 +62,7 @@ impl Args {
             selector: self.policy_selector.unwrap_or_default(),
             slots: Slots::new(self.concurrency.get()),
         };
-        let operator = Arc::new(Operator {
-            settings,
-            pool: self.connection.connect().await?,
-            directory: PolicyStore::default(),
-        });
+        let operator = Arc::new(Operator::new(settings, self.connection.connect().await?));
         tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = %operator.settings.namespace, listen = %listener.local_addr()?, "starting");
 
         let (stop, probed) = (CancellationToken::new(), operator.clone());
@@ -82,8 +78,8 @@ impl Args {
         };
         tokio::select! {
             led = lead(operator.clone(), self.leader_elect, stop.clone()) => return Ok(led),
-            served = axum::serve(listener, probes::router(move || probed.directory.is_listed())) => served?,
-            () = operator.directory.follow(operator.pool.home()) => {}
+            served = axum::serve(listener, probes::router(move || probed.policies.is_listed())) => served?,
+            () = operator.policies.follow() => {}
             () = signalled => {}
         }
         Ok(ExitCode::SUCCESS)
@@ -94,7 +90,7 @@ impl Args {
 async fn lead(operator: Arc<Operator>, elect: bool, stop: CancellationToken) -> ExitCode {
     metrics::set_leader(!elect);
     if !elect {
-        operator.run(stop).await;
+        run_policies(operator, stop).await;
         return ExitCode::SUCCESS;
     }
     let key = Key::new(&operator.settings.namespace, &lease_name(&operator.settings.selector));
@@ -118,7 +114,7 @@ async fn lead(operator: Arc<Operator>, elect: bool, stop: CancellationToken) -> 
             tracing::error!(lease = %key, "lost the Lease; stopping before another replica takes over");
             return ExitCode::FAILURE;
         }
-        () = operator.run(stop) => {}
+        () = run_policies(operator, stop) => {}
     }
     lease.release().await;
     ExitCode::SUCCESS

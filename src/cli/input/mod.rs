@@ -1,4 +1,4 @@
-//! `-f`: the SyncPolicies in whatever kubectl would take.
+//! `-f`: the SyncPolicies and SyncPolicySets in whatever kubectl would take.
 
 mod document;
 mod schema;
@@ -11,14 +11,18 @@ use std::{
     fs::{self, File},
     io::{self, Read},
     path::{Path, PathBuf},
+    rc::Rc,
 };
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use self::document::Document;
+use self::{document::Document, schema::Checked};
 use super::Failure;
-use crate::{api::SyncPolicy, cluster::kubeconfig};
+use crate::{
+    api::{SyncPolicy, SyncPolicySet},
+    cluster::kubeconfig,
+};
 
 /// The most that one file, or standard input, may hold.
 const MAX_BYTES: u64 = 8 << 20;
@@ -36,20 +40,38 @@ pub struct Args {
     recursive: bool,
 }
 
-/// A policy, and where it was written.
+/// A policy or a set, and where it was written.
+#[derive(Clone)]
 pub struct PolicyManifest {
+    /// For a set: one of its policies, or at first its bare template under the set's name.
     pub policy: SyncPolicy,
-    document: Document,
+    pub set: Option<Rc<SyncPolicySet>>,
+    document: Rc<Document>,
 }
 
 impl PolicyManifest {
     /// The fields of `live`'s spec that this lacks, and that are not at their defaults.
     pub fn lacks(&self, live: &SyncPolicy) -> Vec<String> {
-        lacking("spec", &json!(live.spec), &json!(self.policy.spec), &self.document.root.to_value()["spec"])
+        if self.set.is_some() {
+            return Vec::new();
+        }
+        lacking("spec", &json!(live.spec), &json!(self.policy.spec), &self.as_written()["spec"])
     }
 
-    /// `message`, after the file and line of a field such as `spec.kinds[0]`.
+    /// The object without the defaults that reading it fills in.
+    pub fn as_written(&self) -> Value {
+        self.document.root.to_value()
+    }
+
+    /// The same manifest, for one of its set's policies.
+    pub fn for_member(&self, policy: SyncPolicy) -> Self {
+        Self { policy, ..self.clone() }
+    }
+
+    /// `message`, after the file and line of a field of the policy, such as `spec.kinds[0]`.
     pub fn at(&self, field: &str, message: impl std::fmt::Display) -> String {
+        let in_template = field.strip_prefix("spec.").map(|rest| format!("spec.template.{rest}"));
+        let field = if self.set.is_some() { in_template.as_deref().unwrap_or(field) } else { field };
         format!("{}: {message}", self.document.place(field))
     }
 
@@ -81,7 +103,7 @@ impl Args {
         let mut by_name = HashMap::new();
         for manifest in &manifests {
             let name = manifest.policy.name_any();
-            if let Some(twin) = by_name.insert(name.clone(), manifest) {
+            if let Some(twin) = by_name.insert((name.clone(), manifest.set.is_some()), manifest) {
                 let first = twin.document.place("");
                 return Err(manifest
                     .at("", format!("SyncPolicy {name} is also at {first}; keep one"))
@@ -93,6 +115,17 @@ impl Args {
             return Err(format!("there is no SyncPolicy in {}", names.join(", ")).into());
         }
         Ok(manifests)
+    }
+
+    /// For a command that cannot ask the home cluster which policies a set has.
+    pub fn read_policies(&self) -> Result<Vec<SyncPolicy>, Failure> {
+        let policy = |manifest: PolicyManifest| match manifest.set {
+            Some(_) => Err(manifest
+                .at("kind", "this command takes a SyncPolicy, not a set; name one of its policies")
+                .into()),
+            None => Ok(manifest.policy),
+        };
+        self.read()?.into_iter().map(policy).collect()
     }
 
     fn gather(&self, path: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
@@ -156,9 +189,14 @@ fn parse(file: &str, bytes: &[u8]) -> Result<Vec<PolicyManifest>, String> {
         .ok_or_else(|| format!("{file} is not UTF-8, or UTF-16 with a byte-order mark; save it as UTF-8"))?;
     let mut manifests = Vec::new();
     document::for_each(file, &text, |document| {
-        if let Some(policy) = schema::policy(&document)? {
-            manifests.push(PolicyManifest { policy, document });
-        }
+        let (policy, set) = match schema::check(&document)? {
+            Some(Checked::Policy(policy)) => (policy, None),
+            Some(Checked::Set(set)) => {
+                (SyncPolicy::new(&set.name_any(), set.spec.template.clone()), Some(Rc::new(set)))
+            }
+            None => return Ok(()),
+        };
+        manifests.push(PolicyManifest { policy, set, document: Rc::new(document) });
         if manifests.len() > MAX_POLICIES {
             return Err(format!("{file} has over {MAX_POLICIES} SyncPolicies; split it"));
         }

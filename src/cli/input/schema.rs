@@ -3,31 +3,42 @@
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::{CustomResourceExt, Resource};
+use kube::Resource;
 use parking_lot::Mutex;
 use regex::Regex;
 use serde_json::{Value, json};
 
 use super::document::Document;
-use crate::{api::SyncPolicy, cli::names};
+use crate::{
+    api::{SyncPolicy, SyncPolicySet, crds},
+    cli::names,
+};
 
 const MAX_MISTAKES: usize = 20;
 
 /// Many times the size of the largest valid spec.
 const MAX_POLICY_VALUES: usize = 100_000;
 
-static SCHEMA: LazyLock<Value> = LazyLock::new(schema);
+static POLICY_SCHEMA: LazyLock<Value> = LazyLock::new(|| schema(crds::policy()));
+static SET_SCHEMA: LazyLock<Value> = LazyLock::new(|| schema(crds::set()));
 /// Compiling a pattern costs far more than matching it.
 static PATTERNS: Mutex<BTreeMap<String, Option<Regex>>> = Mutex::new(BTreeMap::new());
 
-/// The policy, or `None` for an object of another kind.
-pub fn policy(document: &Document) -> Result<Option<SyncPolicy>, String> {
+pub enum Checked {
+    Policy(SyncPolicy),
+    Set(SyncPolicySet),
+}
+
+/// The policy or set, or `None` for an object of another kind.
+pub fn check(document: &Document) -> Result<Option<Checked>, String> {
     let twice = |field: &str| Err(format!("{}: {field:.200} is given twice", document.place(field)));
     // Two objects with no `---` between them, of which the first may be a policy.
     if document.has_repeated_kind() {
         return twice("kind");
     }
-    if !is_policy(document)? {
+    let is_set = document.kind.as_deref() == Some(&SyncPolicySet::kind(&()))
+        && document.api_version.as_deref() == Some(&SyncPolicySet::api_version(&()));
+    if !is_set && !is_policy(document)? {
         return Ok(None);
     }
     if document.root.size() > MAX_POLICY_VALUES {
@@ -42,15 +53,18 @@ pub fn policy(document: &Document) -> Result<Option<SyncPolicy>, String> {
     // An exported policy has a status, which describes another time.
     value["status"].take();
     let mut checker = Checker { document, mistakes: Vec::new() };
-    checker.check("", &mut value, &SCHEMA);
+    checker.check("", &mut value, if is_set { &SET_SCHEMA } else { &POLICY_SCHEMA });
     if !checker.mistakes.is_empty() {
         return Err(checker.mistakes.join("\n"));
     }
-    let policy: SyncPolicy =
-        serde_json::from_value(value).map_err(|error| format!("{}: {error}", document.place("")))?;
-    // An exported policy's `managedFields` are never used, and can be large.
-    let metadata = ObjectMeta { managed_fields: None, ..policy.metadata };
-    Ok(Some(SyncPolicy { metadata, ..policy }))
+    // An exported object's `managedFields` are never used, and can be large.
+    value["metadata"]["managedFields"].take();
+    let checked = if is_set {
+        serde_json::from_value(value).map(Checked::Set)
+    } else {
+        serde_json::from_value(value).map(Checked::Policy)
+    };
+    checked.map(Some).map_err(|error| format!("{}: {error}", document.place("")))
 }
 
 fn is_policy(document: &Document) -> Result<bool, String> {
@@ -64,7 +78,7 @@ fn is_policy(document: &Document) -> Result<bool, String> {
     let alike = |ours: &str, its: &str| names::closest(its, [ours]).is_some();
     match (its_kind == kind, its_version == version) {
         (true, true) => Ok(true),
-        (false, _) if our_group && its_kind != format!("{kind}List") => {
+        (false, _) if our_group && its_kind != "SyncReport" && !its_kind.ends_with("List") => {
             mistake("kind", format!("{its_version} has no kind {its_kind:?}; did you mean {kind}?"))
         }
         // Other projects have a SyncPolicy too.
@@ -75,8 +89,8 @@ fn is_policy(document: &Document) -> Result<bool, String> {
     }
 }
 
-fn schema() -> Value {
-    let mut schema = json!(SyncPolicy::crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
+fn schema(mut crd: Value) -> Value {
+    let mut schema = crds::schema_of(&mut crd).take();
     let mut metadata = json!(schemars::schema_for!(ObjectMeta))["properties"].take();
     // It becomes a label's value.
     metadata["name"] =

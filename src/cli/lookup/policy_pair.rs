@@ -9,7 +9,8 @@ use crate::{
     cluster::Cluster,
     object::{Key, Side},
     plan::{self, ScopeCheck},
-    sync::{KindSnapshot, PairObjects},
+    preview::KindSnapshot,
+    sync::reconcile::PairObjects,
 };
 
 #[derive(Clone)]

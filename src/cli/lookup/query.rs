@@ -15,7 +15,8 @@ use crate::{
     },
     object::{Key, Side},
     plan::{KindRules, Scope},
-    sync::{KindSnapshot, PairObjects},
+    preview::KindSnapshot,
+    sync::reconcile::PairObjects,
 };
 
 pub struct Query<'a> {
@@ -55,8 +56,9 @@ impl ResolvedPattern<'_> {
         self.kind.as_ref().is_none_or(|own| own.group_kind() == kind.group_kind())
     }
 
-    fn fits(&self, kind: &KindRef, pair: &PairObjects) -> bool {
-        self.fits_kind(kind) && self.typed.name.is_none_or(|name| name == pair.key.name())
+    fn fits(&self, rules: &KindRules, pair: &PairObjects) -> bool {
+        self.fits_kind(&rules.kind)
+            && self.typed.name.is_none_or(|name| workspace_name(rules, name) == pair.key.name())
     }
 }
 
@@ -73,17 +75,17 @@ impl<'a> Query<'a> {
         let policies = home::select(all, self.policy)?;
         let (catalog, patterns) = self.resolve_kinds(home, &policies).await?;
         let is_wanted = |kind: &KindRef| patterns.iter().any(|pattern| pattern.fits_kind(kind));
-        let is_namespaced = |kind| catalog.resource(kind).is_some_and(|resource| resource.namespaced);
+        let is_namespaced =
+            |kind: &KindRef| catalog.resource(kind).is_some_and(|resource| resource.namespaced);
 
         let mut result = QueryResult::default();
         let mut is_covered = false;
         for policy in policies {
-            let kinds: Vec<_> =
-                policy.spec.kinds.iter().map(|kind| &kind.id).filter(|id| is_wanted(id)).collect();
+            let kinds: Vec<_> = policy.spec.synced_kinds().into_iter().filter(is_wanted).collect();
             let namespaces = self.namespaces(policy, &home.namespace);
             // A policy that cannot cover the objects need not be reachable.
             let is_elsewhere = matches!(namespaces, Namespaces::NotCovered)
-                && (self.whole_policies || kinds.iter().all(|kind| is_namespaced(kind)));
+                && (self.whole_policies || kinds.iter().all(is_namespaced));
             if kinds.is_empty() || is_elsewhere {
                 continue;
             }
@@ -113,7 +115,7 @@ impl<'a> Query<'a> {
             .into());
         }
         for pattern in patterns {
-            if !result.pairs.iter().any(|target| pattern.fits(target.kind(), &target.pair)) {
+            if !result.pairs.iter().any(|target| pattern.fits(target.snapshot.rules(), &target.pair)) {
                 result.unmatched.push(pattern.typed);
             }
         }
@@ -138,8 +140,8 @@ impl<'a> Query<'a> {
         home: &Home,
         policies: &[&SyncPolicy],
     ) -> Result<(Catalog, Vec<ResolvedPattern<'a>>), Failure> {
-        let mut catalog =
-            Catalog::of_kinds(policies.iter().flat_map(|policy| &policy.spec.kinds).map(|kind| &kind.id));
+        let kinds: Vec<_> = policies.iter().flat_map(|policy| policy.spec.synced_kinds()).collect();
+        let mut catalog = Catalog::of_kinds(&kinds);
         catalog.discover(home.cluster()).await.map_err(|error| error.not_ready(HOME))?;
         let mut patterns = Vec::new();
         for pattern in &self.patterns {
@@ -167,13 +169,18 @@ impl<'a> Query<'a> {
     }
 }
 
+/// Under `prefixNames`, an object may be typed as either side calls it.
+fn workspace_name<'a>(rules: &KindRules, typed: &'a str) -> &'a str {
+    typed.strip_prefix(rules.scope().name_prefix(Side::ControlPlane)).unwrap_or(typed)
+}
+
 async fn read_kind(
     policy: &ConnectedPolicy,
     rules: &KindRules,
     patterns: &[ResolvedPattern<'_>],
     namespaces: &Namespaces,
 ) -> Result<Vec<PolicyPair>, Failure> {
-    let snapshot = Rc::new(KindSnapshot::open(rules.clone(), policy.cluster_pair.clone()).await?);
+    let snapshot = Rc::new(KindSnapshot::open(rules.clone(), &policy.connection).await?);
     if let Some(not_ready) = snapshot.not_ready() {
         return Err(not_ready.into());
     }
@@ -193,16 +200,20 @@ async fn read_kind(
         // Where the objects' whole keys are known, the kind need not be listed.
         Some(names) if namespace.is_some() || !is_namespaced => {
             for name in names {
-                pairs.push(snapshot.pair(&Key::new(namespace.unwrap_or_default(), name)).await?);
+                pairs.push(
+                    snapshot
+                        .pair(&Key::new(namespace.unwrap_or_default(), workspace_name(rules, name)))
+                        .await?,
+                );
             }
         }
         _ => pairs = snapshot.pairs(namespace).await?,
     }
     pairs.retain(|pair| {
         let exists = Side::BOTH.into_iter().any(|side| pair.object(side).is_some());
-        exists && patterns.iter().any(|pattern| pattern.fits(&rules.kind, pair))
+        exists && patterns.iter().any(|pattern| pattern.fits(rules, pair))
     });
-    let workspace = policy.cluster_pair.cluster(Side::Workspace);
+    let workspace = policy.connection.clusters.cluster(Side::Workspace);
     let with_policy = |pair| PolicyPair { snapshot: snapshot.clone(), pair, workspace: workspace.clone() };
     Ok(pairs.into_iter().map(with_policy).collect())
 }

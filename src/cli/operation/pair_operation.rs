@@ -1,9 +1,7 @@
 //! What a command does to one pair.
 
 use crate::{
-    cli::lookup::PolicyPair,
-    plan::manual::ManualWrite,
-    sync::{PairObjects, Preview},
+    cli::lookup::PolicyPair, plan::manual::ManualWrite, preview::Preview, sync::reconcile::PairObjects,
 };
 
 pub trait PairOperation {

@@ -5,8 +5,9 @@ use crate::{
     api::marks,
     cli::{Failure, lookup::PolicyPair},
     object::Side,
-    plan::{Action, Up, manual::ManualWrite},
-    sync::{PairObjects, Preview},
+    plan::manual::ManualWrite,
+    preview::Preview,
+    sync::reconcile::PairObjects,
 };
 
 /// How often a pair that changes under a write is read again.
@@ -65,7 +66,7 @@ impl PreparedWrites {
 
 /// Status does not count, because a busy object's may never stand still.
 pub fn is_settled(preview: &Preview) -> bool {
-    preview.steps.iter().all(|step| step.action == Action::Up(Up::Status))
+    preview.steps.iter().all(|step| step.action.copies_status())
 }
 
 /// Returns `None` if the pair has changed since it was read.

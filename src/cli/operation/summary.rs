@@ -41,7 +41,7 @@ pub fn describe(operation: &impl PairOperation, changes: &[PreparedWrites], deta
         }
         text.line(BOLD, format_args!("{target} (SyncPolicy {})", target.policy())).table(&[], rows);
         if detail == Detail::Diff {
-            text.diff(&diff::of_change(target.kind(), &target.pair, &preview.after));
+            text.diff(&diff::of_change(target.snapshot.rules(), &target.pair, &preview.after));
         }
     }
     text

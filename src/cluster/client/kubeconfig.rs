@@ -61,6 +61,35 @@ pub(super) fn from_secret(text: &str, allow_exec: bool) -> Result<Config, Error>
     }
 }
 
+/// A kubeconfig that reaches what `config` does, perhaps at another address, with none of its credentials.
+pub fn with_token(config: &Config, server: Option<&str>, token: &str) -> serde_json::Value {
+    let own = config.cluster_url.to_string();
+    let mut cluster = serde_json::json!({"server": server.unwrap_or(own.trim_end_matches('/'))});
+    if let Some(authorities) = &config.root_cert {
+        let pem = |der| {
+            let text = BASE64_STANDARD.encode(der);
+            let lines: Vec<_> = text.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
+            format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
+        };
+        cluster["certificate-authority-data"] =
+            BASE64_STANDARD.encode(authorities.iter().map(pem).collect::<String>()).into();
+    }
+    if config.accept_invalid_certs {
+        cluster["insecure-skip-tls-verify"] = true.into();
+    }
+    if let (Some(name), None) = (&config.tls_server_name, server) {
+        cluster["tls-server-name"] = name.as_str().into();
+    }
+    serde_json::json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "syncer",
+        "contexts": [{"name": "syncer", "context": {"cluster": "syncer", "user": "syncer"}}],
+        "clusters": [{"name": "syncer", "cluster": cluster}],
+        "users": [{"name": "syncer", "user": {"token": token}}],
+    })
+}
+
 fn check_user(user: &AuthInfo, allow_exec: bool) -> Result<(), Error> {
     let files = [
         ("tokenFile", &user.token_file),

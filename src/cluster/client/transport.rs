@@ -105,14 +105,14 @@ impl Transport {
     /// The client on which to start a watch.
     pub async fn watch_connection(&self) -> Result<Arc<Client>, Error> {
         // Watches are renewed every few minutes, so a rotation is followed before anything is refused.
-        self.follow_files().await;
+        self.follow_files(RELOAD_INTERVAL).await;
         self.client().await
     }
 
     async fn client(&self) -> Result<Arc<Client>, Error> {
         // Not every server answers an expired credential with 401. Some treat the client as anonymous.
         if self.session().renew_by.is_some_and(|lifetime| lifetime.is_over(Timestamp::now())) {
-            self.reload(Reload::Always).await?;
+            self.reload(Reload::Always, RELOAD_INTERVAL).await?;
         }
         Ok(self.session().client.clone())
     }
@@ -122,10 +122,13 @@ impl Transport {
         match response.as_ref().map(Response::status) {
             Ok(StatusCode::UNAUTHORIZED) => {
                 // Why there is no new credential says more than the refusal of the old one.
-                self.reload(Reload::Always).await.map_err(|error| kube::Error::Service(error.into()))?;
+                self.reload(Reload::Always, RELOAD_INTERVAL)
+                    .await
+                    .map_err(|error| kube::Error::Service(error.into()))?;
             }
             // A replaced credential may still be valid and have no rights, or fail in the handshake.
-            Ok(StatusCode::FORBIDDEN) | Err(_) => self.follow_files().await,
+            Ok(StatusCode::FORBIDDEN) => self.follow_files(Duration::ZERO).await,
+            Err(_) => self.follow_files(RELOAD_INTERVAL).await,
             Ok(_) => {}
         }
         response
@@ -134,7 +137,7 @@ impl Transport {
     /// Looks for a new credential if half of this one's life has passed. Requests go on meanwhile.
     pub async fn renew_if_due(&self) -> Result<(), Error> {
         if self.session().renew_by.is_some_and(|lifetime| lifetime.is_due_for_renewal(Timestamp::now())) {
-            self.reload(Reload::Always).await?;
+            self.reload(Reload::Always, RELOAD_INTERVAL).await?;
         }
         Ok(())
     }
@@ -145,19 +148,20 @@ impl Transport {
         self.switch_to(config, Reload::IfFilesChanged).await
     }
 
-    async fn follow_files(&self) {
+    /// Reads the files again, unless that was done within `interval`.
+    async fn follow_files(&self, interval: Duration) {
         if let Some(Origin::Local(_)) = self.origin
-            && let Err(error) = self.reload(Reload::IfFilesChanged).await
+            && let Err(error) = self.reload(Reload::IfFilesChanged, interval).await
         {
             // A file may be half written, and the credential that was read before may still work.
             tracing::debug!(%error, "the kubeconfig was not reloaded");
         }
     }
 
-    async fn reload(&self, kind: Reload) -> Result<(), Error> {
+    async fn reload(&self, kind: Reload, interval: Duration) -> Result<(), Error> {
         let mut last = self.last_reload.lock().await;
         let goes_further = (last.kind, kind) == (Reload::IfFilesChanged, Reload::Always);
-        if goes_further || last.ended.elapsed() >= RELOAD_INTERVAL {
+        if goes_further || last.ended.elapsed() >= interval {
             // Boxed, or every request would keep room for a reload.
             let outcome = Box::pin(self.switch_to(self.reread_config(), kind)).await;
             *last = LastReload { ended: Instant::now(), kind, outcome };

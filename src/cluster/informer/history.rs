@@ -32,7 +32,11 @@ pub(super) enum History {
 }
 
 /// This costs one small request, or two if the last change was a deletion.
-pub(super) async fn compare(cluster: &Cluster, selection: &Selection, landmarks: &Landmarks) -> Result<History, Error> {
+pub(super) async fn compare(
+    cluster: &Cluster,
+    selection: &Selection,
+    landmarks: &Landmarks,
+) -> Result<History, Error> {
     let newest_version = landmarks.newest.as_ref().map_or(0, |(_, version)| *version);
     let reached = landmarks.version.max(newest_version);
     let sample = match &landmarks.newest {
@@ -57,7 +61,9 @@ pub(super) async fn compare(cluster: &Cluster, selection: &Selection, landmarks:
         match cluster.list_first(&sample, Some(reached)).await {
             Ok((earlier, _)) if has_newest(&earlier) => {}
             Ok(_) => return Ok(History::WentBack),
-            Err(error) if matches!(error.kind(), ErrorKind::Expired | ErrorKind::Invalid | ErrorKind::Refused) => {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Expired | ErrorKind::Invalid | ErrorKind::Refused) =>
+            {
                 return Ok(History::Unknown);
             }
             Err(error) => return Err(error),

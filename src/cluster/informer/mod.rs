@@ -18,16 +18,20 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::{cache::WatchEvent, health::Health, store::Stored};
 use self::{
     cache::Cache,
     reflector::{Reflector, ServerSignals},
 };
-use super::{connection::Cluster, resource::Selection};
+pub use self::{cache::WatchEvent, health::Health, store::Stored};
+use super::{
+    connection::Cluster,
+    resource::{Keep, Selection},
+};
 use crate::object::{Key, Object};
 
 struct SharedInformer {
     cache: Arc<Mutex<Cache>>,
+    keep: Keep,
     _reflector: AbortOnDropHandle<()>,
 }
 
@@ -61,15 +65,20 @@ impl Informers {
             let url = cluster.transport.config().cluster_url.to_string();
             let signals = find_or_insert(&mut self.signals.lock(), url, ServerSignals::default);
             let cache = Arc::new(Mutex::new(Cache::new()));
+            let keep = selection.keep;
             let reflector = Reflector::new(cluster.clone(), selection, cache.clone(), signals);
             let task = AbortOnDropHandle::new(tokio::spawn(reflector.run()));
-            SharedInformer { cache, _reflector: task }
+            SharedInformer { cache, keep, _reflector: task }
         })
     }
 }
 
 /// The value at `key` if somebody still holds it, else a new one.
-fn find_or_insert<K: Eq + std::hash::Hash, V>(map: &mut HashMap<K, Weak<V>>, key: K, new: impl FnOnce() -> V) -> Arc<V> {
+fn find_or_insert<K: Eq + std::hash::Hash, V>(
+    map: &mut HashMap<K, Weak<V>>,
+    key: K,
+    new: impl FnOnce() -> V,
+) -> Arc<V> {
     if let Some(value) = map.get(&key).and_then(Weak::upgrade) {
         return value;
     }
@@ -119,7 +128,7 @@ impl Subscription {
 
     /// Takes in the server's answer to our own write.
     pub fn written(&self, object: &Object, json: &[u8]) {
-        self.informer.cache.lock().store.written(object, json);
+        self.informer.cache.lock().store.written(object, &store::worth_keeping(json, self.informer.keep));
     }
 }
 

@@ -104,7 +104,12 @@ pub(super) struct Reflector {
 }
 
 impl Reflector {
-    pub fn new(cluster: Arc<Cluster>, selection: Selection, cache: Arc<Mutex<Cache>>, signals: Arc<ServerSignals>) -> Self {
+    pub fn new(
+        cluster: Arc<Cluster>,
+        selection: Selection,
+        cache: Arc<Mutex<Cache>>,
+        signals: Arc<ServerSignals>,
+    ) -> Self {
         Self {
             cluster,
             selection,
@@ -130,7 +135,8 @@ impl Reflector {
                 let too_slow = self.cluster.error(self.selection.operation("list"), cause);
                 self.track(|tracker| tracker.listing(Instant::now(), too_slow));
             }
-            let (tracker, cache, mut restores) = (self.tracker.clone(), self.cache.clone(), self.restores.clone());
+            let (tracker, cache, mut restores) =
+                (self.tracker.clone(), self.cache.clone(), self.restores.clone());
             phase = tokio::select! {
                 next = self.run_phase(phase) => next,
                 Ok(()) = restores.changed() => Phase::List,
@@ -151,14 +157,17 @@ impl Reflector {
         let error = match AssertUnwindSafe(attempt).catch_unwind().await {
             Ok(Ok(next)) => return next,
             Ok(Err(error)) => error,
-            Err(_) => self.watch_error(Cause::new(ErrorKind::Garbled, "an internal error; see the operator's log")),
+            Err(_) => {
+                self.watch_error(Cause::new(ErrorKind::Garbled, "an internal error; see the operator's log"))
+            }
         };
         if error.kind() == ErrorKind::Expired && !matches!(phase, Phase::List | Phase::FirstWatch) {
             return self.after_expiry(phase, &error);
         }
         let error = Box::pin(self.explain_not_found(error)).await;
         tracing::debug!(code = error.code(), "will try again: {error}");
-        let must_list = matches!(error.kind(), ErrorKind::Garbled | ErrorKind::NotServed | ErrorKind::Expired);
+        let must_list =
+            matches!(error.kind(), ErrorKind::Garbled | ErrorKind::NotServed | ErrorKind::Expired);
         self.back_off(error).await;
         if must_list || phase == Phase::List { Phase::List } else { Phase::Resume(ResumeFrom::LastEvent) }
     }
@@ -197,7 +206,9 @@ impl Reflector {
 
     /// A 404 means that the kind is gone only if discovery says so.
     async fn explain_not_found(&self, mut error: Error) -> Error {
-        if error.kind() == ErrorKind::NoRoute && matches!(self.cluster.discover(&self.selection.resource.kind).await, Ok(None)) {
+        if error.kind() == ErrorKind::NoRoute
+            && matches!(self.cluster.discover(&self.selection.resource.kind).await, Ok(None))
+        {
             error.cause.kind = ErrorKind::NotServed;
         }
         error
@@ -207,7 +218,7 @@ impl Reflector {
         self.cache.lock().store.begin_list();
         let keep = |json: &[u8]| {
             let Head { metadata } = serde_json::from_slice(json)?;
-            self.cache.lock().store.listed(&metadata, &worth_keeping(json, self.selection.metadata_only_types));
+            self.cache.lock().store.listed(&metadata, &worth_keeping(json, self.selection.keep));
             Ok(())
         };
         let mut listing = self.cluster.list_once(&self.selection);
@@ -282,7 +293,9 @@ impl Reflector {
                 return Ok(Phase::List);
             }
             self.report_watching();
-            let Some(line) = stream.next_line().await? else { return self.after_end(stream, &version_before) };
+            let Some(line) = stream.next_line().await? else {
+                return self.after_end(stream, &version_before);
+            };
             self.apply(&line)?;
         }
     }
@@ -296,6 +309,10 @@ impl Reflector {
         if self.last_bookmark == version_before {
             self.catching_up_to = None;
         }
+        // Over a slow link, a resumed watch may have ended before its cache was declared usable.
+        if self.schema == Schema::Current {
+            self.report_watching();
+        }
         Ok(Phase::Renewal)
     }
 
@@ -305,14 +322,18 @@ impl Reflector {
         let Head { metadata } = serde_json::from_slice(json).map_err(|_| Cause::garbled())?;
         let version = store::version(&metadata.resource_version);
         self.last_bookmark.replace_range(.., &metadata.resource_version);
-        if event.r#type == EventType::Bookmark || self.catching_up_to.is_some_and(|present| version >= present) {
+        if event.r#type == EventType::Bookmark
+            || self.catching_up_to.is_some_and(|present| version >= present)
+        {
             self.catching_up_to = None;
         }
-        let json = &worth_keeping(json, self.selection.metadata_only_types);
+        let json = &worth_keeping(json, self.selection.keep);
         let mut cache = self.cache.lock();
         cache.version = version;
         let change = match event.r#type {
-            EventType::Added | EventType::Modified => WatchEvent::Changed(cache.store.changed(&metadata, json)),
+            EventType::Added | EventType::Modified => {
+                WatchEvent::Changed(cache.store.changed(&metadata, json))
+            }
             EventType::Deleted => {
                 let (key, last_state) = cache.store.deleted(&metadata, json);
                 WatchEvent::Deleted(key, last_state)
@@ -329,8 +350,10 @@ impl Reflector {
         let Some(crd) = self.selection.resource.crd() else { return Ok(()) };
         let recently = Instant::now() - Duration::from_millis(100);
         let may_have_changed = match self.cluster.get_shared(&Resource::crds(), &crd, recently).await {
-            Ok(read) => read.object.is_some_and(|crd| store::version(&crd.meta.resource_version) > self.listed),
-            // Without the right to read it, a change cannot be ruled out. 
+            Ok(read) => {
+                read.object.is_some_and(|crd| store::version(&crd.meta.resource_version) > self.listed)
+            }
+            // Without the right to read it, a change cannot be ruled out.
             Err(error) if error.code() == Some(403) => self.last_break == Break::EndedByServer,
             Err(error) => return Err(error),
         };

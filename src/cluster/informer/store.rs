@@ -4,9 +4,13 @@ use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
 use lz4_flex::block::{compress_with_dict, decompress_with_dict};
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::object::{Key, Meta, Object};
+use crate::{
+    api::marks,
+    cluster::resource::Keep,
+    object::{Key, Meta, Object},
+};
 
 /// Text that most objects have. Each is compressed alone, and would otherwise pay for it again.
 const DICTIONARY: &str = concat!(
@@ -100,21 +104,29 @@ impl Identity<'_> {
     }
 }
 
-/// What to cache of `json`: all of it, unless its `type` is one of `metadata_only_types`.
-pub fn worth_keeping<'a>(json: &'a [u8], metadata_only_types: &[&str]) -> Cow<'a, [u8]> {
+/// What to cache of `json`.
+pub fn worth_keeping(json: &[u8], keep: Keep) -> Cow<'_, [u8]> {
     #[derive(Deserialize)]
     struct Typed {
         metadata: Meta,
-        r#type: String,
+        #[serde(default)]
+        r#type: Value,
     }
-    if !metadata_only_types.is_empty()
-        && let Ok(Typed { mut metadata, r#type }) = serde_json::from_slice(json)
-        && metadata_only_types.contains(&r#type.as_str())
+    if keep == Keep::WholeExceptTypes(&[]) {
+        return json.into();
+    }
+    let Ok(Typed { mut metadata, r#type }) = serde_json::from_slice(json) else { return json.into() };
+    if let Keep::WholeExceptTypes(types) = keep
+        && !types.iter().any(|other| r#type == *other)
     {
-        metadata.annotations.clear();
-        return json!({"metadata": metadata, "type": r#type}).to_string().into_bytes().into();
+        return json.into();
     }
-    json.into()
+    // Deployment tools keep copies of what they applied in annotations. Those that name a Secret's
+    // ServiceAccount are safe, and tell that it is the cluster's own.
+    metadata.annotations.retain(|key, _| {
+        key.starts_with(marks::PREFIX) && key != marks::DISPLACED || key.contains("service-account")
+    });
+    json!({"metadata": metadata, "type": r#type}).to_string().into_bytes().into()
 }
 
 /// Versions of one resource are ordered integers. Any other counts as 0, which never beats a watch.
@@ -236,7 +248,7 @@ mod tests {
             let metadata =
                 json!({"name": "a", "resourceVersion": "7", "annotations": {"applied": "hunter2"}});
             let json = json!({"metadata": metadata, "type": type_, "data": {"key": "hunter2"}}).to_string();
-            let kept = worth_keeping(json.as_bytes(), &["token"]);
+            let kept = worth_keeping(json.as_bytes(), Keep::WholeExceptTypes(&["token"]));
             assert_eq!(String::from_utf8_lossy(&kept).contains("hunter2"), keeps_values);
             let kept = Object::parse(&kept).unwrap();
             assert_eq!((kept.meta.resource_version.as_str(), &kept.body["type"]), ("7", &json!(type_)));

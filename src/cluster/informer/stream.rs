@@ -73,7 +73,8 @@ impl WatchStream {
         let transport = &cluster.transport;
         let connection = transport.watch_connection().await.map_err(|error| Cause::transport(&error))?;
         let response = timeout(READ_DEADLINE, transport.send_on(&connection, request)).await;
-        let response = response.map_err(|_| Cause::silent(READ_DEADLINE))?.map_err(|error| Cause::transport(&error))?;
+        let response =
+            response.map_err(|_| Cause::silent(READ_DEADLINE))?.map_err(|error| Cause::transport(&error))?;
         Ok(Self {
             body: successful(response).await?.into_body(),
             unread: Bytes::new(),

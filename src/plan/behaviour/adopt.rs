@@ -10,7 +10,7 @@ use crate::{
     api::{Problem, ProblemReason, State, marks},
     object::{Object, Side, Write},
     plan::{
-        content::{self, Destination, allocated, duplicates, owner, progress},
+        content::{self, Destination, allocated, duplicates, owner, progress, redact},
         input::{Decision, PairStatus, PlanInput},
         marking,
         matrix::{Label, Writable},
@@ -30,6 +30,10 @@ pub fn decide(
         Ok(displaced) => displaced,
         Err(problem) => return blocked(input, mirror, Some(problem)),
     };
+    // Only the workspace object can fill what the mirror hides.
+    if let (None, Some(problem)) = (input.workspace, redact::problem(input.rules, mirror)) {
+        return blocked(input, mirror, Some(problem));
+    }
     let pair_status = input.pair_status(Some(State::Full), problem);
 
     if let (Some(writable), Some(copy)) = (writable, input.workspace)
@@ -71,13 +75,24 @@ fn turn_into_source(
     let kind = &input.rules.kind;
     // Somebody who has changed the mirror's label may have changed its content too, and means it.
     let follows_workspace = Label::of(Some(mirror)) == Label::Observed;
-    let new_content = match (displaced, input.workspace) {
+    let mut new_content = match (displaced, input.workspace) {
         (Some(displaced), _) => Some(displaced),
         (None, Some(copy)) if follows_workspace => {
             Some(content::desired(input.rules, copy, Destination::AdoptedSource))
         }
         (None, _) => None,
     };
+    if let Some(copy) = input.workspace
+        && (mirror.annotation(marks::REDACTED).is_some() || !redact::fields_in(input.rules, copy).is_empty())
+    {
+        let content = new_content.get_or_insert_with(|| content::of(kind, mirror, Side::ControlPlane));
+        redact::fill(
+            input.rules,
+            mirror,
+            content,
+            &content::desired(input.rules, copy, Destination::AdoptedSource),
+        );
+    }
     let keeps_content = new_content.is_none();
     let mut source = match new_content {
         Some(new_content) => content::replace(kind, mirror, new_content),
@@ -94,6 +109,7 @@ fn turn_into_source(
     }
     source.meta.annotations.remove(marks::MIRRORED_UID);
     source.meta.annotations.remove(marks::DISPLACED);
+    source.meta.annotations.remove(marks::REDACTED);
     if follows_workspace {
         source.meta.labels.remove(marks::MANAGEMENT_POLICY);
     }

@@ -11,6 +11,7 @@ use crate::{
         input::{Decision, PairStatus, PlanInput},
         marking,
         matrix::Writable,
+        related::{self, InputUse},
         request,
         step::{Action, Down, LiveCheck, Step, Up},
     },
@@ -43,9 +44,13 @@ pub fn decide(
         ReconcilePolicy::DetachOnDelete | ReconcilePolicy::Manage if !has_credential => None,
         ReconcilePolicy::DetachOnDelete => detach(input, copy, writable),
         ReconcilePolicy::Manage if copy.is_deleting() => None,
-        ReconcilePolicy::Manage => {
-            record_hold(input, source, &pair_status).or_else(|| delete(input, source, copy, writable))
-        }
+        ReconcilePolicy::Manage => match related::input_use(input) {
+            InputUse::Unused => {
+                record_hold(input, source, &pair_status).or_else(|| delete(input, source, copy, writable))
+            }
+            InputUse::ByCopy(_) => None,
+            InputUse::ForGood => detach(input, copy, writable),
+        },
     };
     if step.is_none() && !source.too_deep && !copy.too_deep {
         step = status::copy(input, source, copy, false);
@@ -71,13 +76,20 @@ fn record_hold(input: &PlanInput<'_>, source: &Object, pair_status: &PairStatus)
 
 fn detach(input: &PlanInput<'_>, copy: &Object, writable: Writable) -> Option<Step> {
     let relabel = json!({
-        "labels": {marks::MANAGEMENT_POLICY: Mode::Observed.as_str()},
-        "annotations": {marks::RESOURCE_ID: null},
+        "labels": {marks::MANAGEMENT_POLICY: Mode::Observed.as_str(), marks::PROTECTED: null},
+        "annotations": {marks::RESOURCE_ID: null, marks::NAME_PREFIX: null},
     });
     input.offer(input.down(writable, Down::Detach, request::patch_metadata(copy, relabel)))
 }
 
 fn delete(input: &PlanInput<'_>, source: &Object, copy: &Object, writable: Writable) -> Option<Step> {
+    if copy.label(marks::PROTECTED).is_some() {
+        return input.offer(input.down(
+            writable,
+            Down::Unprotect,
+            request::remove_label(copy, marks::PROTECTED),
+        ));
+    }
     let Some(refusal) = input.refusal(Action::Down(Down::Delete)) else {
         return Some(input.down(writable, Down::Delete, request::delete_copy(copy)));
     };

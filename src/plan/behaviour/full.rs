@@ -11,12 +11,13 @@ use crate::{
         content::{
             Destination,
             builtin::{self, JobRun},
-            duplicates, ignore,
+            duplicates, ignore, redact,
         },
         input::{Decision, PlanInput},
         last_applied::{DesiredHash, Part},
         marking,
         matrix::Writable,
+        related::{self, Inputs},
         request,
         step::{Down, Step},
     },
@@ -31,21 +32,35 @@ pub fn decide(
     let credential_problem = input.credential().err();
     // Under `skip`, or with no usable credential, the workspace is only read.
     let is_read_only = policy == ReconcilePolicy::Skip || credential_problem.is_some();
-    let writable = if is_read_only { None } else { Some(writable) };
+    let mut writable = if is_read_only { None } else { Some(writable) };
     if source.annotation(marks::MIRRORED_UID).is_some() || source.annotation(marks::DISPLACED).is_some() {
         return adopt::decide(input, source, writable, credential_problem);
     }
 
+    let mut obstacle = credential_problem.or_else(|| redact::problem(input.rules, source));
+    if obstacle.is_none() && writable.is_some() && input.workspace.is_none() {
+        match related::inputs(input, source) {
+            Inputs::Ready => {}
+            // The source is not marked yet, since a marked Job counts as one that may have run.
+            Inputs::Pending => return Decision::new(input.pair_status(Some(State::Full), None), None),
+            Inputs::Blocked(problem) => obstacle = Some(problem),
+        }
+    }
+    if obstacle.is_some() {
+        writable = None;
+    }
     let (problem, step) = match input.workspace {
         None => match provision(input, source, policy, writable) {
-            Ok(step) => (credential_problem, step),
+            Ok(step) => (obstacle, step),
             Err(problem) => (Some(problem), None),
         },
         Some(copy) => {
             let (problem, step) = keep_in_step(input, source, copy, writable);
-            (credential_problem.or(problem), step)
+            (obstacle.or(problem), step)
         }
     };
+    let problem =
+        problem.or_else(|| input.refusal_problem()).or_else(|| related::problem_of_parent(input, source));
     let pair_status = input.pair_status(Some(State::Full), problem);
     // Nothing goes down before the finalizer and the claim are on. The other marks wait for the step's
     // outcome, so that a problem is not taken off and put back with each retry.
@@ -142,6 +157,9 @@ pub fn update_copy(
     copy: &Object,
     writable: Writable,
 ) -> Option<Step> {
+    if redact::problem(input.rules, source).is_some() {
+        return None;
+    }
     let update = CopyUpdate::from_source(input, source, copy);
     let comparison = update.compare();
     update.next_step(&comparison, writable)

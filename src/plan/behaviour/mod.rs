@@ -7,5 +7,5 @@ pub mod deletion;
 pub mod full;
 pub mod observe;
 pub mod orphan;
-mod status;
+pub mod status;
 mod update;

@@ -7,11 +7,12 @@ use crate::{
     api::{Mode, Problem, ProblemReason, State, marks},
     object::{Meta, Object, Side, Write},
     plan::{
-        content::{self, Destination, allocated, gitops, owner},
+        content::{self, Destination, allocated, gitops, owner, redact},
         input::{Decision, PairStatus, PlanInput},
         last_applied::{DesiredHash, Part},
         marking,
         matrix::Label,
+        related::Output,
         request,
         step::{Action, LiveCheck, Step, Up},
     },
@@ -22,11 +23,45 @@ const SAVE_LIMIT: usize = 64 * 1024;
 
 /// `source` is the workspace object.
 pub fn decide(input: &PlanInput<'_>, source: &Object) -> Decision {
+    mirror(input, &redact::with_hidden_status(input.rules, source), None)
+}
+
+/// `source` is a workspace object that a parent has brought into scope.
+pub fn decide_related(input: &PlanInput<'_>, source: &Object, output: &Output) -> Decision {
+    let mut shown = source.clone();
+    shown.meta.annotations.clear();
+    if let Some(keys) = &output.keys {
+        for section in ["data", "binaryData"] {
+            if let Some(Value::Object(map)) = shown.body.get_mut(section) {
+                map.retain(|key, _| keys.contains(key));
+            }
+        }
+        // The server leaves an empty map out.
+        shown.body.retain(|_, section| section.as_object().is_none_or(|map| !map.is_empty()));
+        // A Secret of any other type may need a key that was just taken out.
+        if shown.body.get("data") != source.body.get("data") && input.rules.is_secret() {
+            shown.body.insert("type".into(), "Opaque".into());
+        }
+    }
+    mirror(input, &shown, Some(&output.parents))
+}
+
+/// Deletes the mirror of an object that is no longer related to any parent.
+pub fn remove_related(input: &PlanInput<'_>) -> Decision {
+    let pair_status = input.pair_status(Some(State::Observed), None);
+    let step = input.control_plane.and_then(|mirror| {
+        let delete = input.up(Up::DeleteRelatedMirror, request::delete_mirror(&input.rules.kind, mirror));
+        input.offer(delete).or_else(|| marking::mark(input, mirror, &pair_status))
+    });
+    Decision::new(pair_status, step)
+}
+
+fn mirror(input: &PlanInput<'_>, source: &Object, related_to: Option<&str>) -> Decision {
     let desired = content::desired(input.rules, source, Destination::Mirror);
-    let mirroring = Mirroring { input, source, desired };
+    let mirroring = Mirroring { input, source, desired, related_to };
     match input.control_plane {
         None => mirroring.create(),
-        Some(target) if is_mirror(target) => mirroring.update(target),
+        Some(target) if is_mirror(target) || related_to.is_some() => mirroring.update(target),
         Some(intent) => mirroring.displace(intent),
     }
 }
@@ -41,6 +76,8 @@ struct Mirroring<'a> {
     input: &'a PlanInput<'a>,
     source: &'a Object,
     desired: Value,
+    /// The parents, if it is a related object.
+    related_to: Option<&'a str>,
 }
 
 impl Mirroring<'_> {
@@ -63,12 +100,29 @@ impl Mirroring<'_> {
         meta.annotations.insert(marks::MIRRORED_UID.into(), self.source.meta.uid.clone());
         owner::set_labels(&mut meta.labels, self.source);
         allocated::record_ip_families(&self.input.rules.kind, self.source, &mut meta.annotations);
+        if let Some(parents) = self.related_to {
+            meta.labels.insert(marks::MANAGEMENT_POLICY.into(), Mode::Observed.as_str().into());
+            meta.annotations.insert(marks::RELATED_TO.into(), parents.into());
+        }
+    }
+
+    /// Records what the desired content hides. It is for an object that has that content.
+    fn record_redaction(&self, meta: &mut Meta) {
+        let hidden = redact::fields_in(self.input.rules, self.source);
+        if hidden.is_empty() {
+            meta.annotations.remove(marks::REDACTED);
+        } else {
+            meta.annotations.insert(marks::REDACTED.into(), hidden.join(","));
+            // A source that was handed back may repeat the hidden values there.
+            meta.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        }
     }
 
     /// `target` with the desired content and all of a mirror's marks, so that one write is enough.
     fn as_mirror(&self, target: &Object) -> Object {
         let mut mirror = content::replace(&self.input.rules.kind, target, self.desired.clone());
         self.add_mirror_marks(&mut mirror.meta);
+        self.record_redaction(&mut mirror.meta);
         marking::set_marks(self.input, &mut mirror.meta, &self.pair_status(None));
         // With no subresource the status travels along, in a write that raises the generation.
         let raises_generation = target.meta.uid.is_empty() || mirror.body != target.body;
@@ -123,12 +177,15 @@ impl Mirroring<'_> {
         }
         let mut meta = mirror.meta.clone();
         self.add_mirror_marks(&mut meta);
+        if in_step {
+            self.record_redaction(&mut meta);
+        }
         let step = marking::mark_from(input, mirror, meta, &pair_status);
         Decision::new(pair_status, step)
     }
 
     fn was_invalid(&self, action: Up) -> bool {
-        self.input.refusal(Action::Up(action)).is_some_and(|refusal| refusal.invalid)
+        self.input.refusals.iter().any(|refusal| refusal.action == Action::Up(action) && refusal.invalid)
     }
 
     /// Whether only a new mirror could take the source's content or status.
@@ -136,7 +193,7 @@ impl Mirroring<'_> {
         // A status that even a fresh mirror refuses would have it replaced for ever.
         let had_status = mirror.meta.managed_fields.iter().any(|entry| entry.subresource == "status");
         self.was_invalid(Up::UpdateMirror)
-            || self.was_invalid(Up::Status) && had_status
+            || (self.was_invalid(Up::Status) || self.was_invalid(Up::PartialStatus)) && had_status
             || allocated::stays_headless(&self.input.rules.kind, mirror, self.source)
     }
 
@@ -166,6 +223,9 @@ impl Mirroring<'_> {
         if self.input.rules.is_secret() {
             return Err("a Secret's values cannot be saved in an annotation");
         }
+        if !redact::fields_in(self.input.rules, intent).is_empty() {
+            return Err("its redacted fields cannot be saved in an annotation");
+        }
         let saved = content::of(&self.input.rules.kind, intent, Side::Workspace).to_string();
         if saved.len() > SAVE_LIMIT {
             return Err("it is over 64 KiB, too large to save");
@@ -176,7 +236,7 @@ impl Mirroring<'_> {
     fn differs_from(&self, intent: &Object) -> bool {
         let mut own = content::of(&self.input.rules.kind, intent, Side::ControlPlane);
         gitops::protect(&mut own);
-        own != self.desired
+        own != content::desired(self.input.rules, self.source, Destination::UnredactedMirror)
     }
 
     fn leave_alone(&self, intent: &Object, problem: Option<Problem>) -> Decision {

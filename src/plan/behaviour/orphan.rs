@@ -44,7 +44,7 @@ fn expiry(input: &PlanInput<'_>, orphan: &Object, since: Timestamp) -> Option<Ti
 }
 
 /// Whether the syncer made the object and nobody else ever wrote to it.
-fn is_pure_mirror(object: &Object) -> bool {
+pub fn is_pure_mirror(object: &Object) -> bool {
     let writers = &object.meta.managed_fields;
     object.annotation(marks::MIRRORED_UID).is_some()
         && object.annotation(marks::DISPLACED).is_none()

@@ -1,16 +1,21 @@
 //! The step that brings a workspace object's status up.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Map, Value};
 
 use crate::{
     api::marks,
     object::{Object, fields},
     plan::{
-        content::{builtin, status::translate},
+        content::{
+            builtin,
+            status::{convert_job_conditions, translate},
+        },
         input::PlanInput,
         last_applied::{DesiredHash, Part},
         request,
-        step::{Step, Up},
+        step::{RefusedStep, Step, Up},
     },
 };
 
@@ -36,13 +41,65 @@ pub fn copy(input: &PlanInput<'_>, target: &Object, from: &Object, in_step: bool
         // Without the subresource, this write itself raises the generation.
         status = translate(from, in_step, target.meta.generation + 1, shown);
     }
+    // What the server makes of a part is remembered under the whole, so that it is not tried again.
     let desired_hash = DesiredHash::new(Part::Status, &status);
+    let mut action = Up::Status;
+    if refusals(input).next().is_some() {
+        status = Some(accepted_part(input, target, status?)?);
+        if status.as_ref() == shown {
+            return None;
+        }
+        action = Up::PartialStatus;
+    }
     let write = if input.status_subresource {
         request::replace_status(&input.rules.kind, Object { status, ..target.clone() })
     } else {
         request::patch_status(target, status)
     };
-    input.offer(input.up(Up::Status, write).with_desired_hash(desired_hash))
+    Some(input.up(action, write).with_desired_hash(desired_hash))
+}
+
+fn refusals<'a>(input: &PlanInput<'a>) -> impl Iterator<Item = &'a RefusedStep> {
+    input.refusals.iter().filter(|refusal| refusal.action.copies_status())
+}
+
+/// Whether a part of the status is left to try, after what the control plane has refused.
+pub fn has_partial_status(input: &PlanInput<'_>) -> bool {
+    let (Some(target), Some(from)) = (input.control_plane, input.workspace.or(input.tombstone)) else {
+        return false;
+    };
+    let status = translate(from, true, target.meta.generation, target.status.as_ref());
+    status.is_some_and(|status| accepted_part(input, target, status).is_some())
+}
+
+/// `status`, changed to get round each refusal in turn. None if one of them leaves nothing to change.
+fn accepted_part(input: &PlanInput<'_>, target: &Object, mut status: Value) -> Option<Value> {
+    let shown = target.status.as_ref().unwrap_or(&Value::Null);
+    let is_mirror = target.annotation(marks::MIRRORED_UID).is_some();
+    let mut may_convert_job = builtin::is_job(&input.rules.kind);
+    for refusal in refusals(input) {
+        let before = status.clone();
+        let names =
+            refusal.fields.iter().filter_map(|path| path.strip_prefix("status.")?.split(['.', '[']).next());
+        for name in names.collect::<BTreeSet<_>>() {
+            if name == "conditions"
+                && std::mem::take(&mut may_convert_job)
+                && convert_job_conditions(&mut status, shown)
+            {
+                continue;
+            }
+            match shown.get(name) {
+                // A new mirror would take the field, so this one is replaced instead.
+                Some(_) if is_mirror => return None,
+                Some(value) => status.as_object_mut()?.insert(name.into(), value.clone()),
+                None => status.as_object_mut()?.remove(name),
+            };
+        }
+        if status == before {
+            return None;
+        }
+    }
+    Some(status)
 }
 
 /// An API server enforces a quota once it has `status.hard`, so a quota's status must not come up. One

@@ -34,6 +34,12 @@ fn add_claim(input: &PlanInput<'_>, desired: &mut Value) {
     metadata["labels"][marks::MANAGEMENT_POLICY] = Mode::Full.as_str().into();
     metadata["annotations"][marks::RESOURCE_ID] =
         input.rules.identity.resource_id(Side::Workspace, input.key).into();
+    if let Some(prefix) = input.rules.identity.name_prefix() {
+        metadata["annotations"][marks::NAME_PREFIX] = prefix.into();
+    }
+    if input.rules.protect_copies && !input.control_plane.is_some_and(Object::is_deleting) {
+        metadata["labels"][marks::PROTECTED] = "true".into();
+    }
 }
 
 /// How a copy stands to what we would apply.

@@ -33,30 +33,6 @@ pub fn protection_finalizer(kind: &KindRef) -> Option<&'static str> {
     }
 }
 
-/// Whether Kubernetes itself defines the kind, so that its fields depend on the server's version.
-pub fn is_built_in(kind: &KindRef) -> bool {
-    // Projects such as the Gateway API have groups under `k8s.io` too, so the suffix does not tell.
-    const GROUPS: [&str; 13] = [
-        "admissionregistration",
-        "apiextensions",
-        "apiregistration",
-        "certificates",
-        "coordination",
-        "discovery",
-        "events",
-        "flowcontrol.apiserver",
-        "networking",
-        "node",
-        "resource",
-        "scheduling",
-        "storage",
-    ];
-    let (group, _) = kind.group_kind();
-    !group.contains('.')
-        || group == RBAC
-        || group.strip_suffix(".k8s.io").is_some_and(|name| GROUPS.contains(&name))
-}
-
 /// Whether every API server keeps the kind's status itself, about its own copy of the object.
 pub fn server_keeps_status(kind: &KindRef) -> bool {
     matches!(

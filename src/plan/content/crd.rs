@@ -7,39 +7,58 @@ use crate::{
     object::{Key, Meta, Object, Side, Write},
     plan::{
         request,
-        spec::{peers::Peers, rules::KindRules},
+        spec::{
+            claim::{PolicyIdentity, ResourceId},
+            peers::Peers,
+            rules::KindRules,
+        },
     },
 };
 
 /// A CRD in a `*.k8s.io` group is refused without this.
 const APPROVAL: &str = "api-approved.kubernetes.io";
 
-/// The write that publishes `source`, unless `published` is current or is not ours. It fails if that
-/// would change the published version, and must not.
+/// What to do about the control plane's CRD.
+#[derive(Default)]
+pub struct Publication {
+    pub write: Option<Write>,
+    /// The other policy, in this home cluster or not, that keeps it current.
+    pub publisher: Option<String>,
+    /// What the kind's status should say about it.
+    pub notice: Option<String>,
+}
+
+/// Publishes `source`, unless `published` is current or is not ours. It fails if that would change the
+/// published version, and must not.
 pub fn publish(
     rules: &KindRules,
     source: &Object,
     published: Option<&Object>,
     peers: &Peers,
-) -> Result<Option<Write>, NotReady> {
-    let (identity, key) = (&rules.identity, Key::new("", &source.meta.name));
-    let is_ours_to_update = |crd: &Object| {
-        let was_published =
-            crd.annotation(marks::RESOURCE_ID).is_some_and(|id| id.ends_with(&format!("//{}", key.name())));
-        was_published
-            && identity.foreign_id(Side::ControlPlane, &key, crd).is_none()
-            && !crd.is_deleting()
-            && !crd.too_deep
-    };
-    if source.is_deleting() || !published.is_none_or(is_ours_to_update) {
-        return Ok(None);
+) -> Result<Publication, NotReady> {
+    // A CRD's name is the same in both clusters, whatever its objects' are.
+    let (identity, key) = (&rules.identity.with_prefixed_names(false), Key::new("", &source.meta.name));
+    if source.is_deleting() {
+        return Ok(Publication::default());
+    }
+    if let Some(crd) = published {
+        let was_published = ResourceId::of(crd).is_some_and(|id| id.name == key.name());
+        if !was_published || crd.is_deleting() || crd.too_deep {
+            return Ok(Publication::default());
+        }
+        if identity.foreign_id(Side::ControlPlane, &key, crd).is_some()
+            && let Some(theirs) = left_to_its_publisher(rules, source, crd, peers)
+        {
+            return Ok(theirs);
+        }
     }
     if let Some(crd) = published
         && let Some(stored) = stored_version(crd)
         && stored != rules.kind.version()
     {
-        let publisher =
-            crd.label(marks::POLICY).filter(|name| *name != identity.policy && peers.exists(name));
+        let publisher = crd
+            .label(marks::POLICY)
+            .filter(|name| *name != identity.policy && peers.publishes(name, &rules.kind));
         let converts =
             source.body.get("spec").is_some_and(|spec| spec["conversion"]["strategy"] == "Webhook");
         let refuse = |message| Err(NotReady::new(ReadyReason::KindNotServed, message));
@@ -59,7 +78,61 @@ pub fn publish(
             ));
         }
     }
-    Ok(write(rules, &key, source, published))
+    Ok(Publication { write: write(rules, identity, source, published), ..Publication::default() })
+}
+
+/// None if we should take over `crd`, which was published from another workspace.
+fn left_to_its_publisher(
+    rules: &KindRules,
+    source: &Object,
+    crd: &Object,
+    peers: &Peers,
+) -> Option<Publication> {
+    let (name, publisher) = (&crd.meta.name, crd.label(marks::POLICY).unwrap_or_default());
+    let (ours, theirs) = (schema(source, rules.kind.version()), schema(crd, rules.kind.version()));
+    // Only a hub can know that a policy is gone. An agent cannot see the others' policies at all.
+    let is_hub = rules.identity.kubeconfigs.control_plane.is_none();
+    let is_abandoned =
+        is_hub && (publisher == rules.identity.policy || !peers.publishes(publisher, &rules.kind));
+    let notice = match lost_field(theirs, ours) {
+        None if is_abandoned => return None,
+        // The control plane would prune that field from every source, and that would go down as a removal.
+        Some(field) if is_abandoned => Some(format!(
+            "the workspace's schema differs from the published one of {name}, whose publisher is gone; it is not \
+             taken over while it lacks the field {field}, so update the CRD in this workspace"
+        )),
+        _ if ours == theirs => None,
+        _ => Some(format!(
+            "the workspace's schema differs from the one of {name} that SyncPolicy {publisher} publishes; install \
+             the same CRD in both workspaces"
+        )),
+    };
+    Some(Publication { write: None, publisher: Some(publisher.into()), notice })
+}
+
+fn schema<'a>(crd: &'a Object, version: &str) -> &'a Value {
+    let found = versions(crd).into_iter().flatten().find(|other| other["name"] == version);
+    found.map_or(&Value::Null, |version| &version["schema"]["openAPIV3Schema"])
+}
+
+/// The first field that a server keeps under the schema `old`, and would prune under `new`.
+fn lost_field(old: &Value, new: &Value) -> Option<String> {
+    let keeps_any = |schema: &Value| schema["x-kubernetes-preserve-unknown-fields"] == true;
+    if keeps_any(old) && !keeps_any(new) {
+        return Some(".*".into());
+    }
+    for (name, child) in old["properties"].as_object().into_iter().flatten() {
+        let below = match new["properties"].get(name) {
+            Some(other) => lost_field(child, other),
+            None if keeps_any(new) => None,
+            None => Some(String::new()),
+        };
+        if let Some(below) = below {
+            return Some(format!(".{name}{below}"));
+        }
+    }
+    let nested = ["items", "additionalProperties"].into_iter().filter(|key| old[key].is_object());
+    nested.filter_map(|key| lost_field(&old[key], &new[key])).next()
 }
 
 fn versions(crd: &Object) -> Option<&Vec<Value>> {
@@ -70,7 +143,13 @@ fn stored_version(crd: &Object) -> Option<&str> {
     versions(crd)?.iter().find(|version| version["storage"] == true)?["name"].as_str()
 }
 
-fn write(rules: &KindRules, key: &Key, source: &Object, published: Option<&Object>) -> Option<Write> {
+fn write(
+    rules: &KindRules,
+    identity: &PolicyIdentity,
+    source: &Object,
+    published: Option<&Object>,
+) -> Option<Write> {
+    let key = &Key::new("", &source.meta.name);
     let is_synced = |version: &Value| version["name"] == rules.kind.version();
     let mut synced = versions(source)?.iter().find(|version| is_synced(version))?.clone();
     synced["storage"] = true.into();
@@ -87,12 +166,11 @@ fn write(rules: &KindRules, key: &Key, source: &Object, published: Option<&Objec
     let blank = || Object { meta: Meta { name: key.name().into(), ..Meta::default() }, ..Object::default() };
     let mut desired = published.cloned().unwrap_or_else(blank);
     desired.body.insert("spec".into(), spec);
-    desired
-        .meta
-        .annotations
-        .insert(marks::RESOURCE_ID.into(), rules.identity.resource_id(Side::ControlPlane, key));
+    desired.meta.annotations.insert(marks::RESOURCE_ID.into(), identity.resource_id(Side::ControlPlane, key));
     // The policy that chose the version is the only one that may change it.
-    if published.and_then(stored_version) != Some(rules.kind.version()) {
+    let takes_over = published
+        .is_some_and(|crd| crd.annotation(marks::RESOURCE_ID) != desired.annotation(marks::RESOURCE_ID));
+    if takes_over || published.and_then(stored_version) != Some(rules.kind.version()) {
         desired.meta.labels.insert(marks::POLICY.into(), rules.identity.policy.clone());
     }
     if let Some(url) = source.annotation(APPROVAL) {

@@ -3,7 +3,6 @@
 
 use serde_json::Value;
 
-use super::builtin;
 use crate::{
     api::{KindRef, Problem, ProblemReason},
     object::Side,
@@ -37,7 +36,7 @@ impl Duplicate {
 
 /// The first duplicate in `content`. A custom resource has none, since its schema would refuse it.
 pub fn find(kind: &KindRef, content: &Value) -> Option<Duplicate> {
-    if !builtin::is_built_in(kind) {
+    if !kind.is_built_in() {
         return None;
     }
     let (place, pod) =

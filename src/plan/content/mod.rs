@@ -14,9 +14,11 @@ pub mod duplicates;
 pub mod gitops;
 pub mod ignore;
 mod lists;
+pub mod namespace_fields;
 pub mod owner;
 mod pipeline;
 pub mod progress;
+pub mod redact;
 pub mod status;
 pub mod takeover;
 

@@ -7,7 +7,7 @@ use super::{
     document::{self, LiveCopy},
     gitops, ignore,
     lists::ListShapes,
-    progress,
+    namespace_fields, progress, redact,
 };
 use crate::{
     api::marks,
@@ -24,6 +24,8 @@ pub enum Destination<'a> {
     Copy(&'a LiveCopy<'a>),
     /// The control plane's mirror of an observed object.
     Mirror,
+    /// What that mirror would have if nothing were hidden. It is only compared, and never written.
+    UnredactedMirror,
     /// A control-plane object that is becoming the source of an adopted workspace object.
     AdoptedSource,
 }
@@ -32,7 +34,7 @@ impl Destination<'_> {
     fn side(self) -> Side {
         match self {
             Self::NewCopy | Self::Copy(_) => Side::Workspace,
-            Self::Mirror | Self::AdoptedSource => Side::ControlPlane,
+            Self::Mirror | Self::UnredactedMirror | Self::AdoptedSource => Side::ControlPlane,
         }
     }
 }
@@ -45,6 +47,11 @@ pub fn desired(rules: &KindRules, from: &Object, destination: Destination<'_>) -
     // Built-in rules: leave out the keys that never cross, and what a cluster chose for itself.
     let mut content = document::of(&rules.kind, from, destination.side());
 
+    namespace_fields::translate(rules, &mut content, destination.side());
+    if let Destination::Mirror = destination {
+        redact::hide(rules, &mut content);
+    }
+
     // Rules for living with the workspace's other writers.
     match destination {
         Destination::NewCopy => {
@@ -52,13 +59,15 @@ pub fn desired(rules: &KindRules, from: &Object, destination: Destination<'_>) -
             allocated::leave_to_workspace(&rules.kind, from, &mut content, None);
         }
         Destination::Copy(copy) => keep_workspace_values(rules, from, &mut content, copy),
-        Destination::Mirror => {}
+        Destination::Mirror | Destination::UnredactedMirror => {}
         Destination::AdoptedSource => progress::strip(from, &mut content),
     }
 
     // Argo CD and Flux rules: nothing that we write may be pruned, and that protection is not copied back.
     match destination {
-        Destination::NewCopy | Destination::Copy(_) | Destination::Mirror => gitops::protect(&mut content),
+        Destination::NewCopy | Destination::Copy(_) | Destination::Mirror | Destination::UnredactedMirror => {
+            gitops::protect(&mut content)
+        }
         Destination::AdoptedSource => gitops::unprotect(&mut content, from),
     }
     content

@@ -12,7 +12,9 @@ use crate::{
     object::{Object, Write},
     plan::{
         input::PlanInput,
-        step::{Action, Down, LiveCheck, Step, Up},
+        related::{self, InputUse, Role},
+        relatives::Relatives,
+        step::{Action, LiveCheck, Step, Up},
     },
 };
 
@@ -26,7 +28,8 @@ impl<'a> Permit<'a> {
     /// The permit for a step that needs no live read, or `None` if it needs one.
     pub fn without_reads(step: &'a Step) -> Option<Self> {
         // A deleted Pod is deleted again only to end its grace period.
-        let deletes = matches!(step.proposed_write(), Write::Delete(_)) && step.action() != Action::Up(Up::RemoveFinalizer);
+        let deletes = matches!(step.proposed_write(), Write::Delete(_))
+            && step.action() != Action::Up(Up::RemoveFinalizer);
         if step.check().is_some() || deletes { None } else { Some(Self(step)) }
     }
 
@@ -38,12 +41,34 @@ impl<'a> Permit<'a> {
 /// What the live reads for one [`LiveCheck`] showed. Each variant belongs to the check of its name.
 #[derive(Clone)]
 pub enum Facts {
-    DeletionMeant { policy: PolicyFact, crd: CrdFact, namespace: Option<Arc<Object>>, source: Option<Box<Object>> },
-    CopyGone { copy_exists: bool },
-    StillOrphaned { policy: PolicyFact, copy_exists: bool },
-    KindGone { crd_exists: bool, is_served: bool },
+    DeletionMeant {
+        policy: PolicyFact,
+        crd: CrdFact,
+        namespace: Option<Arc<Object>>,
+        source: Option<Box<Object>>,
+        relatives: Relatives,
+    },
+    CopyGone {
+        copy_exists: bool,
+    },
+    StillOrphaned {
+        policy: PolicyFact,
+        copy_exists: bool,
+    },
+    NoLongerRelated {
+        policy: PolicyFact,
+        workspace: Option<Box<Object>>,
+        relatives: Relatives,
+    },
+    KindGone {
+        crd_exists: bool,
+        is_served: bool,
+    },
     /// `name_is_taken` says that a dry run of the creation passed validation and then met the old mirror.
-    Replaceable { policy: PolicyFact, name_is_taken: bool },
+    Replaceable {
+        policy: PolicyFact,
+        name_is_taken: bool,
+    },
 }
 
 #[derive(Clone)]
@@ -61,7 +86,9 @@ pub enum CrdFact {
     None,
     Exists(Arc<Object>),
     /// We may not read it, but the server has shown whether it is being deleted.
-    Unreadable { is_deleting: bool },
+    Unreadable {
+        is_deleting: bool,
+    },
 }
 
 /// Why a step may not be sent.
@@ -90,7 +117,7 @@ pub fn admit<'a>(
 ) -> Result<Permit<'a>, Denial> {
     let Some(check) = step.check() else { return Permit::without_reads(step).ok_or(Denial::CacheIsStale) };
     verify(check, input, facts)?;
-    if step.action() == Action::Down(Down::Delete) && guard != GuardDecision::Go {
+    if step.action().is_guarded() && guard != GuardDecision::Go {
         return Err(Denial::Held);
     }
     if age > MAX_AGE {
@@ -102,7 +129,7 @@ pub fn admit<'a>(
 /// Whether `facts` agree with the `input` that called for `check`.
 pub fn verify(check: &LiveCheck, input: &PlanInput<'_>, facts: &Facts) -> Result<(), Denial> {
     match (check, facts) {
-        (LiveCheck::DeletionMeant, Facts::DeletionMeant { policy, crd, namespace, source }) => {
+        (LiveCheck::DeletionMeant, Facts::DeletionMeant { policy, crd, namespace, source, relatives }) => {
             let cached = input.control_plane.ok_or(Denial::CacheIsStale)?;
             if is_crd_deletion(crd, cached) {
                 return Err(Denial::CrdDeletion);
@@ -112,15 +139,29 @@ pub fn verify(check: &LiveCheck, input: &PlanInput<'_>, facts: &Facts) -> Result
                 live.meta.uid == cached.meta.uid && live.meta.resource_version == cached.meta.resource_version
             };
             stale_unless(source.as_deref().is_some_and(is_same))?;
-            stale_unless(deletion_settings(namespace.as_deref()) == deletion_settings(input.control_plane_namespace))
+            // To detach a copy that is no longer in use does no harm. To delete one that is, does.
+            let is_unused = |input: &PlanInput<'_>| related::input_use(input) == InputUse::Unused;
+            stale_unless(!is_unused(input) || is_unused(&PlanInput { relatives, ..*input }))?;
+            stale_unless(
+                deletion_settings(namespace.as_deref()) == deletion_settings(input.control_plane_namespace),
+            )
         }
         (LiveCheck::CopyGone, Facts::CopyGone { copy_exists }) => stale_unless(!copy_exists),
         (LiveCheck::StillOrphaned, Facts::StillOrphaned { policy, copy_exists }) => {
             verify_policy(policy)?;
             stale_unless(!copy_exists)
         }
+        (LiveCheck::NoLongerRelated, Facts::NoLongerRelated { policy, workspace, relatives }) => {
+            verify_policy(policy)?;
+            let live = PlanInput { workspace: workspace.as_deref(), relatives, ..*input };
+            stale_unless(related::role(&live) == Role::FormerOutput)
+        }
         (LiveCheck::KindGone, Facts::KindGone { crd_exists, is_served }) => {
-            if *crd_exists || *is_served { Err(Denial::KindStillExists) } else { Ok(()) }
+            if *crd_exists || *is_served {
+                Err(Denial::KindStillExists)
+            } else {
+                Ok(())
+            }
         }
         (LiveCheck::Replaceable(_), Facts::Replaceable { policy, name_is_taken }) => {
             verify_policy(policy)?;
@@ -141,9 +182,12 @@ pub fn is_crd_deletion(crd: &CrdFact, source: &Object) -> bool {
         CrdFact::Unreadable { is_deleting } => *is_deleting,
         CrdFact::Exists(crd) if crd.is_deleting() => true,
         CrdFact::Exists(crd) => {
-            // Timestamps have whole seconds. A source that is older than the CRD gets the benefit of a tie.
+            // Timestamps have whole seconds. In a tie the copy stays, unless the source is shown to be
+            // no older than the CRD and to have been written after it.
             let (crd_created, meta) = (crd.meta.creation_timestamp, &source.meta);
-            meta.creation_timestamp < crd_created && meta.deletion_timestamp <= crd_created
+            let version = |object: &Object| object.meta.resource_version.parse::<u64>().ok();
+            let may_be_older = meta.creation_timestamp < crd_created || version(source) < version(crd);
+            may_be_older && meta.deletion_timestamp <= crd_created
         }
     }
 }
@@ -152,7 +196,8 @@ fn verify_policy(policy: &PolicyFact) -> Result<(), Denial> {
     let PolicyFact::Read { in_force, live } = policy else { return Ok(()) };
     let live = live.as_ref().ok_or(Denial::PolicyChanged)?;
     // A restore of the home cluster takes generations back, so one number may stand for two specs.
-    let live_spec = live.body.get("spec").and_then(|spec| serde_json::from_value::<SyncPolicySpec>(spec.clone()).ok());
+    let live_spec =
+        live.body.get("spec").and_then(|spec| serde_json::from_value::<SyncPolicySpec>(spec.clone()).ok());
     let is_in_force = in_force.metadata.uid.as_ref() == Some(&live.meta.uid)
         && in_force.metadata.generation == Some(live.meta.generation)
         && live_spec.as_ref() == Some(&in_force.spec);

@@ -114,7 +114,8 @@ impl Guard {
         if hold == Hold::ByGuard && self.limits.is_none() {
             return GuardDecision::Go;
         }
-        let (seen, approval) = known.map_or((now, Approval::NotOffered), |known| (known.seen, known.approval));
+        let (seen, approval) =
+            known.map_or((now, Approval::NotOffered), |known| (known.seen, known.approval));
         let deletion = Deletion { uid: uid.into(), hold, seen, approval };
         self.counted += usize::from(deletion.counts_towards_max());
         self.waiting.insert((kind.clone(), key.clone()), deletion);
@@ -186,7 +187,8 @@ impl Guard {
             self.counts.entry((*kind).clone()).or_insert(Count::Pending);
         }
         let approved_more = approval.is_some_and(|token| self.approve(token));
-        let all_are_gone = self.counted == 0 && !self.has_count(Count::Pending) && !self.has_count(Count::Faulted);
+        let all_are_gone =
+            self.counted == 0 && !self.has_count(Count::Pending) && !self.has_count(Count::Faulted);
         if limits.is_none() || all_are_gone {
             self.tripped = false;
         }
@@ -239,7 +241,9 @@ impl Guard {
         // A kind that has not counted may have held deletions that only the status still knows of.
         let still_applies = |held: &&HeldDeletions| self.tripped || held.guard_tripped == Some(false);
         let recorded = recorded.filter(still_applies).cloned();
-        if self.has_count(Count::Pending) && recorded.as_ref().is_some_and(|held| !self.tripped || held.guard_tripped != Some(false)) {
+        if self.has_count(Count::Pending)
+            && recorded.as_ref().is_some_and(|held| !self.tripped || held.guard_tripped != Some(false))
+        {
             return recorded;
         }
         match self.offer_token() {

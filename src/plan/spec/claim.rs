@@ -1,5 +1,7 @@
 //! Who holds an object, by its `policy` label and `resource-id` annotation.
 
+use std::borrow::Cow;
+
 use super::scope::Scope;
 use crate::{
     api::{ClusterIds, Problem, ProblemReason, SecretRef, marks},
@@ -19,6 +21,16 @@ impl<'a> ResourceId<'a> {
         let (namespace, name) = rest.split_once('/')?;
         Some(Self { cluster, namespace, name })
     }
+
+    /// Whether this is the id of `object`, which is on `side`. An id with another name was inherited or
+    /// pasted from another object.
+    pub fn belongs_to(&self, side: Side, object: &Object) -> bool {
+        let prefix = object.annotation(marks::NAME_PREFIX).unwrap_or_default();
+        match side {
+            Side::ControlPlane => object.meta.name.strip_prefix(prefix) == Some(self.name),
+            Side::Workspace => self.name.strip_prefix(prefix) == Some(&object.meta.name),
+        }
+    }
 }
 
 /// A policy, as the marks on objects name it.
@@ -33,30 +45,49 @@ pub struct PolicyIdentity {
 }
 
 impl PolicyIdentity {
-    /// The cluster and namespace of the counterpart of the pair's object on `side`.
-    fn counterpart(&self, side: Side, pair_key: &Key) -> (&str, String) {
+    /// The identity for a kind with `prefixNames`, or for one without.
+    pub fn with_prefixed_names(&self, prefixes_names: bool) -> Self {
+        Self { scope: self.scope.with_prefixed_names(prefixes_names), ..self.clone() }
+    }
+
+    /// The identity under which `object` was marked, for those who do not have its kind's rules.
+    pub fn for_object(&self, object: &Object) -> Cow<'_, Self> {
+        let is_prefixed =
+            object.annotation(marks::NAME_PREFIX) == Some(self.scope.prefix(Side::ControlPlane));
+        if is_prefixed == self.name_prefix().is_some() {
+            return Cow::Borrowed(self);
+        }
+        Cow::Owned(self.with_prefixed_names(is_prefixed))
+    }
+
+    /// The value of the annotation `name-prefix`.
+    pub fn name_prefix(&self) -> Option<&str> {
+        Some(self.scope.name_prefix(Side::ControlPlane)).filter(|prefix| !prefix.is_empty())
+    }
+
+    /// The cluster and key of the counterpart of the pair's object on `side`.
+    fn counterpart(&self, side: Side, pair_key: &Key) -> (&str, Key) {
         match side {
-            Side::ControlPlane => (&self.clusters.workspace, pair_key.namespace().into()),
+            Side::ControlPlane => (&self.clusters.workspace, pair_key.clone()),
             Side::Workspace => {
-                (&self.clusters.control_plane, self.scope.name_on(Side::ControlPlane, pair_key.namespace()))
+                (&self.clusters.control_plane, self.scope.key_on(Side::ControlPlane, pair_key))
             }
         }
     }
 
     /// The `resource-id` for the pair's object on `side`.
     pub fn resource_id(&self, side: Side, pair_key: &Key) -> String {
-        let (cluster, namespace) = self.counterpart(side, pair_key);
-        format!("{cluster}/{namespace}/{}", pair_key.name())
+        let (cluster, key) = self.counterpart(side, pair_key);
+        format!("{cluster}/{}/{}", key.namespace(), key.name())
     }
 
-    /// The problem, if `object` is paired with another cluster or namespace. An id with another name
-    /// was inherited or pasted from another object, and claims nothing.
+    /// The problem, if `object` is paired with another cluster, namespace or prefix.
     pub fn foreign_id(&self, side: Side, pair_key: &Key, object: &Object) -> Option<Problem> {
-        let ResourceId { cluster, namespace, name } = ResourceId::of(object)?;
-        let (our_cluster, our_namespace) = self.counterpart(side, pair_key);
-        let is_ours = cluster == our_cluster && namespace == our_namespace;
-        let is_taken_over = self.take_over_from.iter().any(|id| id == cluster);
-        if name != pair_key.name() || is_ours || is_taken_over {
+        let id = ResourceId::of(object).filter(|id| id.belongs_to(side, object))?;
+        let ResourceId { cluster, namespace, name } = id;
+        let (our_cluster, ours) = self.counterpart(side, pair_key);
+        let is_ours = cluster == our_cluster && namespace == ours.namespace() && name == ours.name();
+        if is_ours || self.take_over_from.iter().any(|id| id == cluster) {
             return None;
         }
         let remedy = if cluster == our_cluster {

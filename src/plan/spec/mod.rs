@@ -2,5 +2,6 @@
 
 pub mod claim;
 pub mod peers;
+pub mod relation;
 pub mod rules;
 pub mod scope;

@@ -10,7 +10,9 @@ use kube::ResourceExt;
 
 use super::{claim::PolicyIdentity, scope::Scope};
 use crate::{
-    api::{ClusterIds, NotReady, Problem, ProblemReason, ReadyReason, SecretRef, SyncPolicy},
+    api::{
+        ClusterIds, KindRef, KindSpec, NotReady, Problem, ProblemReason, ReadyReason, SecretRef, SyncPolicy,
+    },
     object::{Key, PerSide, Side},
 };
 
@@ -25,11 +27,18 @@ struct Peer {
     prefix: String,
     /// None if its namespaces are not valid.
     scope: Option<Scope>,
+    kinds_with_prefixed_names: Vec<KindRef>,
+    published_kinds: Vec<KindRef>,
 }
 
 impl Peer {
     fn new(policy: &SyncPolicy, operator_namespace: &str) -> Self {
+        let kinds_where = |has: fn(&KindSpec) -> bool| {
+            policy.spec.kinds.iter().filter(|kind| has(kind)).map(|kind| kind.id.clone()).collect()
+        };
         Self {
+            kinds_with_prefixed_names: kinds_where(|kind| kind.prefix_names == Some(true)),
+            published_kinds: kinds_where(|kind| kind.publish_crd),
             // A policy that is not yet applied is the newest.
             created: policy.creation_timestamp().map_or(Timestamp::MAX, |time| time.0),
             clusters: policy.status.as_ref().and_then(|status| status.clusters.clone()),
@@ -61,8 +70,8 @@ impl Peer {
     }
 }
 
-/// Every policy in the home cluster, whichever shard runs it. A change of status or of kinds does not
-/// change this, so policies do not disturb each other.
+/// Every policy in the home cluster, whichever shard runs it. A change of status, and most changes of
+/// kinds, leave this as it is, so policies do not disturb each other.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Peers {
     operator_namespace: String,
@@ -118,10 +127,6 @@ impl Peers {
         self.policies.iter().filter_map(|(name, peer)| Some((name, peer.as_deref()?)))
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &String> {
-        self.policies.keys()
-    }
-
     pub fn exists(&self, name: &str) -> bool {
         self.policies.contains_key(name)
     }
@@ -150,6 +155,40 @@ impl Peers {
         Some(Problem::new(ProblemReason::ClaimedElsewhere, message))
     }
 
+    /// The problem, if a cluster-scoped object's name in the control plane belongs to a policy with a longer prefix.
+    pub fn name_claim(&self, ours: &PolicyIdentity, kind: &KindRef, pair_key: &Key) -> Option<Problem> {
+        if !pair_key.namespace().is_empty() {
+            return None;
+        }
+        let key = ours.scope.key_on(Side::ControlPlane, pair_key);
+        let (owner, peer) = self.readable().find(|(_, peer)| {
+            peer.prefix.len() > ours.scope.name_prefix(Side::ControlPlane).len()
+                && key.name().starts_with(&peer.prefix)
+                && has_kind(&peer.kinds_with_prefixed_names, kind)
+                && peer.has_another_workspace(ours)
+        })?;
+        let message = format!(
+            "the name {key} in the control plane belongs to SyncPolicy {owner}, which has another workspace and \
+             the prefix {:?}; rename the workspace object, or label it sync.entigo.com/ignore=true",
+            peer.prefix
+        );
+        Some(Problem::new(ProblemReason::ClaimedElsewhere, message))
+    }
+
+    /// Whether the policy `name` is there to keep the kind's CRD published.
+    pub fn publishes(&self, name: &str, kind: &KindRef) -> bool {
+        self.policies
+            .get(name)
+            .is_some_and(|peer| peer.as_ref().is_none_or(|peer| has_kind(&peer.published_kinds, kind)))
+    }
+
+    /// Whether the policy `name` is there to keep the labels of a workspace namespace in step.
+    pub fn syncs_labels(&self, name: &str, namespace: &str) -> bool {
+        let Some(peer) = self.policies.get(name) else { return false };
+        let scope = peer.as_ref().and_then(|peer| peer.scope.as_ref());
+        scope.is_none_or(|scope| scope.syncs_labels() && scope.admits_name(namespace))
+    }
+
     /// Stalls the newer of two policies that would map different workspaces onto the same namespaces.
     pub fn check_overlap(&self, ours: &PolicyIdentity) -> Result<(), NotReady> {
         let our_prefix = ours.scope.prefix(Side::ControlPlane);
@@ -158,11 +197,16 @@ impl Peers {
         let begins = |prefix: &str, other: &str| !prefix.is_empty() && other.starts_with(prefix);
         for (name, peer) in self.readable() {
             let prefixes_meet = begins(our_prefix, &peer.prefix) || begins(&peer.prefix, our_prefix);
-            if prefixes_meet && peer.has_another_workspace(ours) && (peer.created, name) < our_age {
+            let could_meet = |theirs: &Scope| ours.scope.could_meet(theirs) || theirs.could_meet(&ours.scope);
+            if prefixes_meet
+                && peer.has_another_workspace(ours)
+                && (peer.created, name) < our_age
+                && peer.scope.as_ref().is_none_or(could_meet)
+            {
                 let message = format!(
                     "controlPlanePrefix {our_prefix:?} overlaps {:?} of the older SyncPolicy {name}, which has \
-                     the same control plane and another workspace; make this policy anew with a prefix that \
-                     does not",
+                     the same control plane and another workspace; narrow spec.namespaces, or make this policy \
+                     anew with a prefix that does not",
                     peer.prefix,
                 );
                 return Err(NotReady::new(ReadyReason::Overlap, message));
@@ -170,6 +214,10 @@ impl Peers {
         }
         Ok(())
     }
+}
+
+fn has_kind(kinds: &[KindRef], kind: &KindRef) -> bool {
+    kinds.iter().any(|other| other.group_kind() == kind.group_kind())
 }
 
 #[cfg(test)]

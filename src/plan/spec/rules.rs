@@ -1,17 +1,20 @@
 //! A policy's spec, checked and compiled for the planner.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use kube::{ResourceExt, core::Selector};
+use kube::{
+    ResourceExt,
+    core::{Selector, SelectorExt},
+};
 
-use super::{claim::PolicyIdentity, peers::Peers, scope::Scope};
+use super::{claim::PolicyIdentity, peers::Peers, relation::Relation, scope::Scope};
 use crate::{
     api::{
-        ClusterIds, HoldDeletions, KindRef, KindSpec, Mode, NotReady, ReadyReason, ReconcilePolicy,
-        SyncPolicy, SyncPolicySpec, marks,
+        ClusterIds, Direction, Events, HoldDeletions, KindRef, KindSpec, Mode, NotReady, ReadyReason,
+        ReconcilePolicy, SyncPolicy, SyncPolicySpec, marks,
     },
     object::{
-        PerSide,
+        Object, PerSide,
         pointer::{Pointer, Segment},
     },
     plan::content::{builtin, ignore},
@@ -22,6 +25,7 @@ use crate::{
 pub struct KindRules {
     pub identity: Arc<PolicyIdentity>,
     pub kind: KindRef,
+    /// Empty for a kind that `kinds` does not name, whose objects only a parent brings into scope.
     pub modes: Vec<Mode>,
     pub selector: Selector,
     pub ignored: Vec<Pointer>,
@@ -31,6 +35,15 @@ pub struct KindRules {
     pub namespace_secret: Option<String>,
     pub suspend: bool,
     pub hold_deletions: HoldDeletions,
+    pub protect_copies: bool,
+    pub events: Events,
+    /// As the spec spells them, which is how a mirror's annotation records them.
+    pub redacted: Vec<String>,
+    pub namespace_fields: Vec<Pointer>,
+    /// What this kind's objects name.
+    pub related: Vec<Relation>,
+    /// The kinds whose objects name this kind's.
+    pub parents: Vec<KindRules>,
 }
 
 fn invalid(message: String) -> NotReady {
@@ -89,16 +102,58 @@ pub fn compile(
         }
         compiled.push(KindRules::new(&policy.spec, kind, identity.clone()).map_err(at_index)?);
     }
+    for id in policy.spec.synced_kinds().split_off(compiled.len()) {
+        let only_related = KindSpec { id, modes: Some(Vec::new()), ..KindSpec::default() };
+        compiled.push(KindRules::new(&policy.spec, &only_related, identity.clone()).map_err(invalid)?);
+    }
+    link_related_kinds(&mut compiled);
     Ok(compiled)
 }
 
+/// Tells each relation what `kinds` says about its kind, and each related kind who its parents are.
+fn link_related_kinds(compiled: &mut [KindRules]) {
+    let entries = compiled.to_vec();
+    for relation in compiled.iter_mut().flat_map(|rules| &mut rules.related) {
+        if let Some(entry) = entries.iter().find(|entry| entry.kind == relation.kind) {
+            relation.is_listed = entry.is_listed();
+            if entry.modes.contains(&relation.direction.mode()) {
+                relation.listed_selector = Some(entry.selector.clone());
+            }
+        }
+    }
+    let entries = compiled.to_vec();
+    for rules in compiled {
+        let is_parent = |entry: &&KindRules| entry.related.iter().any(|relation| relation.kind == rules.kind);
+        rules.parents = entries.iter().filter(is_parent).cloned().collect();
+    }
+}
+
 impl KindRules {
-    fn new(spec: &SyncPolicySpec, kind: &KindSpec, identity: Arc<PolicyIdentity>) -> Result<Self, String> {
+    fn new(
+        spec: &SyncPolicySpec,
+        kind: &KindSpec,
+        mut identity: Arc<PolicyIdentity>,
+    ) -> Result<Self, String> {
         if kind.id.group_kind() == builtin::NAMESPACE {
             return Err("namespaces are never deleted, so they cannot be synced; use spec.namespaces".into());
         }
-        let ignored =
-            kind.ignore_fields.iter().map(|text| ignored_field(text)).collect::<Result<Vec<_>, _>>()?;
+        if kind.prefix_names == Some(true) {
+            if spec.prefix().is_empty() {
+                return Err("prefixNames: there is no prefix; set spec.namespaces.controlPlanePrefix".into());
+            }
+            identity = Arc::new(identity.with_prefixed_names(true));
+        }
+        let content_fields = |field: &str, texts: &[String]| -> Result<Vec<_>, _> {
+            texts.iter().map(|text| content_field(field, text)).collect()
+        };
+        let ignored = content_fields("ignoreFields", &kind.ignore_fields)?;
+        for text in &kind.redact {
+            check_redacted_field(text)?;
+        }
+        let mut related = Vec::new();
+        for (index, spec) in kind.related.iter().enumerate() {
+            related.push(Relation::new(spec).map_err(|why| format!("related[{index}].{why}"))?);
+        }
         let ignored_by_default = ignore::defaults_without(&kind.manage_fields).map_err(|text| {
             format!("manageFields: {text} is not ignored by default, so it needs no entry (write / in a key as ~1)")
         })?;
@@ -118,7 +173,65 @@ impl KindRules {
             namespace_secret: spec.namespace_secret().map(Into::into),
             suspend: spec.suspend,
             hold_deletions: kind.hold_deletions.unwrap_or_default(),
+            protect_copies: kind.protect_copies.unwrap_or_default(),
+            events: kind.events.unwrap_or_default(),
+            redacted: kind.redact.clone(),
+            namespace_fields: content_fields("namespaceFields", &kind.namespace_fields)?,
+            related,
+            parents: Vec::new(),
         })
+    }
+
+    /// Whether the policy's `kinds` names the kind.
+    pub fn is_listed(&self) -> bool {
+        !self.modes.is_empty()
+    }
+
+    /// Whether that entry covers a pair in `mode` whose source is `object`.
+    pub fn covers(&self, mode: Mode, object: &Object) -> bool {
+        self.modes.contains(&mode) && self.selector.matches(&object.meta.labels)
+    }
+
+    /// Whether any parent kind names this kind's objects in `direction`.
+    pub fn is_related(&self, direction: Direction) -> bool {
+        let mut relations = self.parents.iter().flat_map(|parent| &parent.related);
+        relations.any(|relation| relation.kind == self.kind && relation.direction == direction)
+    }
+
+    /// Whether any pair can be in `mode`, by `kinds` or by a parent.
+    pub fn may_be(&self, mode: Mode) -> bool {
+        let direction = if mode == Mode::Full { Direction::Down } else { Direction::Up };
+        self.modes.contains(&mode) || self.is_related(direction)
+    }
+
+    /// The other kinds whose objects a decision about this kind reads.
+    pub fn relative_kinds(&self) -> BTreeSet<&KindRef> {
+        let mut kinds: BTreeSet<_> = self.parents.iter().map(|parent| &parent.kind).collect();
+        kinds.extend(self.related.iter().map(|relation| &relation.kind));
+        kinds.extend(self.owner_kinds());
+        kinds
+    }
+
+    pub fn is_parent_or_child(&self, kind: &KindRef) -> bool {
+        self.parents.iter().any(|parent| parent.kind == *kind)
+            || self.related.iter().any(|relation| relation.kind == *kind)
+    }
+
+    /// Whether the policy's `kinds` names `kind`, which is this kind or one of its relatives.
+    pub fn knows_as_listed(&self, kind: &KindRef) -> bool {
+        self.kind == *kind && self.is_listed()
+            || self.parents.iter().any(|parent| parent.kind == *kind)
+            || self.related.iter().any(|relation| relation.kind == *kind && relation.is_listed)
+    }
+
+    /// The kinds in `via` through which this kind's objects may own, or be owned by, their relatives.
+    pub fn owner_kinds(&self) -> impl Iterator<Item = &KindRef> {
+        let to_this_kind = self
+            .parents
+            .iter()
+            .flat_map(|parent| &parent.related)
+            .filter(|relation| relation.kind == self.kind);
+        self.related.iter().chain(to_this_kind).flat_map(|relation| &relation.via)
     }
 
     pub fn is_secret(&self) -> bool {
@@ -130,7 +243,16 @@ impl KindRules {
     }
 }
 
-fn ignored_field(text: &str) -> Result<Pointer, String> {
+fn check_redacted_field(text: &str) -> Result<(), String> {
+    if text == "/metadata/labels" || text.starts_with("/metadata/labels/") {
+        return Err(format!(
+            "redact: {text} cannot be hidden, because (redacted) is not a valid label value"
+        ));
+    }
+    if text.starts_with("/status/") { Ok(()) } else { content_field("redact", text).map(drop) }
+}
+
+fn content_field(field: &str, text: &str) -> Result<Pointer, String> {
     let pointer = Pointer::parse(text);
     let keys: Vec<_> =
         pointer.0.iter().map(|part| if let Segment::Key(key) = part { key.as_str() } else { "*" }).collect();
@@ -142,7 +264,7 @@ fn ignored_field(text: &str) -> Result<Pointer, String> {
     };
     if !is_content || !text.starts_with('/') {
         return Err(format!(
-            "ignoreFields: {text} is not content; name a field such as /spec/replicas, a label or an annotation \
+            "{field}: {text} is not content; name a field such as /spec/replicas, a label or an annotation \
              (write / in a key as ~1)"
         ));
     }

@@ -41,6 +41,7 @@ fn verdict(change: &Value, age: Duration, guard: GuardDecision) -> Result<(), De
         crd: read("crd").map_or(CrdFact::None, |crd| CrdFact::Exists(Arc::new(crd))),
         namespace: read("namespace").map(Arc::new),
         source: read("source").map(Box::new),
+        relatives: Default::default(),
     };
     let copy = object(&json!({"metadata": {"labels": {marks::MANAGEMENT_POLICY: "full"}}}));
     with_input(&widget_rules(), Some(&object(&cached["source"])), Some(&copy), |input| {

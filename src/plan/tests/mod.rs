@@ -1,5 +1,7 @@
 //! Tests of the planner as a whole.
 
+mod gate;
+mod guard;
 mod model;
 mod odd_content;
 mod promises;
@@ -55,8 +57,20 @@ fn decision_after(
     workspace: Option<&Object>,
     last_applied: LastApplied,
 ) -> Decision {
+    with_input(rules, control_plane, workspace, |input| {
+        decide(&PlanInput { conflicts, last_applied, ..input })
+    })
+}
+
+/// Asks about `ns/a`, whose namespace exists on both sides and to which nothing else has happened.
+fn with_input<T>(
+    rules: &KindRules,
+    control_plane: Option<&Object>,
+    workspace: Option<&Object>,
+    ask: impl FnOnce(PlanInput<'_>) -> T,
+) -> T {
     let namespace = Object::default();
-    decide(&PlanInput {
+    ask(PlanInput {
         rules,
         key: &Key::new("ns", "a"),
         control_plane,
@@ -67,11 +81,12 @@ fn decision_after(
         status_subresource: true,
         crd_deleting: false,
         peers: &Peers::default(),
-        conflicts,
+        relatives: &Default::default(),
+        conflicts: 0,
         job_known_unsent: false,
         refusals: &[],
         contested: None,
-        last_applied,
+        last_applied: LastApplied::default(),
         now: jiff::Timestamp::UNIX_EPOCH,
     })
 }

@@ -10,12 +10,14 @@ use serde_json::{Value, json};
 
 use super::model::{ANNOTATIONS, LABELS, SPEC, Slot, State};
 use crate::{
-    api::marks,
-    object::{Side, Write},
+    api::{Problem, ProblemReason, marks},
+    object::{Object, Side, Write},
     plan::{
+        decide::{decide, decide_from_tombstone},
+        input::PlanInput,
         last_applied::LastApplied,
         spec::rules::KindRules,
-        step::{LiveCheck, Step},
+        step::{Action, LiveCheck, RefusedStep, Step, Up},
     },
 };
 
@@ -33,6 +35,10 @@ enum Op {
     Watch(usize),
     /// The operator makes one write, from its caches as they are.
     Step,
+    /// The server refuses the next write, perhaps as invalid. That stands until the reconcile ends.
+    Refuse(bool),
+    /// A contest begins or ends.
+    Contest(bool),
     Settle,
     Crash,
 }
@@ -52,6 +58,8 @@ fn op() -> impl Strategy<Value = Op> {
         2 => (0..3_u8, any::<bool>()).prop_map(|(phase, held)| Op::Reconcile(phase, held)),
         6 => side().prop_map(Op::Watch),
         10 => Just(Op::Step),
+        3 => any::<bool>().prop_map(Op::Refuse),
+        1 => any::<bool>().prop_map(Op::Contest),
         3 => Just(Op::Settle),
         1 => Just(Op::Crash),
     ]
@@ -62,6 +70,9 @@ struct World {
     slots: [Slot; 2],
     caches: [usize; 2],
     last_applied: LastApplied,
+    tombstone: Option<Object>,
+    refusals: Vec<RefusedStep>,
+    contested: Option<Problem>,
 }
 
 fn label(state: &State) -> Option<&str> {
@@ -81,9 +92,39 @@ impl World {
         self.caches = self.slots.each_ref().map(|slot| slot.0.len() - 1);
     }
 
-    fn next_step(&self) -> Option<Step> {
+    /// One event reaches a cache, which starts a new reconcile.
+    fn watch(&mut self, side: usize) {
+        let last_state = self.cached(side).map(State::object);
+        self.caches[side] = (self.caches[side] + 1).min(self.slots[side].0.len() - 1);
+        if side == WS && self.cached(WS).is_none() && last_state.is_some() {
+            self.tombstone = last_state;
+        }
+        self.refusals.clear();
+    }
+
+    fn next_step(&mut self) -> Option<Step> {
         let [control_plane, workspace] = [CP, WS].map(|side| self.cached(side).map(State::object));
-        super::decision(&self.rules, control_plane.as_ref(), workspace.as_ref(), self.last_applied).step
+        let (step, needs_tombstone) =
+            super::with_input(&self.rules, control_plane.as_ref(), workspace.as_ref(), |input| {
+                let input = PlanInput {
+                    last_applied: self.last_applied,
+                    tombstone: self.tombstone.as_ref(),
+                    refusals: &self.refusals,
+                    contested: self.contested.as_ref(),
+                    ..input
+                };
+                (decide(&input).step, decide_from_tombstone(&input).is_some())
+            });
+        if !needs_tombstone {
+            self.tombstone = None;
+        }
+        if let Some(step) = &step {
+            assert!(
+                self.refusals.iter().all(|refusal| refusal.action != step.action()),
+                "proposed again: {step:?}"
+            );
+        }
+        step
     }
 
     fn run(&mut self, op: &Op) {
@@ -101,11 +142,22 @@ impl World {
                 state.observe_generation(phase);
                 state.finalizers = Vec::from_iter(held.then(|| "example.com/cleanup".into()));
             })),
-            Op::Watch(side) => self.caches[side] = (self.caches[side] + 1).min(self.slots[side].0.len() - 1),
+            Op::Watch(side) => self.watch(side),
             Op::Step => self.next_step().into_iter().for_each(|step| self.carry_out(&step)),
+            Op::Refuse(invalid) => {
+                if let Some(step) = self.next_step() {
+                    let problem = Problem::new(ProblemReason::Rejected, "refused");
+                    self.refusals
+                        .push(RefusedStep { invalid, ..RefusedStep::new(step.action(), Some(problem)) });
+                }
+            }
+            Op::Contest(begins) => {
+                self.contested = begins.then(|| Problem::new(ProblemReason::Contested, "undone"))
+            }
             Op::Settle => self.settle(),
             Op::Crash => {
-                self.last_applied = LastApplied::default();
+                (self.last_applied, self.tombstone, self.contested) = Default::default();
+                self.refusals.clear();
                 self.catch_up();
             }
         }
@@ -115,7 +167,7 @@ impl World {
         let agrees = match step.check() {
             Some(LiveCheck::DeletionMeant) => self.caches[CP] == self.slots[CP].0.len() - 1,
             Some(LiveCheck::CopyGone | LiveCheck::StillOrphaned) => self.slots[WS].live().is_none(),
-            Some(LiveCheck::KindGone | LiveCheck::Replaceable(_)) | None => true,
+            Some(LiveCheck::KindGone | LiveCheck::NoLongerRelated | LiveCheck::Replaceable(_)) | None => true,
         };
         let side = step.action().side() as usize;
         let before = self.slots[side].live().cloned();
@@ -161,7 +213,11 @@ impl World {
     fn check_control_plane_write(&self, step: &Step, before: Option<&State>) {
         let Some(before) = before else { return };
         let Some(after) = self.slots[CP].live() else {
-            return assert!(before.deleting, "deleted a control-plane object: {step:?}");
+            let is_replaced = step.action() == Action::Up(Up::ReplaceMirror)
+                && before.get(ANNOTATIONS, marks::DISPLACED).is_none()
+                && (before.get(ANNOTATIONS, marks::MIRRORED_UID).is_some()
+                    || label(before) == Some("observed"));
+            return assert!(before.deleting || is_replaced, "deleted a control-plane object: {step:?}");
         };
         let was_intent =
             before.get(ANNOTATIONS, marks::MIRRORED_UID).is_none() && label(before) != Some("observed");
@@ -174,7 +230,8 @@ impl World {
     }
 
     fn settle(&mut self) {
-        for _ in 0..10 {
+        self.refusals.clear();
+        for _ in 0..12 {
             self.catch_up();
             let Some(step) = self.next_step() else { return self.check_settled() };
             self.carry_out(&step);
@@ -226,7 +283,7 @@ proptest! {
     #[test]
     fn a_pair_always_settles_and_no_promise_is_broken(ops in prop::collection::vec(op(), 0..60)) {
         let slots = [Slot(vec![None]), Slot(vec![None])];
-        let mut world = World { rules: super::widget_rules(), slots, caches: [0; 2], last_applied: LastApplied::default() };
+        let mut world = World { rules: super::widget_rules(), slots, caches: [0; 2], last_applied: LastApplied::default(), tombstone: None, refusals: Vec::new(), contested: None };
         ops.iter().for_each(|op| world.run(op));
         world.settle();
     }

@@ -1,6 +1,7 @@
 //! The loop that turns the watches' notices into reconciles, and their results into reports.
 
 mod pairs;
+mod relations;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -15,6 +16,7 @@ use self::pairs::Pairs;
 use super::{
     caches::{CacheHealth, KindCaches, Notice},
     context::PolicyContext,
+    event_relay,
     queue::Lane,
     reconcile::{Environment, ReconcileResult},
     report::{KindReport, Reporter},
@@ -33,7 +35,7 @@ const IDLE_REPORT: Duration = Duration::from_secs(30);
 
 /// How a controller reaches the supervisor that runs it.
 pub struct ControllerLinks<'a> {
-    pub reporter: &'a Reporter,
+    pub reporter: &'a Arc<Reporter>,
     /// Asks for discovery to be run again.
     pub rediscover: &'a Notify,
 }
@@ -86,9 +88,11 @@ impl<'a> Controller<'a> {
     pub async fn run(mut self) {
         let env = self.env.clone();
         let mut guard = env.context.guard_changed.subscribe();
-        let (mut peers, mut seen, mut in_force) = (env.context.peers.clone(), env.context.seen.clone(), env.in_force.clone());
+        let (mut peers, mut seen, mut in_force) =
+            (env.context.peers.clone(), env.context.seen.clone(), env.in_force.clone());
         let (stopped, timer) = (env.stop.cancelled(), tokio::time::sleep(Duration::ZERO));
         tokio::pin!(stopped, timer);
+        let event_relay = event_relay::start(&env, self.links.reporter);
         // A shared cache may be complete already.
         self.pairs.sweep("");
         self.review_health();
@@ -113,7 +117,7 @@ impl<'a> Controller<'a> {
             }
         }
         // The successor uses the same series, and the same shared slots.
-        drop((self.series, self.pairs));
+        drop((self.series, self.pairs, event_relay));
         while self.reconciles.join_next().await.is_some() {}
     }
 
@@ -128,6 +132,7 @@ impl<'a> Controller<'a> {
                     self.review_health();
                 }
             }
+            Notice::RelativeChanged(kind, key) => self.pairs.relative_changed(kind, key),
             Notice::Listed(namespace) => self.pairs.sweep(&namespace),
             Notice::HealthChanged => self.review_health(),
             Notice::SchemaChanged => {
@@ -141,11 +146,17 @@ impl<'a> Controller<'a> {
 
     /// Another policy has come, gone or changed, so a claim may have ended or a Secret have been named.
     fn on_peers_changed(&mut self) {
-        let (old, new) = (std::mem::replace(&mut self.peers, self.env.context.peers()), self.env.context.peers());
+        let (old, new) =
+            (std::mem::replace(&mut self.peers, self.env.context.peers()), self.env.context.peers());
         let rules = &self.env.kind.rules;
         self.pairs.wake_where(|key, status| {
-            let is_claimed = status.problem.as_ref().is_some_and(|problem| problem.reason == ProblemReason::ClaimedElsewhere);
-            is_claimed || rules.is_secret() && old.names_secret(rules.scope(), key) != new.names_secret(rules.scope(), key)
+            let is_claimed = status
+                .problem
+                .as_ref()
+                .is_some_and(|problem| problem.reason == ProblemReason::ClaimedElsewhere);
+            is_claimed
+                || rules.is_secret()
+                    && old.names_secret(rules.scope(), key) != new.names_secret(rules.scope(), key)
         });
     }
 
@@ -272,11 +283,16 @@ impl<'a> Controller<'a> {
             }
         }
         // While a kind cannot run, or has not reconciled every pair that a list found, its last report stands.
-        let cannot_run = self.health.failed > 0 && !caches.has_usable_namespace() || kind.served.workspace.is_none();
+        let cannot_run =
+            self.health.failed > 0 && !caches.has_usable_namespace() || kind.served.workspace.is_none();
         if cannot_run || !self.has_whole_view() || !self.pairs.is_swept() {
             return;
         }
         let summary = self.pairs.summarise(&mut self.series, self.health.failed == 0);
-        self.links.reporter.set(KindReport { not_ready: self.health.not_ready.clone(), summary: Some(summary) });
+        self.links.reporter.set(KindReport {
+            not_ready: self.health.not_ready.clone(),
+            summary: Some(summary),
+            notice: None,
+        });
     }
 }

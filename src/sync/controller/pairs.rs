@@ -7,8 +7,9 @@ use std::{
 
 use tokio::time::Instant;
 
+use super::relations::RelationIndex;
 use crate::{
-    api::marks,
+    api::{KindRef, marks},
     cluster::Stored,
     metrics::Series,
     object::{Key, PerSide, Side},
@@ -60,6 +61,7 @@ pub(super) struct Pairs {
     is_policy_in_force: bool,
     outstanding: usize,
     index: StatusIndex,
+    relations: RelationIndex,
     /// What the policy's status listed when the controller started, by where it listed it.
     recalled: HashMap<Key, PairStatus>,
 }
@@ -75,6 +77,7 @@ impl Pairs {
             is_policy_in_force: false,
             outstanding: 0,
             index: StatusIndex::default(),
+            relations: RelationIndex::default(),
             recalled: status_index::recall(recorded),
         }
     }
@@ -92,7 +95,8 @@ impl Pairs {
         let objects = self.env.caches.objects(&key);
         // A tombstone matters only to a source. During an outage the cache may not have that yet, but
         // the tombstone of a copy names it.
-        let names_source = |last: &Stored| last.parse().is_ok_and(|last| last.annotation(marks::RESOURCE_ID).is_some());
+        let names_source =
+            |last: &Stored| last.parse().is_ok_and(|last| last.annotation(marks::RESOURCE_ID).is_some());
         let tombstone = tombstone.filter(|last| objects.control_plane.is_some() || names_source(last));
         let pair = self.tracked.entry(key.clone()).or_default();
         if tombstone.is_some() {
@@ -100,12 +104,22 @@ impl Pairs {
         }
         // The echo of a first reconcile's own write must not jump the queue.
         let lane = if pair.state.sighting == Sighting::Known { Lane::Change } else { Lane::Arrival };
-        let has_left_no_trace = objects.iter().all(Option::is_none) && pair.tombstone.is_none() && pair.status.is_blank();
+        let has_left_no_trace =
+            objects.iter().all(Option::is_none) && pair.tombstone.is_none() && pair.status.is_blank();
         if has_left_no_trace && !self.can_reconcile(&key) && !self.queue.is_running(&key) {
             // Objects that come and go during an outage must not fill our memory.
             self.forget(&key);
         } else {
             self.enqueue(key, lane);
+        }
+    }
+
+    pub fn relative_changed(&mut self, kind: KindRef, key: Key) {
+        for key in self.relations.changed(&self.env, (kind, key)) {
+            // A name that no object has yet needs no reconcile.
+            if self.tracked.contains_key(&key) {
+                self.wake(key, Lane::Change);
+            }
         }
     }
 
@@ -154,10 +168,15 @@ impl Pairs {
     /// A list shows no changes, so every pair in `namespace`, gone or not, is reconciled. The empty name
     /// stands for all namespaces.
     pub fn sweep(&mut self, namespace: &str) {
+        self.relations.sweep(&self.env, namespace);
         for key in self.env.caches.pairs_in(namespace) {
             self.tracked.entry(key).or_default();
         }
-        let keys = if namespace.is_empty() { self.tracked.keys().cloned().collect() } else { self.keys_in(namespace) };
+        let keys = if namespace.is_empty() {
+            self.tracked.keys().cloned().collect()
+        } else {
+            self.keys_in(namespace)
+        };
         for key in keys {
             self.set_sweep(&key, Sweep::Outstanding);
             self.wake(key, Lane::Backlog);
@@ -187,6 +206,7 @@ impl Pairs {
         self.queue.set_timer(key, None);
         self.tracked.remove(key);
         self.parked.remove(key);
+        self.relations.forget(key);
     }
 
     pub fn wake_namespace(&mut self, namespace: &str) {
@@ -252,7 +272,12 @@ impl Pairs {
             let side = if objects.control_plane.is_some() { Side::ControlPlane } else { Side::Workspace };
             let recalled = self.recalled.remove(&self.env.kind.rules.scope().key_on(side, &key));
             let before = recalled.unwrap_or_else(|| self.index.status(&pair.status));
-            return Some(Reconcile::new(self.env.clone(), key, ticket, objects, pair.state.lend(), pair.tombstone.take(), before));
+            let (state, tombstone) = (pair.state.lend(), pair.tombstone.take());
+            let mut reconcile =
+                Reconcile::new(self.env.clone(), key, ticket, objects, state, tombstone, before);
+            let pair = reconcile.pair_mut();
+            pair.relatives = self.relations.gather(&self.env, &pair.key, &pair.objects);
+            return Some(reconcile);
         }
         if self.queue.len() == 0 {
             self.slots.stop_borrowing();
@@ -274,9 +299,12 @@ impl Pairs {
         pair.tombstone = pair.tombstone.take().or(result.tombstone);
         self.index.set(&mut pair.status, result.status, result.listed_at);
 
-        let is_out_of_sight = pair.state.saw_no_objects() || !self.env.kind.rules.scope().admits_name(key.namespace());
-        let has_nothing_pending = result.requeue_after.is_none() && pair.need == Need::IfChanged && pair.sweep == Sweep::Done;
-        if is_out_of_sight && has_nothing_pending && pair.status.is_blank() && !self.parked.contains_key(&key) {
+        let is_out_of_sight =
+            pair.state.saw_no_objects() || !self.env.kind.rules.scope().admits_name(key.namespace());
+        let has_nothing_pending =
+            result.requeue_after.is_none() && pair.need == Need::IfChanged && pair.sweep == Sweep::Done;
+        if is_out_of_sight && has_nothing_pending && pair.status.is_blank() && !self.parked.contains_key(&key)
+        {
             self.forget(&key);
         }
     }

@@ -5,7 +5,7 @@ use crate::{
     cluster::{self, ErrorKind},
     object::Side,
     plan::{
-        Action, RefusedStep,
+        Action, RefusedStep, Up,
         gate::{Denial, MAX_AGE},
     },
 };
@@ -53,13 +53,21 @@ impl StepError {
 
     /// The refusal to show once this error has lasted.
     pub fn into_refusal(self, action: Action) -> RefusedStep {
-        let invalid = matches!(&self, Self::Request(_, error) if error.kind() == ErrorKind::Invalid);
+        let (invalid, fields) = match &self {
+            Self::Request(_, error) if error.kind() == ErrorKind::Invalid => (true, error.invalid_fields()),
+            // Admission may refuse an update where it would allow a create, as it does for a grown claim.
+            Self::Request(_, error) if error.kind() == ErrorKind::Refused => {
+                (action == Action::Up(Up::UpdateMirror), Vec::new())
+            }
+            _ => (false, Vec::new()),
+        };
         let problem = match self {
             Self::Deferred | Self::Stopping => None,
             Self::Blocked(problem) => Some(*problem),
-            Self::Denied(denial) => {
-                Some(Problem::new(ProblemReason::Rejected, format!("cannot {}: {}", action.describe(), explain(denial))))
-            }
+            Self::Denied(denial) => Some(Problem::new(
+                ProblemReason::Rejected,
+                format!("cannot {}: {}", action.describe(), explain(denial)),
+            )),
             Self::Request(side, error) => {
                 let reason = match error.kind() {
                     ErrorKind::NamespaceTerminating => ProblemReason::NamespaceTerminating,
@@ -68,21 +76,29 @@ impl StepError {
                 Some(Problem::new(reason, side.map_or_else(|| error.on(HOME), |side| error.on(side))))
             }
         };
-        RefusedStep { action, problem, invalid }
+        RefusedStep { action, problem, invalid, fields }
     }
 }
 
 fn explain(denial: Denial) -> String {
     match denial {
-        Denial::KindStillExists => "the workspace has the kind, but not at the policy's version, so a copy may exist".into(),
-        Denial::PolicyChanged => "the policy in the home cluster is not the one that the operator's watch shows; \
+        Denial::KindStillExists => {
+            "the workspace has the kind, but not at the policy's version, so a copy may exist".into()
+        }
+        Denial::PolicyChanged => {
+            "the policy in the home cluster is not the one that the operator's watch shows; \
                                   check the operator's connection to that cluster"
-            .into(),
-        Denial::CacheIsStale => "live reads keep disagreeing with the operator's watches; check its connections to \
+                .into()
+        }
+        Denial::CacheIsStale => {
+            "live reads keep disagreeing with the operator's watches; check its connections to \
                                  both clusters"
-            .into(),
+                .into()
+        }
         Denial::ReadsTooOld => {
-            format!("the live reads that must come first keep taking over {MAX_AGE:?}; check the clusters' latency")
+            format!(
+                "the live reads that must come first keep taking over {MAX_AGE:?}; check the clusters' latency"
+            )
         }
         Denial::CrdDeletion => "the kind's CRD is being deleted".into(),
         Denial::Held => "it awaits approval".into(),

@@ -2,12 +2,16 @@
 
 use k8s_openapi::api::core::v1::ObjectReference;
 
-use super::{environment::Environment, state::CopyHistory, step_loop::PairObjects};
+use super::{
+    environment::Environment,
+    state::{CopyHistory, PairState},
+    step_loop::PairObjects,
+};
 use crate::{
     api::{Mode, OrphanReason, ProblemReason, marks},
     cluster::{Event, Severity},
     object::{Key, Object, Side},
-    plan::{Action, Behaviour, Down, PairStatus, Step, Up},
+    plan::{self, Action, Behaviour, Down, PairStatus, Step, Up},
 };
 
 fn normal(reason: &'static str, note: impl Into<String>) -> Event {
@@ -33,18 +37,27 @@ impl<'a> PairEvents<'a> {
     }
 
     /// `step` has been sent, and `result` is the server's answer. The pair is still as it was before.
-    pub fn step_done(&self, step: &Step, result: &Object, copy: CopyHistory) {
+    pub fn step_done(&self, step: &Step, result: &Object, state: &PairState) {
         match step.action() {
             Action::Up(Up::Adopt) => self.on_object(&normal("Adopted", "the control plane is now the truth")),
             Action::Down(Down::Detach) => {
                 self.on_object(&normal("Detached", "the workspace copy stays, relabelled observed"));
             }
-            Action::Down(Down::Create) if copy == CopyHistory::Existed => {
+            Action::Down(Down::Create) if state.copy == CopyHistory::Existed => {
                 let note = "the workspace copy was missing, and has been made again with a new UID; what the old \
                             one stood for may be lost; protectCopies keeps others from deleting it";
                 let event = warning("Recreated", note);
                 self.log(&event);
                 self.on_object(&event);
+            }
+            // A contest has an event of its own.
+            Action::Down(Down::Update) if state.contest.problem().is_none() => {
+                let is_repair = step.desired_hash().is_some_and(|desired| state.contest.is_repair(desired));
+                if let Some(before) = self.pair.object(Side::Workspace)
+                    && let Some(note) = plan::drift(before, result, is_repair)
+                {
+                    self.on_object(&normal("DriftRepaired", note));
+                }
             }
             Action::Up(Up::Mark | Up::Displace | Up::UpdateMirror) => self.marks_changed(result),
             _ => {}
@@ -53,12 +66,18 @@ impl<'a> PairEvents<'a> {
 
     fn marks_changed(&self, after: &Object) {
         let Some(before) = self.pair.object(Side::ControlPlane) else { return };
-        let lost_finalizer = before.has_finalizer(marks::OBJECT_FINALIZER) && !after.has_finalizer(marks::OBJECT_FINALIZER);
-        if lost_finalizer && Behaviour::of(Some(before), self.pair.object(Side::Workspace)) == Behaviour::Observe {
+        let lost_finalizer =
+            before.has_finalizer(marks::OBJECT_FINALIZER) && !after.has_finalizer(marks::OBJECT_FINALIZER);
+        if lost_finalizer
+            && Behaviour::of(Some(before), self.pair.object(Side::Workspace)) == Behaviour::Observe
+        {
             self.on_object(&normal("HandedBack", "the workspace is now the truth"));
         }
         if before.annotation(marks::DISPLACED).is_none() && after.annotation(marks::DISPLACED).is_some() {
-            let note = format!("this is now a mirror; its earlier content is saved in the annotation {}", marks::DISPLACED);
+            let note = format!(
+                "this is now a mirror; its earlier content is saved in the annotation {}",
+                marks::DISPLACED
+            );
             self.on_object(&warning("Displaced", note));
         }
     }
@@ -74,7 +93,8 @@ impl<'a> PairEvents<'a> {
         {
             let event = warning(problem.reason.as_str(), &problem.message);
             self.log(&event);
-            if self.pair.objects.control_plane.is_none() || problem.reason == ProblemReason::ClaimedElsewhere {
+            if self.pair.objects.control_plane.is_none() || problem.reason == ProblemReason::ClaimedElsewhere
+            {
                 self.on_policy(&event);
             } else {
                 self.on_object(&event);
@@ -104,13 +124,21 @@ impl<'a> PairEvents<'a> {
     fn orphan_remedy(&self, reason: OrphanReason) -> &'static str {
         let allows = |mode| self.env.kind.rules.modes.contains(&mode);
         match reason {
-            OrphanReason::MissingInWorkspace if allows(Mode::Full) => "delete the mirror, or label it full to provision it",
-            OrphanReason::MissingInWorkspace => "delete the mirror, or create the object in the workspace again",
-            OrphanReason::MissingInControlPlane if !allows(Mode::Full) => "label it observed in the workspace",
+            OrphanReason::MissingInWorkspace if allows(Mode::Full) => {
+                "delete the mirror, or label it full to provision it"
+            }
+            OrphanReason::MissingInWorkspace => {
+                "delete the mirror, or create the object in the workspace again"
+            }
+            OrphanReason::MissingInControlPlane if !allows(Mode::Full) => {
+                "label it observed in the workspace"
+            }
             OrphanReason::MissingInControlPlane if !allows(Mode::Observed) => {
                 "create it in the control plane, or remove its label in the workspace"
             }
-            OrphanReason::MissingInControlPlane => "create it in the control plane, or label it observed in the workspace",
+            OrphanReason::MissingInControlPlane => {
+                "create it in the control plane, or label it observed in the workspace"
+            }
         }
     }
 
@@ -146,8 +174,12 @@ impl<'a> PairEvents<'a> {
         let rules = &self.env.kind.rules;
         let (policy, kind, object) = (&rules.identity.policy, &rules.kind, self.listed_at());
         match event.severity {
-            Severity::Normal => tracing::info!(%policy, %kind, %object, reason = event.reason, "{}", event.note),
-            Severity::Warning => tracing::warn!(%policy, %kind, %object, reason = event.reason, "{}", event.note),
+            Severity::Normal => {
+                tracing::info!(%policy, %kind, %object, reason = event.reason, "{}", event.note)
+            }
+            Severity::Warning => {
+                tracing::warn!(%policy, %kind, %object, reason = event.reason, "{}", event.note)
+            }
         }
     }
 }

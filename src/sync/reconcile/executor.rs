@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use futures::future::try_join;
 use tokio::time::Instant;
 
 use super::{
@@ -18,9 +19,10 @@ use super::{
 use crate::{
     api::{Problem, ProblemReason, SyncPolicy},
     cluster::{Cluster, ErrorKind, WriteFailure, WriteMode},
-    object::{Object, Side, Write},
+    object::{Object, PerSide, Side, Write},
     plan::{
-        self, Action, Down, GuardDecision, Hold, LiveCheck, RefusedStep, Step, TargetResource, Up,
+        self, Action, Down, GuardDecision, Hold, LiveCheck, RefusedStep, ScopeCheck, Step, TargetResource,
+        Up,
         gate::{self, Denial, Facts, Permit},
     },
 };
@@ -118,7 +120,9 @@ impl Executor for LiveExecutor<'_> {
 
     fn recover(&mut self, steps: &mut StepLoop<'_>, action: Action, error: StepError) -> Recovery {
         let now = Instant::now();
-        let Some(attempt) = attempt_of(&error, self.scratch.step_started.unwrap_or(now), now) else { return Recovery::Stop };
+        let Some(attempt) = attempt_of(&error, self.scratch.step_started.unwrap_or(now), now) else {
+            return Recovery::Stop;
+        };
         if self.progress.failed.is_none_or(|earlier| earlier.failure < attempt.failure) {
             self.progress.failed = Some(attempt);
         }
@@ -136,14 +140,14 @@ impl Executor for LiveExecutor<'_> {
         let is_problem = steps.state.retries.is_problem(&attempt, now);
         // If the watch shows nothing new, there is no other writer to blame.
         if is_problem && lost_to_writer && !steps.state.retries.would_repeat_failure() {
-            return Recovery::Skip(RefusedStep { action, problem: Some(outpaced(action)), invalid: false });
+            return Recovery::Skip(RefusedStep::new(action, Some(outpaced(action))));
         }
         if is_problem {
             return Recovery::Skip(error.into_refusal(action));
         }
         // A busy copy may win many times in a row, and its status must keep coming up meanwhile.
         if lost_to_writer && matches!(action, Action::Down(Down::Update | Down::TakeFields | Down::Delete)) {
-            return Recovery::Skip(RefusedStep { action, problem: self.earlier_problem.clone(), invalid: false });
+            return Recovery::Skip(RefusedStep::new(action, self.earlier_problem.clone()));
         }
         if let Some(problem) = error.into_refusal(action).problem {
             tracing::debug!(object = %steps.pair.key, "will retry: {}", problem.message);
@@ -153,8 +157,29 @@ impl Executor for LiveExecutor<'_> {
 }
 
 impl LiveExecutor<'_> {
+    /// The caches of a kind that is only related hold no content, so a pair that is in scope is read here.
+    pub async fn read_content(&self, steps: &mut StepLoop<'_>) -> Result<(), StepError> {
+        let kind = &self.env.kind;
+        if kind.rules.is_listed() || steps.ask(plan::check_scope) != ScopeCheck::InScope {
+            return Ok(());
+        }
+        let read = async |side| {
+            let key = kind.rules.scope().key_on(side, &steps.pair.key);
+            kind.clusters.cluster(side).get_once(kind.resource(side), &key).await.map_err(StepError::on(side))
+        };
+        let (control_plane, workspace) =
+            Box::pin(try_join(read(Side::ControlPlane), read(Side::Workspace))).await?;
+        steps.pair.objects = PerSide { control_plane, workspace };
+        Ok(())
+    }
+
     /// A step that cannot be undone: its live reads, the deletion guard, and then the gate.
-    async fn execute_checked(&mut self, steps: &mut StepLoop<'_>, step: &Step, check: &LiveCheck) -> Result<Next, StepError> {
+    async fn execute_checked(
+        &mut self,
+        steps: &mut StepLoop<'_>,
+        step: &Step,
+        check: &LiveCheck,
+    ) -> Result<Next, StepError> {
         let prepared = match self.scratch.prepared.take() {
             Some(prepared) if prepared.action == step.action() => prepared,
             _ => {
@@ -175,7 +200,12 @@ impl LiveExecutor<'_> {
         self.send(steps, permit, &prepared.cluster).await
     }
 
-    async fn prepare(&mut self, steps: &mut StepLoop<'_>, step: &Step, check: &LiveCheck) -> Result<Prepared, StepError> {
+    async fn prepare(
+        &mut self,
+        steps: &mut StepLoop<'_>,
+        step: &Step,
+        check: &LiveCheck,
+    ) -> Result<Prepared, StepError> {
         // The guard counts a deletion at once. What lets its source go with no delete need not wait for it.
         let guard = self.ask_guard(steps, step)?;
         let pair_key = steps.pair.key.clone();
@@ -204,7 +234,7 @@ impl LiveExecutor<'_> {
     /// Takes a newer version of the workspace object from the cache. Says whether there was one.
     fn refresh_copy(&self, steps: &mut StepLoop<'_>) -> bool {
         let Some(stored) = self.env.caches.object(Side::Workspace, &steps.pair.key) else { return false };
-        if stored.version() <= steps.state.versions.workspace {
+        if stored.version() <= steps.state.versions.workspace || !self.env.kind.rules.is_listed() {
             return false;
         }
         let Ok(copy) = stored.parse() else { return false };
@@ -218,13 +248,20 @@ impl LiveExecutor<'_> {
         if self.env.stop.is_cancelled() {
             return Err(StepError::Stopping);
         }
-        if step.action() != Action::Down(Down::Delete) {
+        if !step.action().is_guarded() {
             return Ok(GuardDecision::Go);
         }
-        let hold = if steps.ask(|input| input.deletion_hold().is_some()) { Hold::ByKind } else { Hold::ByGuard };
+        let hold =
+            if steps.ask(|input| input.deletion_hold().is_some()) { Hold::ByKind } else { Hold::ByGuard };
         let uid = steps.pair.object(Side::ControlPlane).map_or("", |source| &source.meta.uid);
         let context = &self.env.context;
-        let decision = context.guard.lock().ask(&self.env.kind.rules.kind, &steps.pair.key, uid, hold, Instant::now().into_std());
+        let decision = context.guard.lock().ask(
+            &self.env.kind.rules.kind,
+            &steps.pair.key,
+            uid,
+            hold,
+            Instant::now().into_std(),
+        );
         steps.state.guard = GuardEntry::Confirmed;
         if let GuardDecision::Wait(left) = decision {
             self.progress.requeue_within(left);
@@ -240,14 +277,21 @@ impl LiveExecutor<'_> {
         let Some(desired) = step.desired_hash() else { return Ok(()) };
         let side = step.target().side;
         let problem = || plan::contested(side, step.proposed_write(), steps.pair.object(side));
-        let Some(left) = steps.state.contest.delay(desired, Instant::now().into_std(), problem) else { return Ok(()) };
+        let Some(left) = steps.state.contest.delay(desired, Instant::now().into_std(), problem) else {
+            return Ok(());
+        };
         self.progress.requeue_within(left);
         Err(StepError::Deferred)
     }
 
     /// Finds out by a dry run whether the write would change nothing, or be refused, where there is
     /// reason to think so. Restarts and retries then write nothing.
-    async fn is_noop(&self, steps: &mut StepLoop<'_>, step: &Step, cluster: &Cluster) -> Result<bool, StepError> {
+    async fn is_noop(
+        &self,
+        steps: &mut StepLoop<'_>,
+        step: &Step,
+        cluster: &Cluster,
+    ) -> Result<bool, StepError> {
         let desired = step.desired_hash().filter(|desired| desired.accepts_server_changes());
         let live = steps.pair.object(step.target().side);
         let is_in_doubt = match self.dry_run_first {
@@ -267,7 +311,12 @@ impl LiveExecutor<'_> {
         Ok(is_noop)
     }
 
-    async fn send(&mut self, steps: &mut StepLoop<'_>, permit: Permit<'_>, cluster: &Cluster) -> Result<Next, StepError> {
+    async fn send(
+        &mut self,
+        steps: &mut StepLoop<'_>,
+        permit: Permit<'_>,
+        cluster: &Cluster,
+    ) -> Result<Next, StepError> {
         let (step, kind) = (permit.step(), &self.env.kind);
         let side = step.target().side;
         let answer = writer::send(permit, &kind.rules.identity.policy, cluster, kind.resource(side)).await;
@@ -284,7 +333,7 @@ impl LiveExecutor<'_> {
             return Ok(Next::WaitForWatch);
         }
         let Ok(result) = Object::parse(&json) else { return Ok(Next::WaitForWatch) };
-        PairEvents::new(self.env, &steps.pair).step_done(step, &result, steps.state.copy);
+        PairEvents::new(self.env, &steps.pair).step_done(step, &result, &steps.state);
         self.env.caches.written(&steps.pair.key, step.target(), &result, &json);
         accept(steps, step, result);
         Ok(Next::Decide)
@@ -307,14 +356,16 @@ impl LiveExecutor<'_> {
                 env.caches.written(&steps.pair.key, step.target(), &namespace, &json);
             }
         }
-        steps.pair.namespaces[side] = Some(env.caches.namespace(side, &steps.pair.key).ok_or(Denial::CacheIsStale)?);
+        steps.pair.namespaces[side] =
+            Some(env.caches.namespace(side, &steps.pair.key).ok_or(Denial::CacheIsStale)?);
         Ok(Next::Decide)
     }
 }
 
 async fn dry_run(steps: &StepLoop<'_>, step: &Step, cluster: &Cluster) -> Result<Bytes, StepError> {
     let (target, resource) = (step.target(), steps.kind.resource_of(step.target()));
-    let answer = Box::pin(cluster.write_once(&resource, &target.key, step.proposed_write(), WriteMode::DryRun)).await;
+    let answer =
+        Box::pin(cluster.write_once(&resource, &target.key, step.proposed_write(), WriteMode::DryRun)).await;
     answer.map_err(StepError::on(target.side))
 }
 
@@ -334,10 +385,17 @@ fn accept(steps: &mut StepLoop<'_>, step: &Step, result: Object) {
 
 /// `error` as a failure to count, unless it is none.
 fn attempt_of(error: &StepError, started: Instant, now: Instant) -> Option<Attempt> {
-    let mut attempt = Attempt { failure: Failure::Stale, started, answered_after: Duration::ZERO, retry_after: Duration::ZERO };
+    let mut attempt = Attempt {
+        failure: Failure::Stale,
+        started,
+        answered_after: Duration::ZERO,
+        retry_after: Duration::ZERO,
+    };
     match error {
         StepError::Deferred | StepError::Stopping => return None,
-        StepError::Blocked(_) | StepError::Denied(Denial::KindStillExists) => attempt.failure = Failure::Refused,
+        StepError::Blocked(_) | StepError::Denied(Denial::KindStillExists) => {
+            attempt.failure = Failure::Refused
+        }
         StepError::Denied(_) => {}
         StepError::Request(_, error) => {
             attempt.retry_after = error.retry_after();

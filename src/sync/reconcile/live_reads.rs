@@ -6,13 +6,13 @@ use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::error::StepError;
+use super::{error::StepError, relative_reader::RelativeReader};
 use crate::{
-    api::SyncPolicy,
+    api::{Direction, SyncPolicy},
     cluster::{Cluster, ErrorKind, Resource, SharedRead, WriteMode},
-    object::{Key, Side, Write},
+    object::{Key, Object, PerSide, Side, Write},
     plan::{
-        LiveCheck,
+        LiveCheck, Relatives,
         gate::{CrdFact, Denial, Facts, PolicyFact},
     },
     sync::served::SyncedKind,
@@ -49,29 +49,74 @@ impl LiveReads<'_> {
         let began = Instant::now();
         Ok(match check {
             LiveCheck::DeletionMeant => {
-                let (policy, crd, namespace) = tokio::try_join!(self.policy(), self.crd(), self.namespace())?;
+                // Only an input's deletion depends on its parents.
+                let relatives = async {
+                    if self.kind.rules.is_related(Direction::Down) {
+                        self.relatives(None).await
+                    } else {
+                        Ok(Relatives::default())
+                    }
+                };
+                let (policy, crd, namespace, relatives) =
+                    tokio::try_join!(self.policy(), self.crd(), self.namespace(), relatives)?;
                 // The source is read last. If its CRD has only just gone, this read then fails.
-                let (cluster, resource) = (&self.kind.clusters.control_plane, self.kind.resource(Side::ControlPlane));
+                let (cluster, resource) =
+                    (&self.kind.clusters.control_plane, self.kind.resource(Side::ControlPlane));
                 let source = cluster.get_metadata(resource, &self.source_key()).await;
                 let source = source.map_err(StepError::on(Side::ControlPlane))?.map(Box::new);
                 Dated {
-                    began: policy.began.min(crd.began).min(namespace.began),
-                    fact: Facts::DeletionMeant { policy: policy.fact, crd: crd.fact, namespace: namespace.object, source },
+                    began: began.min(policy.began).min(crd.began).min(namespace.began),
+                    fact: Facts::DeletionMeant {
+                        policy: policy.fact,
+                        crd: crd.fact,
+                        namespace: namespace.object,
+                        source,
+                        relatives,
+                    },
                 }
             }
-            LiveCheck::CopyGone => Dated { fact: Facts::CopyGone { copy_exists: self.copy_exists().await? }, began },
+            LiveCheck::CopyGone => {
+                Dated { fact: Facts::CopyGone { copy_exists: self.copy_exists().await? }, began }
+            }
             LiveCheck::StillOrphaned => {
                 let (policy, copy_exists) = tokio::try_join!(self.policy(), self.copy_exists())?;
-                Dated { fact: Facts::StillOrphaned { policy: policy.fact, copy_exists }, began: policy.began.min(began) }
+                Dated {
+                    fact: Facts::StillOrphaned { policy: policy.fact, copy_exists },
+                    began: policy.began.min(began),
+                }
+            }
+            LiveCheck::NoLongerRelated => {
+                let (cluster, on_workspace) = (&self.kind.clusters.workspace, StepError::on(Side::Workspace));
+                let workspace = cluster
+                    .get_metadata(self.kind.resource(Side::Workspace), self.pair_key)
+                    .await
+                    .map_err(&on_workspace)?;
+                let (policy, relatives) = tokio::try_join!(self.policy(), self.relatives(workspace.clone()))?;
+                cluster.verify_id().await.map_err(on_workspace)?;
+                let fact = Facts::NoLongerRelated {
+                    policy: policy.fact,
+                    workspace: workspace.map(Box::new),
+                    relatives,
+                };
+                Dated { fact, began: policy.began.min(began) }
             }
             LiveCheck::KindGone => {
                 Dated { fact: self.workspace_kind().await.map_err(StepError::on(Side::Workspace))?, began }
             }
             LiveCheck::Replaceable(creation) => {
                 let (policy, name_is_taken) = tokio::try_join!(self.policy(), self.name_is_taken(creation))?;
-                Dated { fact: Facts::Replaceable { policy: policy.fact, name_is_taken }, began: policy.began.min(began) }
+                Dated {
+                    fact: Facts::Replaceable { policy: policy.fact, name_is_taken },
+                    began: policy.began.min(began),
+                }
             }
         })
+    }
+
+    async fn relatives(&self, workspace: Option<Object>) -> Result<Relatives, StepError> {
+        let (reader, objects) = (RelativeReader::default(), PerSide { control_plane: None, workspace });
+        let relatives = Box::pin(reader.read(self.kind, self.pair_key, &objects)).await;
+        relatives.map_err(|(side, error)| StepError::on(side)(error))
     }
 
     fn source_key(&self) -> Key {
@@ -98,7 +143,12 @@ impl LiveReads<'_> {
             return Ok(SharedRead { object: None, began: Instant::now() });
         }
         let key = self.kind.rules.scope().namespace_key(Side::ControlPlane, self.pair_key);
-        let read = self.kind.clusters.control_plane.get_shared(&Resource::namespaces(), &key, self.not_before()).await;
+        let read = self
+            .kind
+            .clusters
+            .control_plane
+            .get_shared(&Resource::namespaces(), &key, self.not_before())
+            .await;
         read.map_err(StepError::on(Side::ControlPlane))
     }
 
@@ -108,14 +158,22 @@ impl LiveReads<'_> {
         let began = Instant::now();
         let Some(crd) = resource.crd() else { return Ok(Dated { fact: CrdFact::None, began }) };
         let forbidden = match cluster.get_shared(&Resource::crds(), &crd, self.not_before()).await {
-            Ok(SharedRead { object, began }) => return Ok(Dated { fact: object.map_or(CrdFact::None, CrdFact::Exists), began }),
+            Ok(SharedRead { object, began }) => {
+                return Ok(Dated { fact: object.map_or(CrdFact::None, CrdFact::Exists), began });
+            }
             Err(error) if error.code() == Some(403) => error,
             Err(error) => return Err(StepError::on(Side::ControlPlane)(error)),
         };
         // Without the right to read CRDs, a dry run tells: a terminating CRD refuses every create first.
         let (kind, key) = (&resource.kind, self.source_key());
-        let probe = Write::Create(json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": key.name()}}));
-        let is_deleting = match cluster.write_once(resource, &key, &probe, WriteMode::DryRun).await.map_err(|error| error.kind()) {
+        let probe = Write::Create(
+            json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": key.name()}}),
+        );
+        let is_deleting = match cluster
+            .write_once(resource, &key, &probe, WriteMode::DryRun)
+            .await
+            .map_err(|error| error.kind())
+        {
             Err(ErrorKind::CrdTerminating) => true,
             Err(ErrorKind::Conflict | ErrorKind::Invalid | ErrorKind::NamespaceTerminating) => false,
             Err(_) => return Err(StepError::on(Side::ControlPlane)(forbidden)),

@@ -9,6 +9,7 @@ mod error;
 mod events;
 mod executor;
 pub mod live_reads;
+mod relative_reader;
 mod retries;
 mod run;
 mod state;
@@ -17,6 +18,7 @@ pub mod writer;
 
 pub use environment::Environment;
 pub use error::StepError;
+pub use relative_reader::RelativeReader;
 pub use run::{Outcome, Reconcile, ReconcileResult};
 pub use state::{PairState, Sighting};
 pub use step_loop::{Executor, LoopEnd, Next, PairObjects, Recovery, StepLoop};

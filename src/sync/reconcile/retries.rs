@@ -113,7 +113,12 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     /// Fails a pair again and again, and returns the attempt and the time at which that is a problem.
-    fn first_problem(failure: Failure, takes: Duration, retry_after: Duration, keeps_changing: bool) -> (u32, Duration) {
+    fn first_problem(
+        failure: Failure,
+        takes: Duration,
+        retry_after: Duration,
+        keeps_changing: bool,
+    ) -> (u32, Duration) {
         let (mut retries, start) = (Retries::default(), Instant::now());
         let mut now = start;
         for number in 1.. {
@@ -142,7 +147,10 @@ mod tests {
                 for retry_after in [0, 1, 8, 13, 300].map(Duration::from_secs) {
                     for keeps_changing in [false, true] {
                         let (_, after) = first_problem(failure, takes, retry_after, keeps_changing);
-                        assert!(after <= 30 * SECOND, "{failure:?} {takes:?} {retry_after:?} {keeps_changing}: {after:?}");
+                        assert!(
+                            after <= 30 * SECOND,
+                            "{failure:?} {takes:?} {retry_after:?} {keeps_changing}: {after:?}"
+                        );
                     }
                 }
             }

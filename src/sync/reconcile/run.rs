@@ -12,13 +12,13 @@ use super::{
     executor::{DryRunFirst, LiveExecutor, Progress},
     retries::{Attempt, Failure},
     state::{self, CopyHistory, GuardEntry, PairState, PolicyAnnotation, Sighting},
-    step_loop::{LoopEnd, PairObjects, StepLoop},
+    step_loop::{Executor, LoopEnd, PairObjects, Recovery, StepLoop},
 };
 use crate::{
     api::{OrphanReason, Problem, ProblemReason, State, SyncPolicy, marks},
     cluster::Stored,
     object::{Key, Object, PerSide, Side},
-    plan::{Decision, LastApplied, Orphan, PairStatus},
+    plan::{Action, Decision, LastApplied, Orphan, PairStatus, Relatives, Up},
     sync::queue::Ticket,
 };
 
@@ -79,10 +79,15 @@ impl Reconcile {
         let pair = PairObjects {
             objects: PerSide::from_fn(|side| stored[side].as_ref().map(parse)),
             namespaces: PerSide::from_fn(|side| env.caches.namespace(side, &key)),
+            relatives: Relatives::default(),
             key,
         };
         let policy = env.in_force.borrow().clone();
         Self { env, policy, ticket, pair, state, tombstone, before }
+    }
+
+    pub fn pair_mut(&mut self) -> &mut PairObjects {
+        &mut self.pair
     }
 
     pub async fn run(self) -> ReconcileResult {
@@ -109,7 +114,11 @@ impl Reconcile {
             executor.progress.requeue_within(throttled_for);
             (before.clone(), Outcome::CutShort)
         };
-        let progress = executor.progress;
+        let mut progress = executor.progress;
+        // A copy that has just been written may name other related objects than those that were looked up.
+        if progress.writes > 0 && progress.failed.is_none() && !env.kind.rules.related.is_empty() {
+            progress.requeue_within(Duration::ZERO);
+        }
 
         if outcome == Outcome::Concluded {
             withdraw_unwanted_deletion(&env, &mut steps);
@@ -159,11 +168,16 @@ fn dry_run_first(state: &mut PairState, before: &PairStatus) -> DryRunFirst {
 }
 
 /// Runs the step loop, and schedules the retry if it failed.
-async fn run_steps(steps: &mut StepLoop<'_>, executor: &mut LiveExecutor<'_>, before: &PairStatus) -> (PairStatus, Outcome) {
+async fn run_steps(
+    steps: &mut StepLoop<'_>,
+    executor: &mut LiveExecutor<'_>,
+    before: &PairStatus,
+) -> (PairStatus, Outcome) {
     let started = Instant::now();
-    let attempt = |failure| Attempt { failure, started, answered_after: Duration::ZERO, retry_after: Duration::ZERO };
+    let attempt =
+        |failure| Attempt { failure, started, answered_after: Duration::ZERO, retry_after: Duration::ZERO };
     // A panic on one pair is that pair's problem, and must not hold up its kind.
-    let ended = AssertUnwindSafe(settle(steps, executor)).catch_unwind().await;
+    let ended = AssertUnwindSafe(settle(steps, executor, before)).catch_unwind().await;
     let progress = &mut executor.progress;
     let (mut status, outcome) = match ended {
         Ok((decision, LoopEnd::Settled)) => {
@@ -184,13 +198,16 @@ async fn run_steps(steps: &mut StepLoop<'_>, executor: &mut LiveExecutor<'_>, be
         }
         Err(_) => {
             progress.failed = Some(attempt(Failure::Refused));
-            let message = "the syncer met an internal error on this object; see the operator's log, and report it";
+            let message =
+                "the syncer met an internal error on this object; see the operator's log, and report it";
             let problem = Some(Problem::new(ProblemReason::Rejected, message));
             (PairStatus { problem, ..before.clone() }, Outcome::Concluded)
         }
     };
     match progress.failed {
-        Some(attempt) => progress.requeue_within(steps.state.retries.record_failure(&attempt, Instant::now())),
+        Some(attempt) => {
+            progress.requeue_within(steps.state.retries.record_failure(&attempt, Instant::now()))
+        }
         None => steps.state.retries.record_success(),
     }
     if !progress.lost_an_update {
@@ -201,7 +218,21 @@ async fn run_steps(steps: &mut StepLoop<'_>, executor: &mut LiveExecutor<'_>, be
 }
 
 /// Runs the loop, and again if that ends a contest, so that its problem comes off.
-async fn settle(steps: &mut StepLoop<'_>, executor: &mut LiveExecutor<'_>) -> (Decision, LoopEnd) {
+async fn settle(
+    steps: &mut StepLoop<'_>,
+    executor: &mut LiveExecutor<'_>,
+    before: &PairStatus,
+) -> (Decision, LoopEnd) {
+    if let Err(error) = executor.read_content(steps).await {
+        let (problem, end) = match executor.recover(steps, Action::Up(Up::Mark), error) {
+            Recovery::Skip(refusal) => (refusal.problem, LoopEnd::Settled),
+            Recovery::Stop => (None, LoopEnd::Stopped),
+        };
+        return (
+            Decision { pair_status: PairStatus { problem, ..before.clone() }, ..Decision::default() },
+            end,
+        );
+    }
     loop {
         let (decision, end) = steps.run(executor).await;
         if end != LoopEnd::Settled || !steps.refusals.is_empty() {
@@ -239,7 +270,13 @@ fn withdraw_unwanted_deletion(env: &Environment, steps: &mut StepLoop<'_>) {
 }
 
 /// Sends the events that mark a change of status, and updates what the next reconcile starts from.
-fn remember(env: &Environment, steps: &mut StepLoop<'_>, before: &PairStatus, status: &PairStatus, progress: &Progress) {
+fn remember(
+    env: &Environment,
+    steps: &mut StepLoop<'_>,
+    before: &PairStatus,
+    status: &PairStatus,
+    progress: &Progress,
+) {
     let events = PairEvents::new(env, &steps.pair);
     events.status_changed(before, status);
 

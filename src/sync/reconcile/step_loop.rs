@@ -10,20 +10,21 @@ use super::{error::StepError, state::PairState};
 use crate::{
     api::{Problem, marks},
     object::{Key, Object, PerSide, Side},
-    plan::{self, Action, Decision, Peers, PlanInput, RefusedStep, Scope, Step, Up, gate::Denial},
+    plan::{self, Action, Decision, Peers, PlanInput, RefusedStep, Relatives, Scope, Step, Up, gate::Denial},
     sync::served::SyncedKind,
 };
 
 /// More steps than any pair needs.
 const MAX_STEPS: usize = 16;
 
-/// A pair's two objects, and their namespaces.
+/// A pair's two objects, their namespaces and their relatives.
 #[derive(Clone)]
 pub struct PairObjects {
     /// With the namespace as the workspace calls it.
     pub key: Key,
     pub objects: PerSide<Option<Object>>,
     pub namespaces: PerSide<Option<Arc<Object>>>,
+    pub relatives: Relatives,
 }
 
 impl PairObjects {
@@ -46,7 +47,11 @@ impl PairObjects {
 
 pub trait Executor {
     /// Carries `step` out, and leaves its result in `steps`.
-    fn execute(&mut self, steps: &mut StepLoop<'_>, step: &Step) -> impl Future<Output = Result<Next, StepError>> + Send;
+    fn execute(
+        &mut self,
+        steps: &mut StepLoop<'_>,
+        step: &Step,
+    ) -> impl Future<Output = Result<Next, StepError>> + Send;
 
     fn recover(&mut self, steps: &mut StepLoop<'_>, action: Action, error: StepError) -> Recovery;
 }
@@ -94,7 +99,15 @@ pub struct StepLoop<'a> {
 
 impl<'a> StepLoop<'a> {
     pub fn new(kind: &'a SyncedKind, peers: Arc<Peers>, pair: PairObjects, state: PairState) -> Self {
-        Self { kind, pair, state, tombstone: None, refusals: Vec::new(), peers, deletion_cause: DeletionCause::NotKnown }
+        Self {
+            kind,
+            pair,
+            state,
+            tombstone: None,
+            refusals: Vec::new(),
+            peers,
+            deletion_cause: DeletionCause::NotKnown,
+        }
     }
 
     /// Puts a question to the planner.
@@ -111,11 +124,13 @@ impl<'a> StepLoop<'a> {
             status_subresource: self.kind.served.control_plane.status_subresource,
             crd_deleting: self.deletion_cause == DeletionCause::Crd,
             peers: &self.peers,
+            relatives: &self.pair.relatives,
             refusals: &self.refusals,
             contested: self.state.contest.problem(),
             last_applied: self.state.last_applied,
             conflicts: self.state.conflicts,
-            job_known_unsent: source.is_some_and(|source| self.state.unsent_job.as_deref() == Some(&source.meta.uid)),
+            job_known_unsent: source
+                .is_some_and(|source| self.state.unsent_job.as_deref() == Some(&source.meta.uid)),
             // Timestamps on objects have whole seconds.
             now: Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default(),
         })
@@ -142,12 +157,29 @@ impl<'a> StepLoop<'a> {
                 Ok(Next::WaitForWatch) => return (decision, LoopEnd::Settled),
                 Err(StepError::Denied(Denial::CrdDeletion)) => self.deletion_cause = DeletionCause::Crd,
                 Err(StepError::Deferred) => self.refusals.push(RefusedStep::without_problem(step.action())),
+                Err(error) if self.accept_partial_status(step.action(), &error) => {}
                 Err(error) => match executor.recover(self, step.action(), error) {
                     Recovery::Skip(refusal) => self.refusals.push(refusal),
                     Recovery::Stop => return (decision, LoopEnd::Stopped),
                 },
             }
         }
+    }
+
+    /// Kubernetes' versions disagree about the status of its own kinds. That is nobody's problem, as long
+    /// as the rest of the status can come up.
+    fn accept_partial_status(&mut self, action: Action, error: &StepError) -> bool {
+        let StepError::Request(_, error) = error else { return false };
+        if !action.copies_status() || !self.kind.rules.kind.is_built_in() {
+            return false;
+        }
+        let fields = error.invalid_fields();
+        self.refusals.push(RefusedStep { fields, ..RefusedStep::without_problem(action) });
+        let is_accepted = self.ask(plan::has_partial_status);
+        if !is_accepted {
+            self.refusals.pop();
+        }
+        is_accepted
     }
 
     fn decide(&mut self) -> Decision {

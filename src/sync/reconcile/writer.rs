@@ -32,7 +32,12 @@ pub async fn connection(steps: &StepLoop<'_>, target: &Target) -> Result<Arc<Clu
 }
 
 /// Sends the step that `permit` is for, once, and counts and logs it.
-pub async fn send(permit: Permit<'_>, policy: &str, cluster: &Cluster, resource: &Resource) -> Result<Bytes, cluster::Error> {
+pub async fn send(
+    permit: Permit<'_>,
+    policy: &str,
+    cluster: &Cluster,
+    resource: &Resource,
+) -> Result<Bytes, cluster::Error> {
     let step = permit.step();
     let (Target { side, key, .. }, write) = (step.target(), step.proposed_write());
     let answer = cluster.write_once(resource, key, write, WriteMode::Real).await;

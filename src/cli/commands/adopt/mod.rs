@@ -14,8 +14,12 @@ use crate::{
         operation::{Batch, Detail, PairOperation, WaitArgs},
     },
     object::Side,
-    plan::manual::{self, ManualWrite},
-    sync::{PairObjects, Preview},
+    plan::{
+        content::redact,
+        manual::{self, ManualWrite},
+    },
+    preview::Preview,
+    sync::reconcile::PairObjects,
 };
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -131,6 +135,15 @@ impl PairOperation for Adoption<'_> {
         let mut warnings = retire::warnings(targets);
         for target in targets {
             warnings.extend(self.autoscalers.warning(target));
+            if let Some(copy) = target.pair.object(Side::Workspace)
+                && let fields @ [_, ..] = &redact::fields_in(target.snapshot.rules(), copy)[..]
+            {
+                warnings.push(format!(
+                    "the redacted fields of {target} ({}) will be filled from the workspace, so whoever can read it \
+                     in the control plane will see their values",
+                    fields.join(", ")
+                ));
+            }
             if self.keep == Keep::ControlPlane && target.snapshot.ask(&target.pair, manual::has_own_content) {
                 warnings.push(format!(
                     "the control plane's own content for {target} will replace the workspace's; \

@@ -4,15 +4,18 @@ use crate::{
     api::{SyncPolicy, marks},
     cli::lookup::PolicyPair,
     object::{Object, Side},
-    plan::{self, Action, Down},
-    sync::Preview,
+    plan::{
+        self,
+        related::{self, InputUse},
+    },
+    preview::Preview,
 };
 
 /// In the order in which they must pass.
 pub fn waits_of_pair(target: &PolicyPair, policy: &SyncPolicy, preview: &Preview) -> Vec<String> {
     let deleted_source = target.pair.object(Side::ControlPlane).filter(|source| source.is_deleting());
     let next_step = target.snapshot.ask(&target.pair, plan::decide).step;
-    let will_delete_copy = next_step.is_some_and(|step| step.action() == Action::Down(Down::Delete));
+    let will_delete_copy = next_step.is_some_and(|step| step.action().is_guarded());
 
     let mut waits = Vec::new();
     if deleted_source.is_some_and(|source| source.has_finalizer(marks::OBJECT_FINALIZER)) {
@@ -21,6 +24,9 @@ pub fn waits_of_pair(target: &PolicyPair, policy: &SyncPolicy, preview: &Preview
         }
         if let Some(problem) = &preview.pair_status.problem {
             waits.push(format!("the problem {} to be solved", problem.reason));
+        }
+        if let InputUse::ByCopy(parent) = target.snapshot.ask(&target.pair, related::input_use) {
+            waits.push(format!("the copy of {parent} to stop referring to it"));
         }
         let approval = if will_delete_copy { approval(target, policy) } else { None };
         match approval {

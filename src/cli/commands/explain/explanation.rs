@@ -13,8 +13,11 @@ use crate::{
     cli::{Failure, diff, lookup::PolicyPair, output::ProblemOutput},
     object::{Object, Side},
     ownership::{AdmissionDecision, ClientType, Manager, Metadata, OwnershipRules, RequestEffect},
-    plan::{Behaviour, Label},
-    sync::Preview,
+    plan::{
+        Behaviour, Label,
+        related::{self, Role},
+    },
+    preview::Preview,
 };
 
 #[derive(Serialize)]
@@ -32,6 +35,8 @@ pub struct Explanation {
     pub mode_left_out: Option<&'static str>,
     /// Why the workspace object's `full` label does not count.
     pub inherited: Option<String>,
+    /// What it is to its parents, if any brings it into scope.
+    pub related: Option<String>,
     pub state: Option<&'static str>,
     pub reconcile_policy: Option<ReconcilePolicy>,
     pub manager: Option<ManagerOutput>,
@@ -92,8 +97,10 @@ impl Explanation {
         // Only a running operator can see a contest.
         let marked = control_plane.and_then(|object| Problem::parse(object.annotation(marks::PROBLEM)?));
         let contested = marked.filter(|problem| problem.reason == ProblemReason::Contested);
-        let mode_left_out =
-            Behaviour::of(control_plane, workspace).mode().filter(|mode| !target.allows(*mode));
+        let related = describe_role(&target.snapshot.ask(&target.pair, related::role));
+        let mode = Behaviour::of(control_plane, workspace).mode();
+        let mode_left_out = mode
+            .filter(|mode| !target.allows(*mode) && related.is_none() && target.snapshot.rules().is_listed());
         let mut matrix = MatrixRow::new(target);
         if mode_left_out.is_some() || target.exclusion().is_some() {
             matrix.meaning = "this row does not apply, and nothing crosses";
@@ -111,6 +118,7 @@ impl Explanation {
             out_of_scope: target.exclusion(),
             mode_left_out: mode_left_out.map(Mode::as_str),
             inherited: inheritance(control_plane, workspace),
+            related,
             state: state.map(State::as_str),
             reconcile_policy,
             manager: source.and_then(|source| manager(source, rules)),
@@ -119,7 +127,7 @@ impl Explanation {
             problem: preview.pair_status.problem.or(contested).map(ProblemOutput::from),
             pending: preview.steps.iter().map(|step| step.action.describe()).collect(),
             suspended: target.snapshot.rules().suspend,
-            diff: diff::of_sides(target.kind(), &target.pair),
+            diff: diff::of_sides(target.snapshot.rules(), &target.pair),
             not_seen: None,
         }
     }
@@ -143,6 +151,7 @@ impl Explanation {
             out_of_scope: None,
             mode_left_out: None,
             inherited: object.annotation(marks::INHERITED).map(|_| RECORDED_AS_INHERITED.into()),
+            related: object.annotation(marks::RELATED_TO).map(mirrored_for),
             state: Metadata::from(object).state().map(State::as_str),
             reconcile_policy: None,
             manager: manager(object, rules),
@@ -155,6 +164,23 @@ impl Explanation {
             not_seen: Some(format!("the policy's settings and the workspace object: {obstacle}")),
         }
     }
+}
+
+fn describe_role(role: &Role) -> Option<String> {
+    match role {
+        Role::Unrelated => None,
+        Role::Input => {
+            Some("an input: it goes down before its parents, and stays until it is deleted".into())
+        }
+        Role::Output(output) => Some(mirrored_for(&output.parents)),
+        Role::FormerOutput => {
+            Some("its workspace object, its last parent or its proof is gone, so it will be deleted".into())
+        }
+    }
+}
+
+fn mirrored_for(parents: &str) -> String {
+    format!("mirrored for {parents}; it never becomes a source")
 }
 
 const RECORDED_AS_INHERITED: &str =

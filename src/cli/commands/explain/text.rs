@@ -34,6 +34,7 @@ pub fn render(explanation: &Explanation) -> Text {
         fields.add("State", PLAIN, [explanation.state.unwrap_or("none")]);
     }
     fields.add("Inherited", NOTABLE, &explanation.inherited);
+    fields.add("Related", PLAIN, &explanation.related);
     if let Some(mode) = explanation.mode_left_out {
         let why = format!("the policy's modes for this kind leave out {mode}; add it to sync the object");
         fields.add("Left alone", BAD, [why]);

@@ -1,6 +1,7 @@
 //! What a policy leaves behind after its release: marks in the workspace, and mirrors in the control plane.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, HashSet},
     sync::Arc,
 };
@@ -33,6 +34,7 @@ pub struct Leftovers {
     identity: PolicyIdentity,
     clusters: PerSide<Arc<Cluster>>,
     kinds: Vec<KindRef>,
+    kinds_with_prefixed_names: Vec<KindRef>,
     delete_mirrors: bool,
 }
 
@@ -85,8 +87,23 @@ impl Leftovers {
             identity: PolicyIdentity::new(policy, ids, &home.namespace)?,
             clusters: PerSide { control_plane, workspace },
             kinds: ManagedScope::of_spec(policy, None).plus(&ManagedScope::recorded(policy)).kinds,
+            kinds_with_prefixed_names: policy
+                .spec
+                .kinds
+                .iter()
+                .filter(|kind| kind.prefix_names == Some(true))
+                .map(|kind| kind.id.clone())
+                .collect(),
             delete_mirrors,
         })
+    }
+
+    fn identity_for(&self, kind: &KindRef) -> Cow<'_, PolicyIdentity> {
+        if self.kinds_with_prefixed_names.contains(kind) {
+            Cow::Owned(self.identity.with_prefixed_names(true))
+        } else {
+            Cow::Borrowed(&self.identity)
+        }
     }
 
     pub async fn find(&self) -> Result<SearchResult, Failure> {
@@ -100,7 +117,7 @@ impl Leftovers {
             // Another policy between the same clusters writes the same marks, and only its label tells.
             let mut held_by_others = HashSet::new();
             for (pair_key, (resource, object)) in in_control_plane {
-                if self.identity.holds(&pair_key, &object) {
+                if self.identity_for(kind).holds(&pair_key, &object) {
                     result.still_held += 1;
                     deleting +=
                         usize::from(object.is_deleting() && object.has_finalizer(marks::OBJECT_FINALIZER));
@@ -127,6 +144,23 @@ impl Leftovers {
                 self.find_children(&children, &owners, &mut result).await?;
             }
             bar.inc(1);
+        }
+        if self.identity.scope.syncs_labels() {
+            let (resource, cluster) = (Resource::namespaces(), &self.clusters.workspace);
+            for namespace in cluster
+                .list(&resource.within(""))
+                .all()
+                .await
+                .map_err(|error| error.not_ready(Side::Workspace))?
+            {
+                result.leftovers.extend(self.leftover(
+                    Side::Workspace,
+                    resource.clone(),
+                    namespace.key(),
+                    namespace,
+                    false,
+                ));
+            }
         }
         if deleting > 0 {
             let sources = output::count(deleting, "source");
@@ -166,7 +200,8 @@ impl Leftovers {
 
     /// The kind's objects in the policy's namespaces, by pair, with their metadata alone.
     async fn list(&self, side: Side, kind: &KindRef) -> Result<BTreeMap<Key, (Resource, Object)>, Error> {
-        let (cluster, scope, mut objects) = (&self.clusters[side], &self.identity.scope, BTreeMap::new());
+        let identity = self.identity_for(kind);
+        let (cluster, scope, mut objects) = (&self.clusters[side], &identity.scope, BTreeMap::new());
         let Some(resource) = cluster.discover_any_version(kind).await? else { return Ok(objects) };
         for namespace in home::namespaces_to_list(scope, &resource) {
             let selection = resource.within(&scope.name_on(side, &namespace));
@@ -197,8 +232,11 @@ impl Leftovers {
 
     /// The write that the leftover needs if it is as `object` shows it.
     fn write_for(&self, leftover: &Leftover, object: &Object) -> Option<ManualWrite> {
-        let (identity, pair_key) = (&self.identity, &leftover.pair_key);
+        let (identity, pair_key) = (&*self.identity_for(&leftover.resource.kind), &leftover.pair_key);
         match leftover.side {
+            Side::Workspace if leftover.resource == Resource::namespaces() => {
+                manual::unmark_namespace(identity, object)
+            }
             Side::Workspace if leftover.is_child => manual::unmark_child(identity, object),
             Side::Workspace => manual::unmark_copy(identity, pair_key, object),
             Side::ControlPlane if self.delete_mirrors => {

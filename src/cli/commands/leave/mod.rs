@@ -3,6 +3,7 @@
 //! The order matters. While the operator runs the policy it would put back a mark that was taken off, or take
 //! the missing label for a hand-back. So the policy goes first, and the marks only once it is released.
 
+mod connection;
 mod leftovers;
 
 use std::{
@@ -17,7 +18,10 @@ use std::{
 use kube::ResourceExt;
 use serde_json::json;
 
-use self::leftovers::{Leftover, Leftovers, not_released};
+use self::{
+    connection::Joined,
+    leftovers::{Leftover, Leftovers, not_released},
+};
 use crate::{
     api::SyncPolicy,
     cli::{
@@ -75,13 +79,13 @@ impl Args {
                 .map_err(|error| format!("{error}\nIf it is already deleted, pass its file with -f."))?;
             return Ok(chosen.into_iter().cloned().collect());
         }
-        let in_files: Vec<_> = self.input.read()?.into_iter().map(|manifest| manifest.policy).collect();
+        let in_files = self.input.read_policies()?;
         let live = home.installed_policies().await?.unwrap_or_default();
         let mut policies = Vec::new();
         for policy in home::select(&in_files, self.policy.as_deref())? {
             policies.push(match live.iter().find(|live| live.name_any() == policy.name_any()) {
                 Some(live) => live.clone(),
-                None => SyncPolicy::new(&policy.name_any(), policy.spec.clone()),
+                None => without_history(policy),
             });
         }
         Ok(policies)
@@ -89,6 +93,11 @@ impl Args {
 
     async fn leave(&self, home: &Home, policy: &SyncPolicy) -> Result<(), Failure> {
         let (name, exists) = (policy.name_any(), policy.uid().is_some());
+        let joined = Joined::find(home, policy).await?;
+        // What join made goes last, so a run that ended while removing it had cleaned up before.
+        if !exists && self.has_lost_its_way(home, policy, &joined).await {
+            return self.finish_removal(&name, &joined).await;
+        }
         let leftovers = Leftovers::open(home, policy, self.delete_mirrors).await.map_err(|error| {
             format!("{error}\nNothing was changed. If the workspace is gone for good, see `syncer release --help`.")
         })?;
@@ -100,10 +109,9 @@ impl Args {
             output::warn(warning);
         }
         if !exists && found.leftovers.is_empty() {
-            Text::default().line(PLAIN, format_args!("nothing is left of SyncPolicy {name}")).print()?;
-            return Ok(());
+            return self.finish_removal(&name, &joined).await;
         }
-        summary(&found.leftovers).print()?;
+        summary(&found.leftovers, &joined).print()?;
         // A refusal that came after the policy had gone would leave the work half done.
         leftovers.dry_run(&found.leftovers).await?;
         if exists {
@@ -121,10 +129,12 @@ impl Args {
 
         if exists {
             save(policy);
+            connection::leave_set(home, policy).await?;
             delete_policy(home, policy, WriteMode::Real).await?;
             self.wait_for_release(home, policy).await?;
         }
         let cleaned = leftovers.clean_up().await?;
+        joined.remove().await?;
         let _ = fs::remove_file(saved_path(policy));
         let in_cluster = |side| cleaned.iter().filter(|cleaned| **cleaned == side).count();
         let mut message = format!(
@@ -136,6 +146,31 @@ impl Args {
         }
         Text::default().line(GOOD, message).print()?;
         Ok(())
+    }
+
+    /// Whether the policy's own credential has already lost its rights, or its Secret, to an earlier run.
+    async fn has_lost_its_way(&self, home: &Home, policy: &SyncPolicy, joined: &Joined) -> bool {
+        let has_bindings = joined.0.iter().any(|(place, resource, _)| {
+            resource.kind.kind == "ClusterRoleBinding"
+                && place.side.is_some_and(|side| policy.spec.kubeconfig(side).is_some())
+        });
+        if has_bindings || joined.0.is_empty() {
+            return false;
+        }
+        let opened = async { Leftovers::open(home, policy, false).await?.find().await };
+        opened.await.is_err_and(|error| home::is_forbidden(&error))
+    }
+
+    /// For a policy that is gone, and whose objects are cleaned up.
+    async fn finish_removal(&self, name: &str, joined: &Joined) -> Result<(), Failure> {
+        if !joined.0.is_empty() {
+            summary(&[], joined).print()?;
+            if !self.confirm.ask(&format!("Remove what join made for SyncPolicy {name}?"))? {
+                return Ok(());
+            }
+            joined.remove().await?;
+        }
+        Text::default().line(PLAIN, format_args!("nothing is left of SyncPolicy {name}")).print().map(drop)
     }
 
     async fn wait_for_release(&self, home: &Home, policy: &SyncPolicy) -> Result<(), Failure> {
@@ -165,10 +200,17 @@ impl Args {
     }
 }
 
-fn summary(leftovers: &[Leftover]) -> Text {
+fn summary(leftovers: &[Leftover], joined: &Joined) -> Text {
     let mut counts = BTreeMap::<_, usize>::new();
     for leftover in leftovers {
-        *counts.entry((leftover.side.as_str(), &leftover.resource.kind, &leftover.what)).or_default() += 1;
+        *counts
+            .entry((leftover.side.as_str(), &leftover.resource.kind, leftover.what.as_str()))
+            .or_default() += 1;
+    }
+    for (place, resource, _) in &joined.0 {
+        *counts
+            .entry((place.side.map_or("home", Side::as_str), &resource.kind, "delete what join made"))
+            .or_default() += 1;
     }
     let rows = counts
         .into_iter()
@@ -189,6 +231,13 @@ async fn delete_policy(home: &Home, policy: &SyncPolicy, mode: WriteMode) -> Res
     }
 }
 
+/// The policy's name, labels and spec. It has no UID, so it counts as deleted.
+fn without_history(policy: &SyncPolicy) -> SyncPolicy {
+    let mut bare = SyncPolicy::new(&policy.name_any(), policy.spec.clone());
+    bare.metadata.labels.clone_from(&policy.metadata.labels);
+    bare
+}
+
 fn saved_path(policy: &SyncPolicy) -> PathBuf {
     std::env::temp_dir().join(format!(
         "syncpolicy-{}-{}.json",
@@ -200,7 +249,7 @@ fn saved_path(policy: &SyncPolicy) -> PathBuf {
 /// Keeps the policy's spec in a file, since an interrupted run needs it and the cluster will not have it.
 fn save(policy: &SyncPolicy) {
     let path = saved_path(policy);
-    let manifest = json!(SyncPolicy::new(&policy.name_any(), policy.spec.clone()));
+    let manifest = json!(without_history(policy));
     let _ = fs::remove_file(&path);
     match File::create_new(&path).and_then(|mut file| writeln!(file, "{manifest:#}")) {
         Ok(()) => {

@@ -13,8 +13,8 @@ use crate::{
     cluster::{Error, Resource},
     object::{Key, Object, Side, Write},
     plan::{Action, Down, Step, Up},
-    preview::simulate,
-    sync::{DryRunStep, KindSnapshot, PairObjects, Preview},
+    preview::{DryRunStep, KindSnapshot, Preview, simulate},
+    sync::reconcile::PairObjects,
 };
 
 /// The CHANGE column. The variants go from harmless to drastic, and an object's most drastic step is shown.
@@ -35,16 +35,18 @@ enum ChangeType {
 impl ChangeType {
     fn of(action: Action) -> Self {
         match action {
-            Action::Up(Up::Mark | Up::Status) => Self::Mark,
+            Action::Up(Up::Mark | Up::Status | Up::PartialStatus) => Self::Mark,
             Action::Up(Up::Release | Up::RemoveFinalizer) => Self::Release,
             Action::Up(Up::CreateMirror | Up::UpdateMirror | Up::ReplaceMirror) => Self::Mirror,
-            Action::Down(Down::Update | Down::TakeFields) => Self::Update,
+            Action::Down(Down::Update | Down::TakeFields | Down::LabelNamespace)
+            | Action::Up(Up::LabelNamespace) => Self::Update,
             Action::Up(Up::Adopt) | Action::Down(Down::CoOwn) => Self::Adopt,
             Action::Up(Up::CreateNamespace)
             | Action::Down(Down::Create | Down::TryCreate | Down::CreateNamespace) => Self::Create,
             Action::Up(Up::Displace) => Self::Displace,
             Action::Down(Down::Detach) => Self::Detach,
-            Action::Up(Up::Expire) | Action::Down(Down::Delete) => Self::Delete,
+            Action::Up(Up::Expire | Up::DeleteRelatedMirror)
+            | Action::Down(Down::Unprotect | Down::Delete) => Self::Delete,
         }
     }
 
@@ -158,7 +160,7 @@ impl PlanRow {
             state: pair_status.state.map(State::as_str),
             orphan: pair_status.orphan.map(|orphan| orphan.reason.as_str()),
             problem: pair_status.problem.map(ProblemOutput::from),
-            diff: if with_diff { Some(diff::of_change(&rules.kind, pair, &after)) } else { None },
+            diff: if with_diff { Some(diff::of_change(rules, pair, &after)) } else { None },
             ..row
         })
     }
@@ -178,8 +180,8 @@ impl PlanRow {
         Self { change, ..Self::new(policy, &Resource::crds().kind, key, vec![step]) }
     }
 
-    /// `error` is the answer to the step's dry run, if that failed.
-    pub fn of_release(
+    /// A step outside any pair's loop. `error` is the answer to its dry run, if that failed.
+    pub fn of_step(
         policy: &str,
         kind: &KindRef,
         object: &Object,
@@ -188,7 +190,7 @@ impl PlanRow {
         with_diff: bool,
     ) -> Self {
         if let Some(error) = error.as_ref().filter(|error| Preview::is_refusal(error)) {
-            let problem = Problem::new(ProblemReason::Rejected, error.on(Side::ControlPlane));
+            let problem = Problem::new(ProblemReason::Rejected, error.on(step.target().side));
             return Self {
                 problem: Some(problem.into()),
                 ..Self::new(policy, kind, &object.key(), Vec::new())
@@ -197,7 +199,7 @@ impl PlanRow {
         let after = simulate::after(Some(object), step.proposed_write(), None);
         let mut diff = None;
         if with_diff {
-            diff = Some(diff::of_objects(kind, Side::ControlPlane, [Some(object), after.as_ref()]));
+            diff = Some(diff::of_objects(kind, step.target().side, [Some(object), after.as_ref()]));
         }
         let step = DryRunStep { action: step.action(), checked: error.is_none() };
         Self { diff, ..Self::new(policy, kind, &object.key(), vec![(&step).into()]) }

@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 
 use crate::{
-    api::{HoldDeletions, Mode, SyncPolicy},
+    api::{Events, HoldDeletions, Mode, SyncPolicy},
     cli::kinds,
     plan::KindRules,
 };
@@ -20,7 +20,13 @@ pub fn of_policy(policy: &SyncPolicy, rules: &[KindRules]) -> Vec<String> {
             policy.name_any()
         ));
     }
-    for KindRules { kind, .. } in rules {
+    for rules in rules {
+        let kind = &rules.kind;
+        if rules.events != Events::None && rules.is_secret() {
+            warnings.push(
+                "events has no effect on Secrets, because an Event about one may quote its values".into(),
+            );
+        }
         if let Some(effect) = kinds::effect_in_control_plane(kind) {
             warnings.push(format!("{kind} acts in the control plane too: a source or a mirror {effect}"));
         }

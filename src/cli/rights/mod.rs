@@ -1,51 +1,22 @@
-//! `syncer rbac`: the least that a policy's operator must be granted in one cluster.
+//! The least that a policy's operator must be granted in one cluster, for `rbac` and `join`.
 
 mod grants;
-
-use std::process::ExitCode;
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use self::grants::{GrantOptions, Grants};
-use crate::cli::{
-    Failure,
-    home::{self, Home},
-    input::{self, PolicyManifest},
-    names,
-    output::{self, PLAIN, Text},
-};
+pub use self::grants::{GrantOptions, Grants, RBAC};
+use super::{Failure, home::Home, input::PolicyManifest, names, output};
 use crate::{
     api::{ClusterIds, KindRef, SyncPolicy},
     cluster::Resource,
-    object::Side,
-    plan::{self, Scope},
+    object::{Object, Side},
+    plan::{self, Scope, set},
 };
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum RbacSide {
-    ControlPlane,
-    Workspace,
-    /// The operator's own cluster, where that is neither side
-    Home,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum ManifestFormat {
-    Yaml,
-    Json,
-}
-
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
-  syncer rbac -f policy.yaml --side workspace | kubectl --context workspace apply -f -
-  syncer rbac -f policy.yaml --side control-plane --user agent-prod | kubectl --context control-plane apply -f -")]
-pub struct Args {
-    #[command(flatten)]
-    input: input::Args,
-    /// The cluster that the rights are for
-    #[arg(long, value_enum)]
-    side: RbacSide,
+#[group(skip)]
+pub struct SubjectArgs {
     /// Bind the rights to this ServiceAccount [default: syncer in the operator's namespace]
     #[arg(long, visible_alias = "serviceaccount", value_name = "NAMESPACE:NAME", value_parser = service_account)]
     service_account: Vec<Value>,
@@ -55,13 +26,6 @@ pub struct Args {
     /// Bind the rights to this group
     #[arg(long, value_name = "NAME")]
     group: Vec<String>,
-    #[command(flatten)]
-    options: GrantOptions,
-    /// The form of the output
-    #[arg(short, long, value_enum, value_name = "FORMAT", default_value = "yaml", ignore_case = true)]
-    output: ManifestFormat,
-    #[command(flatten)]
-    home: home::Args,
 }
 
 fn service_account(text: &str) -> Result<Value, &'static str> {
@@ -69,64 +33,66 @@ fn service_account(text: &str) -> Result<Value, &'static str> {
         text.split_once([':', '/']).filter(|(namespace, name)| !namespace.is_empty() && !name.is_empty());
     let (namespace, name) =
         parts.filter(|(_, name)| !name.contains([':', '/'])).ok_or("expected NAMESPACE:NAME")?;
-    Ok(json!({"kind": "ServiceAccount", "namespace": namespace, "name": name}))
+    Ok(account(namespace, name))
 }
 
-impl Args {
-    pub async fn run(self) -> Result<ExitCode, Failure> {
-        let manifests = self.input.read()?;
-        let home = self.home.open().await?;
-        let named = |kind| move |name| json!({"apiGroup": grants::RBAC, "kind": kind, "name": name});
-        let mut subjects = self.service_account;
+/// A ServiceAccount, as a binding's subject.
+pub fn account(namespace: &str, name: &str) -> Value {
+    json!({"kind": "ServiceAccount", "namespace": namespace, "name": name})
+}
+
+impl SubjectArgs {
+    pub fn subjects(&self, operator_namespace: &str) -> Vec<Value> {
+        let named = |kind| move |name| json!({"apiGroup": RBAC, "kind": kind, "name": name});
+        let mut subjects = self.service_account.clone();
         subjects.extend(self.user.iter().map(named("User")).chain(self.group.iter().map(named("Group"))));
         if subjects.is_empty() {
-            subjects.push(service_account(&format!("{}:syncer", home.namespace))?);
+            subjects.push(account(operator_namespace, "syncer"));
         }
-        let side = match self.side {
-            RbacSide::ControlPlane => Some(Side::ControlPlane),
-            RbacSide::Workspace => Some(Side::Workspace),
-            RbacSide::Home => None,
-        };
-        let mut objects = Vec::new();
-        for manifest in &manifests {
-            let name = format!("syncer-{}-{}", manifest.policy.name_any(), side.map_or("home", Side::as_str));
-            let mut grants = grants(&home, manifest, side, self.options).await?;
-            if self.options.renew_token {
-                grants.for_token_renewal(&manifest.policy.spec, side, &home.namespace, &subjects)?;
-            }
-            objects.extend(grants.objects(&name, &subjects));
-        }
-        let mut text = Text::default();
-        match self.output {
-            ManifestFormat::Json => {
-                text = output::json(&json!({"apiVersion": "v1", "kind": "List", "items": objects}))?
-            }
-            ManifestFormat::Yaml => {
-                for object in &objects {
-                    text.line(PLAIN, "---").append(&output::yaml(object)?);
-                }
-            }
-        }
-        text.print()?;
-        Ok(ExitCode::SUCCESS)
+        subjects
     }
 }
 
-async fn grants(
+/// `side` is `None` for a home cluster that is neither side.
+pub async fn grants(
     home: &Home,
     manifest: &PolicyManifest,
     side: Option<Side>,
-    options: GrantOptions,
+    mut options: GrantOptions,
+    subjects: &[Value],
 ) -> Result<Grants, Failure> {
-    let (policy, mut grants) = (&manifest.policy, Grants::default());
-    if side.is_none_or(|side| policy.spec.kubeconfig(side).is_none()) {
-        grants.at_home(&policy.spec, &home.namespace);
+    let (mut policy, mut grants) = (manifest.policy.clone(), Grants::default());
+    if let (Some(set), None) = (&manifest.set, &policy.spec.workspace) {
+        // The rights are the same whichever workspace it is. One that exists can be asked about the kinds.
+        let live = home.installed_policies().await.ok().flatten().unwrap_or_default();
+        let member = live.into_iter().find(|live| set::is_member(set, live));
+        policy.spec = set::policy_for(set, "w", &Object::default())?.spec;
+        policy.spec.workspace = member.and_then(|member| member.spec.workspace).or(policy.spec.workspace);
+    }
+    let policy = &policy;
+    let is_home = side.is_none_or(|side| policy.spec.kubeconfig(side).is_none());
+    // Each workspace that joins a set has other namespaces in the control plane.
+    options.cluster_wide |= manifest.set.is_some() && side == Some(Side::ControlPlane);
+    if is_home {
+        grants.at_home(&home.namespace);
+        match manifest.set {
+            Some(_) => grants.for_set(&home.namespace, options),
+            None => grants.for_kubeconfigs(&policy.spec, &home.namespace, options),
+        }
+    } else if options.renew_token {
+        grants.for_own_token(subjects)?;
+    }
+    if let (Some(report), Some(Side::ControlPlane)) = (&policy.spec.report, side) {
+        grants.for_report(if manifest.set.is_some() { None } else { Some(report) });
     }
     let Some(side) = side else { return Ok(grants) };
     // Rights do not depend on which clusters these are, as long as they are two.
     let ids = ClusterIds { control_plane: "control-plane".into(), workspace: "workspace".into() };
     let rules = plan::compile(policy, ids, &home.namespace, &plan::Peers::default())
         .map_err(|not_ready| manifest.locate(not_ready))?;
+    if let Some(first) = rules.first() {
+        grants.for_namespace_labels(side, first.scope(), options);
+    }
     let mut namespaced_scope = None;
     for (index, rules) in rules.iter().enumerate() {
         let at = |message: String| manifest.at(&format!("spec.kinds[{index}].kind"), message);
@@ -139,6 +105,13 @@ async fn grants(
             namespaced_scope = Some(rules.scope());
         }
         grants.for_kind(side, rules, &resource, options);
+        for kind in rules.related.iter().flat_map(|relation| &relation.via) {
+            if side == Side::Workspace {
+                let owner =
+                    discover(home, policy, side, kind).await.map_err(|error| at(error.to_string()))?;
+                grants.for_owner(rules.scope(), &owner, options);
+            }
+        }
     }
     if !options.cluster_wide
         && let Some(scope) = namespaced_scope

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Mode, SyncPolicySpec, marks},
+    api::{Events, Mode, ReportRef, SyncPolicySpec, marks},
     cluster::Resource,
     object::Side,
-    plan::KindRules,
+    plan::{KindRules, Scope},
 };
 
 pub const RBAC: &str = "rbac.authorization.k8s.io";
@@ -50,39 +50,88 @@ fn status(resource: &Resource) -> RuleTarget {
     (resource.kind.group().into(), format!("{}/status", resource.plural), None)
 }
 
+/// Where a namespaced kind's rights are granted on `side`.
+fn granted_namespaces(side: Side, scope: &Scope, options: GrantOptions) -> Vec<String> {
+    match scope.named() {
+        Some(names) if !options.cluster_wide => names.iter().map(|name| scope.name_on(side, name)).collect(),
+        _ => vec![EVERYWHERE.into()],
+    }
+}
+
 impl Grants {
     fn allow(&mut self, namespace: &str, target: RuleTarget, verbs: &[&'static str]) {
         self.0.entry(namespace.into()).or_default().entry(target).or_default().extend(verbs);
     }
 
-    pub fn at_home(&mut self, spec: &SyncPolicySpec, operator_namespace: &str) {
+    pub fn at_home(&mut self, operator_namespace: &str) {
         self.allow(EVERYWHERE, all(&Resource::policies()), &["list", "watch", "patch"]);
         self.allow(EVERYWHERE, status(&Resource::policies()), &["patch"]);
+        // The operator looks for sets wherever their CRD is installed.
+        self.allow(EVERYWHERE, all(&Resource::sets()), &["list", "watch"]);
         // Where the events of cluster-scoped objects go.
         self.allow("default", all(&Resource::events()), &["create"]);
         self.allow(operator_namespace, all(&Resource::leases()), &["get", "create", "update"]);
-        for secret in
-            [Side::ControlPlane, Side::Workspace].into_iter().filter_map(|side| spec.kubeconfig(side))
-        {
-            self.allow(operator_namespace, one(&Resource::secrets(), &secret.name), READ);
+    }
+
+    pub fn for_kubeconfigs(
+        &mut self,
+        spec: &SyncPolicySpec,
+        operator_namespace: &str,
+        options: GrantOptions,
+    ) {
+        for secret in Side::BOTH.into_iter().filter_map(|side| spec.kubeconfig(side)) {
+            self.on_secrets(operator_namespace, one(&Resource::secrets(), &secret.name), options);
         }
     }
 
-    /// At home the operator stores the new token. In the other cluster it asks for one. `side` is `None` for a
-    /// home that is neither side.
-    pub fn for_token_renewal(
-        &mut self,
-        spec: &SyncPolicySpec,
-        side: Option<Side>,
-        operator_namespace: &str,
-        subjects: &[Value],
-    ) -> Result<(), &'static str> {
-        if side.is_none_or(|side| spec.kubeconfig(side).is_none()) {
-            for secret in Side::BOTH.into_iter().filter_map(|side| spec.kubeconfig(side)) {
-                self.allow(operator_namespace, one(&Resource::secrets(), &secret.name), &["patch"]);
-            }
-            return Ok(());
+    pub fn for_set(&mut self, operator_namespace: &str, options: GrantOptions) {
+        self.allow(EVERYWHERE, all(&Resource::sets()), &["patch"]);
+        self.allow(EVERYWHERE, status(&Resource::sets()), &["patch"]);
+        self.allow(EVERYWHERE, all(&Resource::policies()), &["create", "update", "delete"]);
+        self.on_secrets(operator_namespace, all(&Resource::secrets()), options);
+    }
+
+    fn on_secrets(&mut self, namespace: &str, secrets: RuleTarget, options: GrantOptions) {
+        self.allow(namespace, secrets.clone(), READ);
+        if options.renew_token {
+            self.allow(namespace, secrets, &["patch"]);
         }
+    }
+
+    /// `None` stands for any report, as a set's policies need.
+    pub fn for_report(&mut self, report: Option<&ReportRef>) {
+        // An apply names its object, so even its right to create can be limited to that name.
+        let (reports, verbs) = (Resource::reports(), &["create", "patch", "delete"]);
+        match report {
+            Some(report) => self.allow(&report.namespace, one(&reports, &report.name), verbs),
+            None => self.allow(EVERYWHERE, all(&reports), verbs),
+        }
+    }
+
+    pub fn for_namespace_labels(&mut self, side: Side, scope: &Scope, options: GrantOptions) {
+        if !scope.syncs_labels() {
+            return;
+        }
+        let namespaces = Resource::namespaces();
+        self.allow(EVERYWHERE, all(&namespaces), READ);
+        for name in granted_namespaces(side, scope, options) {
+            self.allow(
+                EVERYWHERE,
+                if name == EVERYWHERE { all(&namespaces) } else { one(&namespaces, &name) },
+                &["patch"],
+            );
+        }
+    }
+
+    /// For a kind in `via`, in the workspace.
+    pub fn for_owner(&mut self, scope: &Scope, resource: &Resource, options: GrantOptions) {
+        for namespace in granted_namespaces(Side::Workspace, scope, options) {
+            self.allow(&namespace, all(resource), READ);
+        }
+    }
+
+    /// Lets the operator ask for the successor of the token that it uses.
+    pub fn for_own_token(&mut self, subjects: &[Value]) -> Result<(), &'static str> {
         // The subjects share one role, so each of several could act as the others.
         let [account] = subjects else { return Err("--renew-token takes exactly one --service-account") };
         let (Some(namespace), Some(name)) = (account["namespace"].as_str(), account["name"].as_str()) else {
@@ -107,7 +156,7 @@ impl Grants {
             self.allow(EVERYWHERE, all(&namespaces), READ);
             let arrives = if side == Side::Workspace { Mode::Full } else { Mode::Observed };
             // A named namespace must exist already, to hold its Role.
-            if named.is_none() && rules.modes.contains(&arrives) && scope.labels_for_new(None).is_some() {
+            if named.is_none() && rules.may_be(arrives) && scope.creates_namespaces() {
                 self.allow(EVERYWHERE, all(&namespaces), &["create"]);
             }
         }
@@ -115,6 +164,15 @@ impl Grants {
         for namespace in named.unwrap_or_else(|| vec![EVERYWHERE.into()]) {
             let namespace = scope.name_on(side, &namespace);
             self.allow(&namespace, all(resource), READ);
+            if rules.events != Events::None && !rules.is_secret() {
+                let verbs: &[_] =
+                    if side == Side::Workspace { &["list", "watch"] } else { &["get", "create", "patch"] };
+                self.allow(
+                    if resource.namespaced { &namespace } else { "default" },
+                    all(&Resource::core_events()),
+                    verbs,
+                );
+            }
             match side {
                 Side::ControlPlane => {
                     self.in_control_plane(&namespace, rules, resource, options.credential_from)
@@ -158,7 +216,7 @@ impl Grants {
             all(&Resource::events()),
             &["create"],
         );
-        if resource.namespaced && rules.modes.contains(&Mode::Full) {
+        if resource.namespaced && rules.may_be(Mode::Full) {
             if credential_from {
                 self.allow(namespace, all(&Resource::secrets()), &["get"]);
             } else if let Some(name) = &rules.namespace_secret {
@@ -169,7 +227,7 @@ impl Grants {
 
     fn in_workspace(&mut self, namespace: &str, rules: &KindRules, resource: &Resource) {
         let tenants_write = resource.namespaced && rules.namespace_secret.is_some();
-        if rules.modes.contains(&Mode::Full) && !tenants_write {
+        if rules.may_be(Mode::Full) && !tenants_write {
             // An apply that creates needs `create` as well as `patch`.
             self.allow_writes(namespace, resource, &["create", "patch", "delete"]);
         }

@@ -1,9 +1,9 @@
-//! `syncer plan`: what the operator would do if a policy were applied.
+//! What the operator would do if some policies were applied, for `plan` and `join`.
 
 mod row;
 mod warnings;
 
-use std::{collections::BTreeSet, process::ExitCode, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::ResourceExt;
@@ -12,73 +12,20 @@ use serde_json::json;
 use self::row::PlanRow;
 use crate::cli::{
     Failure,
-    home::{self, CONCURRENCY, ConnectedPolicy, HOME, Home},
-    input::{self, PolicyManifest},
-    names, output,
+    home::{CONCURRENCY, ConnectedPolicy, HOME, Home},
+    input::PolicyManifest,
+    names,
+    output::{self, Text},
 };
 use crate::{
     api::{KindRef, NotReady, ReadyReason, SyncPolicy},
-    cluster::{Error, Resource, WriteFailure, WriteMode},
-    object::{Key, Side, Write},
-    plan::{Action, Down, KindRules, PolicyIdentity},
+    cluster::{Error, ErrorKind, Resource, WriteFailure, WriteMode},
+    object::{Key, PerSide, Side, Write},
+    plan::{Action, Down, KindRules, PolicyIdentity, Target, namespace},
     policy::ManagedScope,
-    sync::{ClusterPair, KindSnapshot},
+    preview::{Connection, KindSnapshot},
+    sync::ClusterPair,
 };
-
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  syncer plan -f policy.yaml
-  syncer plan -f policy.yaml --diff
-  kustomize build . | syncer plan -f - --exit-code -o json")]
-pub struct Args {
-    #[command(flatten)]
-    input: input::Args,
-    /// Show each object's change, line by line
-    #[arg(long)]
-    diff: bool,
-    /// Exit with 2 when anything would change
-    #[arg(long)]
-    exit_code: bool,
-    #[command(flatten)]
-    output: output::Args,
-    #[command(flatten)]
-    home: home::Args,
-}
-
-impl Args {
-    pub async fn run(self) -> Result<ExitCode, Failure> {
-        let manifests = self.input.read()?;
-        let home = self.home.open().await?;
-        let mut policies = home.installed_policies().await?.unwrap_or_default();
-        let mut applied = Vec::new();
-        for manifest in &manifests {
-            let name = manifest.policy.name_any();
-            let live = policies.extract_if(.., |live| live.name_any() == name).next();
-            let policy = dry_run_apply(&home, manifest, live).await?;
-            policies.push(policy.clone());
-            applied.push((manifest, policy));
-        }
-        let mut plan = Plan { diff: self.diff, rows: Vec::new(), skipped_kinds: Vec::new() };
-        for (manifest, policy) in &applied {
-            let connected = home.connect(policy, &policies).await.map_err(|error| manifest.locate(error))?;
-            plan.add_policy(manifest, policy, connected).await?;
-        }
-        let Plan { mut rows, skipped_kinds, .. } = plan;
-        rows.sort_by(|a, b| a.sort_key().cmp(&b.sort_key()));
-        rows.dedup_by(|a, b| a.sort_key() == b.sort_key());
-        let table = || row::table(&rows, applied.len() > 1, skipped_kinds.is_empty());
-        self.output.render(&rows, table)?.print()?;
-        if !skipped_kinds.is_empty() {
-            return Err(
-                format!("the plan leaves out what cannot be synced:\n{}", skipped_kinds.join("\n")).into()
-            );
-        }
-        if self.exit_code && rows.iter().any(PlanRow::changes) {
-            return Ok(ExitCode::from(2));
-        }
-        Ok(ExitCode::SUCCESS)
-    }
-}
 
 /// The policy as it would be once applied, if the API server would have it.
 async fn dry_run_apply(
@@ -116,7 +63,7 @@ async fn dry_run_apply(
                     home.cluster().get(&resource, &key).await.map_err(|error| error.not_ready(HOME))?;
                 body["metadata"]["resourceVersion"] = live.map(|live| live.meta.resource_version).into();
             }
-            Err(error) if error.code() == Some(404) || error.code() == Some(403) && error.says("cannot ") => {
+            Err(error) if error.code() == Some(404) || error.kind() == ErrorKind::MissingRight => {
                 let why = if error.code() == Some(404) {
                     "its CRD is not installed"
                 } else {
@@ -134,34 +81,79 @@ async fn dry_run_apply(
     Ok(policy)
 }
 
-struct Plan {
+pub struct Plan {
+    pub rows: Vec<PlanRow>,
     diff: bool,
-    rows: Vec<PlanRow>,
+    policies: usize,
     /// Why kinds could not be planned.
     skipped_kinds: Vec<String>,
 }
 
 impl Plan {
+    /// With `diff`, each row has its change line by line.
+    pub async fn of(home: &Home, manifests: &[PolicyManifest], diff: bool) -> Result<Self, Failure> {
+        let mut policies = home.installed_policies().await?.unwrap_or_default();
+        let mut applied = Vec::new();
+        for manifest in manifests {
+            let name = manifest.policy.name_any();
+            let live = policies.extract_if(.., |live| live.name_any() == name).next();
+            let policy = dry_run_apply(home, manifest, live).await?;
+            policies.push(policy.clone());
+            applied.push((manifest, policy));
+        }
+        let mut plan = Self { rows: Vec::new(), diff, policies: manifests.len(), skipped_kinds: Vec::new() };
+        for (manifest, policy) in &applied {
+            match home.connect(policy, &policies).await {
+                Ok(connected) => plan.add_policy(manifest, policy, connected).await?,
+                // One workspace that is down must not hide the plan for the rest of a fleet.
+                Err(error) if manifest.set.is_some() => {
+                    plan.skipped_kinds.push(format!("SyncPolicy {}: {error}", policy.name_any()))
+                }
+                Err(error) => return Err(manifest.locate(error).into()),
+            }
+        }
+        plan.rows.sort_by(|a, b| a.sort_key().cmp(&b.sort_key()));
+        plan.rows.dedup_by(|a, b| a.sort_key() == b.sort_key());
+        Ok(plan)
+    }
+
+    pub fn table(&self) -> Text {
+        row::table(&self.rows, self.policies > 1, self.skipped_kinds.is_empty())
+    }
+
+    pub fn changes_anything(&self) -> bool {
+        self.rows.iter().any(PlanRow::changes)
+    }
+
+    /// Fails if anything was left out.
+    pub fn check(&self) -> Result<(), Failure> {
+        if self.skipped_kinds.is_empty() {
+            return Ok(());
+        }
+        Err(format!("the plan leaves out what cannot be synced:\n{}", self.skipped_kinds.join("\n")).into())
+    }
+
     async fn add_policy(
         &mut self,
         manifest: &PolicyManifest,
         policy: &SyncPolicy,
         connected: ConnectedPolicy,
     ) -> Result<(), Failure> {
-        let (ConnectedPolicy { cluster_pair, rules }, name, first) =
+        let (ConnectedPolicy { connection, rules }, name, first) =
             (connected, policy.name_any(), self.rows.len());
         for warning in warnings::of_policy(policy, &rules) {
             output::warn(warning);
         }
         if let Some(identity) = rules.first().map(|rules| rules.identity.clone()) {
-            self.add_releases(policy, identity, &cluster_pair)
+            self.add_namespace_labels(policy, &identity, &connection).await?;
+            self.add_releases(policy, identity, &connection.clusters)
                 .await
                 .map_err(|error| error.not_ready(Side::ControlPlane))?;
         }
         for (index, rules) in rules.into_iter().enumerate() {
             let kind = rules.kind.clone();
-            if let Err(not_ready) = self.add_kind(rules, &cluster_pair).await {
-                let hint = spelling_hint(&cluster_pair, &kind, &not_ready).await;
+            if let Err(not_ready) = self.add_kind(rules, &connection).await {
+                let hint = spelling_hint(&connection.clusters, &kind, &not_ready).await;
                 self.skipped_kinds.push(
                     manifest.at(&format!("spec.kinds[{index}].kind"), format_args!("{not_ready}{hint}")),
                 );
@@ -186,34 +178,85 @@ impl Plan {
         Ok(())
     }
 
+    async fn add_namespace_labels(
+        &mut self,
+        policy: &SyncPolicy,
+        identity: &PolicyIdentity,
+        connection: &Connection,
+    ) -> Result<(), NotReady> {
+        if !identity.scope.syncs_labels() || policy.spec.suspend {
+            return Ok(());
+        }
+        let (resource, clusters) = (Resource::namespaces(), &connection.clusters);
+        let list = async |side| {
+            clusters
+                .cluster(side)
+                .list(&resource.within(""))
+                .all()
+                .await
+                .map_err(|error| error.not_ready(side))
+        };
+        let (in_control_plane, in_workspace) =
+            tokio::try_join!(list(Side::ControlPlane), list(Side::Workspace))?;
+        for workspace in &in_workspace {
+            let name = identity.scope.name_on(Side::ControlPlane, &workspace.meta.name);
+            let Some(control_plane) = in_control_plane.iter().find(|namespace| namespace.meta.name == name)
+            else {
+                continue;
+            };
+            let namespaces = PerSide { control_plane, workspace };
+            if let Some(step) = namespace::sync_labels(
+                identity,
+                &connection.peers,
+                policy.spec.default_reconcile_policy,
+                namespaces,
+            ) {
+                let Target { side, key, .. } = step.target();
+                let answer = clusters
+                    .cluster(*side)
+                    .write(&resource, key, step.proposed_write(), WriteMode::DryRun)
+                    .await;
+                self.rows.push(PlanRow::of_step(
+                    &identity.policy,
+                    &resource.kind,
+                    namespaces[*side],
+                    &step,
+                    answer.err(),
+                    self.diff,
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// What has left the spec since the policy's status was written.
     async fn add_releases(
         &mut self,
         policy: &SyncPolicy,
         identity: Arc<PolicyIdentity>,
-        cluster_pair: &ClusterPair,
+        clusters: &ClusterPair,
     ) -> Result<(), Error> {
         let (recorded, spec) =
             (ManagedScope::recorded(policy), ManagedScope::of_spec(policy, Some(&identity)));
         if spec.covers(&recorded) {
             return Ok(());
         }
-        let (cluster, name) = (&cluster_pair.control_plane, policy.name_any());
+        let (cluster, name) = (&clusters.control_plane, policy.name_any());
         let pending = recorded.release(&spec, cluster.clone(), identity).pending().await?;
         let rows = stream::iter(pending).map(async |(resource, object, step)| {
             let answer =
                 cluster.write(&resource, &object.key(), step.proposed_write(), WriteMode::DryRun).await;
-            PlanRow::of_release(&name, &resource.kind, &object, &step, answer.err(), self.diff)
+            PlanRow::of_step(&name, &resource.kind, &object, &step, answer.err(), self.diff)
         });
         let rows: Vec<_> = rows.buffered(CONCURRENCY).collect().await;
         self.rows.extend(rows);
         Ok(())
     }
 
-    async fn add_kind(&mut self, rules: KindRules, cluster_pair: &Arc<ClusterPair>) -> Result<(), NotReady> {
+    async fn add_kind(&mut self, rules: KindRules, connection: &Connection) -> Result<(), NotReady> {
         let (policy, snapshot) =
-            (rules.identity.policy.clone(), KindSnapshot::open(rules, cluster_pair.clone()).await?);
-        self.rows.extend(crd_row(&policy, &snapshot, cluster_pair).await?);
+            (rules.identity.policy.clone(), KindSnapshot::open(rules, connection).await?);
+        self.rows.extend(crd_row(&policy, &snapshot, &connection.clusters).await?);
         let pairs = snapshot.pairs(None).await?;
         let bar = output::progress(&snapshot.rules().kind, pairs.len());
         let mut previews = stream::iter(pairs)
@@ -242,20 +285,20 @@ impl Plan {
 async fn crd_row(
     policy: &str,
     snapshot: &KindSnapshot,
-    cluster_pair: &ClusterPair,
+    clusters: &ClusterPair,
 ) -> Result<Option<PlanRow>, NotReady> {
     let Some((key, write)) = snapshot.publication().await? else { return Ok(None) };
-    let answer = cluster_pair.control_plane.write(&Resource::crds(), &key, &write, WriteMode::DryRun).await;
+    let answer = clusters.control_plane.write(&Resource::crds(), &key, &write, WriteMode::DryRun).await;
     answer.map_err(|error| NotReady::new(ReadyReason::Forbidden, error.on(Side::ControlPlane)))?;
     Ok(Some(PlanRow::of_crd(policy, &key, &write)))
 }
 
 /// A guess at the kind that was meant, if `not_ready` is that it is not served.
-async fn spelling_hint(cluster_pair: &ClusterPair, kind: &KindRef, not_ready: &NotReady) -> String {
+async fn spelling_hint(clusters: &ClusterPair, kind: &KindRef, not_ready: &NotReady) -> String {
     if not_ready.reason != ReadyReason::KindNotServed {
         return String::new();
     }
-    let served = cluster_pair.workspace.served_beside(kind).await.unwrap_or_default();
+    let served = clusters.workspace.served_beside(kind).await.unwrap_or_default();
     let guess = names::closest(&kind.kind, served.iter().map(|resource| resource.kind.as_str()));
     names::hint(guess.filter(|guess| *guess != kind.kind))
 }

@@ -1,0 +1,5 @@
+//! Living with other writers, and with clusters that differ. The tests play the controllers.
+
+mod built_in;
+mod providers;
+mod versions;

@@ -1,0 +1,136 @@
+//! Controllers that behave as Crossplane, Azure Service Operator and the Gateway API's do.
+
+use std::convert::Infallible;
+
+use crate::harness::prelude::*;
+
+#[tokio::test]
+async fn a_key_that_a_provider_adds_in_a_list_stays_and_a_removal_still_goes_down() -> Result<()> {
+    let t = Scenario::new("late-init").await?;
+    let mut operator = t.sync(&[WIDGET]).await?;
+    let (cp, ws) = t.sides(WIDGET);
+    let rules = |rule: Value| json!({"spec": {"rules": [rule]}});
+    t.push(WIDGET, "a", rules(json!({"days": 1, "prefix": "logs"}))).await?;
+    let filled = ws.by("provider").patch("a", rules(json!({"days": 1, "prefix": "logs", "id": "x"}))).await?;
+    t.assert_silent_restart(&mut operator).await?;
+    ws.assert("a", json!({"spec": filled["spec"]})).await?;
+
+    cp.patch("a", rules(json!({"days": 2, "prefix": "logs"}))).await?;
+    ws.wait_for("a", rules(json!({"days": 2, "id": "x"}))).await?;
+    operator.kill();
+    cp.patch("a", rules(json!({"days": 2}))).await?;
+    operator.restart()?;
+    ws.wait_for("a", rules(json!({"days": 2, "prefix": null}))).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_pinned_revision_is_a_problem_unless_manage_fields_sends_it() -> Result<()> {
+    let t = Scenario::new("revision").await?;
+    let _operator = t.sync(&[WIDGET]).await?;
+    let (cp, ws) = t.sides(WIDGET);
+    let pinned = |name: &str| json!({"spec": {"compositionUpdatePolicy": "Manual", "compositionRevisionRef": {"name": name}}});
+    t.push(WIDGET, "a", pinned("one")).await?;
+    cp.patch("a", pinned("two")).await?;
+    mentions(cp.wait_problem("a", "FieldIgnored").await?, &["two", "manageFields"])?;
+    t.apply_policy(
+        json!({"kinds": [WIDGET.with(json!({"manageFields": ["/spec/compositionRevisionRef"]}))]}),
+    )
+    .await?;
+    ws.wait_for("a", pinned("two")).await?;
+    cp.wait_no_problem("a").await.map(drop)
+}
+
+#[tokio::test]
+async fn a_composite_that_inherits_its_claims_marks_is_mirrored() -> Result<()> {
+    let t = Scenario::new("composite").await?;
+    let _operator = t.sync(&[WIDGET, GADGET]).await?;
+    let claim = t.push(WIDGET, "claim", size(1)).await?;
+    let marks = json!({"metadata": {"labels": claim["metadata"]["labels"], "annotations": claim["metadata"]["annotations"]}});
+    let composite = t.mirror(GADGET, "claim-x7k2p", merged(marks, size(1))).await?;
+    t.settle().await?;
+    t.wait_status(json!({"summary": {"observed": 1, "orphaned": 0}})).await?;
+    t.sides(GADGET).1.assert_untouched(&composite).await
+}
+
+#[tokio::test]
+async fn a_controller_that_slowly_consumes_a_field_is_a_contest() -> Result<()> {
+    let t = Scenario::new("slow-fight").await?;
+    let _operator = t.sync(&[WIDGET]).await?;
+    let (cp, ws) = t.sides(WIDGET);
+    t.push(WIDGET, "a", json!({"spec": {"size": 1, "request": "restart"}})).await?;
+    let consume = async {
+        // Too slow for the rule of eight undos in ten seconds.
+        let mut turns = tokio::time::interval(std::time::Duration::from_millis(1600));
+        loop {
+            turns.tick().await;
+            ws.by("controller").patch("a", json!({"spec": {"request": null}})).await?;
+        }
+    };
+    let failed: Result<Infallible> = tokio::select! {
+        failed = consume => failed,
+        message = cp.wait_problem("a", "Contested") => return mentions(message?, &[".spec.request", "ignoreFields"]),
+    };
+    failed.map(drop)
+}
+
+#[tokio::test]
+async fn every_observed_generation_is_translated() -> Result<()> {
+    let t = Scenario::new("nested-generations").await?;
+    let (cp, ws) = t.sides(WIDGET);
+    cp.create("a", size(1)).await?;
+    for edit in 2..=3 {
+        cp.patch("a", size(edit)).await?;
+    }
+    let _operator = t.sync(&[WIDGET]).await?;
+    let status = |n: i64| json!({"observedGeneration": n.to_string(), "parents": [{"conditions": [{"type": "Accepted", "observedGeneration": n}]}]});
+    ws.wait_for("a", json!({"metadata": {"generation": 1}})).await?;
+    ws.patch_status("a", status(1)).await?;
+    cp.wait_for("a", json!({"status": status(3)})).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_status_that_missed_a_step_still_comes_up_but_for_that_field() -> Result<()> {
+    const KIND: crate::harness::Kind =
+        crate::harness::Kind::namespaced("steps.example.com/v1", "Ratchet", "ratchets");
+    let t = Scenario::new("missed-step").await?;
+    let rises = json!({"type": "integer", "x-kubernetes-validations": [{"rule": "self >= oldSelf"}]});
+    let status = json!({"type": "object", "properties": {"epoch": rises, "phase": {"type": "string"}}});
+    let crd = KIND.crd_with(json!({"subresources": {"status": {}}, "schema": {"openAPIV3Schema": {"properties": {"status": status}}}}));
+    let crds = [crd];
+    tokio::try_join!(t.control_plane.install_crds(&crds), t.workspace.install_crds(&crds))?;
+    let _operator = t.sync(&[KIND]).await?;
+    let (cp, ws) = t.sides(KIND);
+    t.push(KIND, "a", size(1)).await?;
+    ws.patch_status("a", json!({"epoch": 5, "phase": "Old"})).await?;
+    cp.wait_for("a", json!({"status": {"epoch": 5}})).await?;
+
+    ws.delete("a").await?;
+    ws.wait_for("a", json!({"status": null})).await?;
+    ws.patch_status("a", json!({"epoch": 6, "phase": "New"})).await?;
+    cp.wait_for("a", json!({"status": {"epoch": 6}})).await?;
+    t.policies().patch(&t.name, json!({"spec": {"suspend": true}})).await?;
+    t.wait_condition("Ready", json!({"reason": "Suspended"})).await?;
+    ws.patch_status("a", json!({"epoch": null})).await?;
+    ws.patch_status("a", json!({"epoch": 1, "phase": "Again"})).await?;
+    t.policies().patch(&t.name, json!({"spec": {"suspend": false}})).await?;
+    cp.wait_for("a", json!({"status": {"epoch": 6, "phase": "Again"}})).await?;
+    mentions(cp.wait_problem("a", "Rejected").await?, &["status.epoch"])
+}
+
+#[tokio::test]
+async fn flux_may_not_prune_a_copy_and_adoption_leaves_progress_to_the_controller() -> Result<()> {
+    const PRUNE: &str = "kustomize.toolkit.fluxcd.io/prune";
+    const PROGRESS: &str = "serviceoperator.azure.com/latest-reconciled-generation";
+    let t = Scenario::new("flux-aso").await?;
+    let _operator = t.sync(&[WIDGET]).await?;
+    let (cp, ws) = t.sides(WIDGET);
+    let by_flux = merged(labels(json!({"kustomize.toolkit.fluxcd.io/name": "apps"})), size(1));
+    t.mirror(WIDGET, "a", annotated(PROGRESS, "1", by_flux)).await?;
+    ws.label("a", MANAGEMENT_POLICY, "full").await?;
+    ws.wait_for("a", annotations(json!({PRUNE: "disabled"}))).await?;
+    cp.assert("a", merged(state("full"), size(1))).await?;
+    cp.assert("a", annotations(json!({PRUNE: null, PROGRESS: null}))).await?;
+    let moved_on = ws.by("aso").annotate("a", PROGRESS, "2").await?;
+    t.settle().await?;
+    ws.assert_untouched(&moved_on).await
+}

@@ -1,0 +1,140 @@
+//! `syncer join`: the tutorial on a hub, and an agent that reports to its control plane.
+
+use std::fs;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+
+use crate::harness::{Launch, Port, SYNCER, prelude::*, run, scratch_dir};
+
+/// The page's `sh` blocks, but for those that need a cluster with nodes, which follow a comment that says so.
+fn commands_of(page: &str) -> String {
+    let blocks = page.split("```sh\n").collect::<Vec<_>>();
+    let tested = blocks.windows(2).filter(|pair| !pair[0].trim_end().ends_with("<!-- needs nodes -->"));
+    tested.filter_map(|pair| pair[1].split("```").next()).collect()
+}
+
+#[tokio::test]
+async fn the_tutorial_goes_from_two_empty_clusters_back_to_nothing() -> Result<()> {
+    let pair = Pair::with_own_control_plane().await?;
+    let (control_plane, workspace) = (&pair.control_plane, &pair.workspace);
+    // This stands in for the chart, whose operator starts with no right to any kind.
+    control_plane.install_all_crds().await?;
+    control_plane.create_namespace("syncer-system").await?;
+    let account = control_plane.as_service_account("syncer-system", "syncer").await?;
+    let operator = Launch::new(account).args(&["--namespace", "syncer-system"]).echo_log().start()?;
+
+    let mut shell = control_plane.command("/bin/sh")?;
+    let programs = [Tool::Kubectl.path()?, SYNCER.into()];
+    let folders =
+        programs.iter().filter_map(|program| program.parent()).chain(["/bin".as_ref(), "/usr/bin".as_ref()]);
+    let folder = scratch_dir("tutorial")?;
+    shell
+        .args(["-e", "-x"])
+        .current_dir(&folder)
+        .env("PATH", std::env::join_paths(folders)?)
+        .env("TMPDIR", &folder);
+    shell.env(
+        "KUBECONFIG",
+        std::env::join_paths([control_plane.kubeconfig_file()?, workspace.kubeconfig_file()?])?,
+    );
+    let script = commands_of(&fs::read_to_string("docs/getting-started.md")?);
+    mentions(&script, &["syncer join", "syncer adopt", "syncer leave"])?;
+    let printed = run(shell, &script).await?.success()?;
+    mentions(
+        &printed,
+        &["SyncPolicy demo is Ready", "ConfigMap demo/legacy adopted", "SyncPolicy demo is gone"],
+    )?;
+    ensure!(!printed.contains("eyJ") && !operator.log().contains("eyJ"), "a token was shown");
+
+    for object in workspace.objects(CONFIG_MAP, "demo").list().await? {
+        ensure!(!object["metadata"].to_string().contains("entigo.com"), "{object}");
+    }
+    workspace.objects(CONFIG_MAP, "demo").assert("legacy", json!({"data": {"colour": "blue"}})).await?;
+    for kind in [SECRET, SERVICE_ACCOUNT, ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING] {
+        let joined = format!("sync.entigo.com/joined={}", &control_plane.id().await?[..8]);
+        for cluster in [control_plane, workspace] {
+            assert_eq!(cluster.objects(kind, "").select(&joined).await?, [Value::Null; 0]);
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_agent_joins_with_the_least_rights_and_reports() -> Result<()> {
+    let t = Scenario::on(&Pair::with_own_control_plane().await?, "join-agent", Layout::Agent).await?;
+    let spec = |kinds: Value| {
+        let report = json!({"namespace": "agents", "name": "edge"});
+        json!({"controlPlane": {"kubeconfigSecretRef": {"name": "joined"}}, "kinds": kinds, "report": report})
+    };
+    let join = async |flags: &str, kinds: Value| {
+        let policy = t.policies().manifest(&t.name, t.policy(spec(kinds)));
+        run(t.command_with_contexts(&format!("join -f - --user {} {flags}", t.user))?, &policy.to_string())
+            .await
+    };
+    let (context, both) = ("--control-plane-context control-plane", json!([WIDGET.entry(), GADGET.entry()]));
+    mentions(join("--yes", both.clone()).await?.failure()?, &["--control-plane-context"])?;
+    mentions(
+        join("--control-plane-context workspace --yes", both.clone()).await?.failure()?,
+        &["name the other one"],
+    )?;
+    let printed = join(&format!("{context} --dry-run -o yaml"), both.clone()).await?.success()?;
+    mentions(&printed, &["kind: ServiceAccount", "kind: RoleBinding", "kind: Secret", "kind: SyncPolicy"])?;
+    let secrets = t.home().objects(SECRET, &t.operator_namespace);
+    secrets.assert_absent("joined").await?;
+
+    let mut launch = t.launch()?;
+    launch.home = t.home().as_user(&t.user)?;
+    let mut operator = launch.start()?;
+    let closed = Port::reserve()?;
+    let unreachable =
+        join(&format!("{context} --yes --timeout 10s --server https://{}", closed.address), both.clone())
+            .await?;
+    mentions(unreachable.failure()?, &["not Ready", "run join again"])?;
+    mentions(t.wait_not_ready("ClusterUnreachable").await?, &[&closed.address.to_string()])?;
+    let again = format!("{context} --yes --server {}", t.control_plane.url());
+    join(&again, both).await?.success()?;
+    t.push(GADGET, "a", size(1)).await?;
+
+    // The control plane has no CRD for reports yet, which stops nothing.
+    t.policies().wait_event(&t.name, "ReportNotWritten").await?;
+    t.control_plane.install_all_crds().await?;
+    t.push(WIDGET, "a", size(1)).await?;
+    let reports = t.control_plane.objects(SYNC_REPORT, "agents");
+    reports.wait_for("edge", json!({"spec": {"policy": t.name}, "status": {"summary": {"full": 2}}})).await?;
+    mentions(
+        t.control_plane.kubectl(&["get", "syncreports", "-A"]).await?,
+        &["HEARTBEAT", "edge", "Synced"],
+    )?;
+
+    // The rights to a kind go only once its objects have been released.
+    join(&again, json!([WIDGET.entry()])).await?.success()?;
+    t.sides(GADGET).0.assert("a", released()).await?;
+    let encoded = secrets.get("joined").await?["data"]["kubeconfig"].take();
+    let file = scratch_dir("joined")?.join("kubeconfig");
+    fs::write(&file, BASE64_STANDARD.decode(encoded.as_str().context("it has no kubeconfig")?)?)?;
+    let questions = [
+        ("patch widgets -n join-agent", true),
+        ("patch gadgets -n join-agent", false),
+        ("list widgets -n default", false),
+        ("get secrets -n join-agent", false),
+        ("patch syncreports/other -n agents", false),
+        ("create rolebindings -n join-agent", false),
+    ];
+    for (question, expected) in questions {
+        let line = format!("auth can-i {question} --kubeconfig {}", file.display());
+        eventually(question, async || {
+            let answer = t.control_plane.run(Tool::Kubectl, &Vec::from_iter(line.split(' ')), "").await?;
+            mentions(answer.stdout, &[if expected { "yes" } else { "no" }])
+        })
+        .await?;
+    }
+
+    operator.kill();
+    reports.patch("edge", json!({"status": {"heartbeat": "2020-01-01T00:00:00Z"}})).await?;
+    let mut status = t.control_plane.command(SYNCER)?;
+    status.arg("status");
+    mentions(run(status, "").await?.success()?, &["agents/edge", "Quiet"])?;
+    operator.restart()?;
+    run(t.command_with_contexts(&format!("leave {} --yes", t.name))?, "").await?.success()?;
+    tokio::try_join!(reports.assert_absent("edge"), secrets.assert_absent("joined")).map(drop)
+}

@@ -1,0 +1,4 @@
+//! Joining clusters, and running many from one manifest.
+
+mod join;
+mod set;

@@ -1,0 +1,79 @@
+//! Fields that name a namespace, and labels that follow between namespaces.
+
+use crate::harness::prelude::*;
+
+const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
+
+fn binding(namespace: &str) -> Value {
+    json!({
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "reader"},
+        "subjects": [{"kind": "ServiceAccount", "name": "app", "namespace": namespace}, {"kind": "Group", "name": "staff"}],
+    })
+}
+
+#[tokio::test]
+async fn a_bindings_subjects_name_the_right_namespace_on_each_side() -> Result<()> {
+    let t = Scenario::hub("subjects").await?;
+    t.control_plane.create_namespace("p-subjects").await?;
+    let kind = ROLE_BINDING
+        .with(json!({"modes": ["full", "observed"], "namespaceFields": ["/subjects/*/namespace"]}));
+    let _operator =
+        t.run_with_least_rights(json!({"kinds": [kind], "namespaces": {"controlPlanePrefix": "p-"}})).await?;
+    let (cp, ws) = (t.sides_in(ROLE_BINDING, "p-subjects").0, t.sides(ROLE_BINDING).1);
+    for (name, above, below) in
+        [("prefixed", "p-team", "team"), ("twice", "p-p-team", "p-team"), ("plain", "ops", "ops")]
+    {
+        cp.create(name, binding(above)).await?;
+        ws.wait_for(name, binding(below)).await?;
+    }
+    ws.create("mirrored", binding("p-team")).await?;
+    cp.wait_for("mirrored", binding("p-p-team")).await?;
+    t.syncer_here("adopt rolebinding/mirrored --yes").await?.success()?;
+    t.settle().await?;
+    tokio::try_join!(cp.assert("mirrored", binding("p-p-team")), ws.assert("mirrored", binding("p-team")))
+        .map(drop)
+}
+
+#[tokio::test]
+async fn labels_follow_only_to_a_namespace_that_is_labelled_for_it() -> Result<()> {
+    let t = Scenario::hub("ns-labels").await?;
+    let (above, below) = t.sides(NAMESPACE);
+    let level = |level: Value| labels(json!({ENFORCE: level}));
+    let namespaces = json!({"include": ["ns-labels*"], "syncLabels": ["pod-security.kubernetes.io/*"], "labels": {"team": "a"}});
+    let mut operator =
+        t.run_with_least_rights(json!({"kinds": [WIDGET.entry()], "namespaces": namespaces})).await?;
+    let unlabelled = below.get("ns-labels").await?;
+    above.label("ns-labels", ENFORCE, "restricted").await?;
+
+    let audit = t.workspace.audit().await?.of(NAMESPACE).by(&t.user);
+    above.create("ns-labels-down", labels(json!({ENFORCE: "baseline", "other": "stays"}))).await?;
+    t.sides_in(WIDGET, "ns-labels-down").0.create("a", size(1)).await?;
+    below
+        .wait_for(
+            "ns-labels-down",
+            labels(json!({ENFORCE: "baseline", MANAGEMENT_POLICY: "full", "team": "a", "other": null})),
+        )
+        .await?;
+    t.settle().await?;
+    assert_eq!(audit.writes().await?.len(), 1, "it must have the labels from its first write");
+    for value in [json!("restricted"), Value::Null] {
+        above.patch("ns-labels-down", level(value.clone())).await?;
+        below.wait_for("ns-labels-down", level(value)).await?;
+    }
+
+    let source = below.create("ns-labels-up", level(json!("baseline"))).await?;
+    t.sides_in(WIDGET, "ns-labels-up").1.create("a", size(1)).await?;
+    above.wait_for("ns-labels-up", labelled("observed", level(json!("baseline")))).await?;
+    above.patch("ns-labels-up", level(json!("privileged"))).await?;
+    above.wait_for("ns-labels-up", level(json!("baseline"))).await?;
+
+    // The first policy to claim a namespace keeps it.
+    let others = WIDGET.with(json!({"selector": {"matchLabels": {"rival": "yes"}}}));
+    let rival =
+        json!({"kinds": [others], "namespaces": merged(namespaces, json!({"labels": {"team": "b"}}))});
+    t.policies().apply("ns-labels-rival", t.policy(rival)).await?;
+    t.policies().wait_for("ns-labels-rival", json!({"status": {"kinds": [{"reason": "Synced"}]}})).await?;
+    t.assert_silent_restart(&mut operator).await?;
+    below.assert("ns-labels-down", labels(json!({"team": "a"}))).await?;
+    tokio::try_join!(below.assert_untouched(&unlabelled), below.assert_untouched(&source)).map(drop)
+}

@@ -1,0 +1,263 @@
+//! `syncer status`: what the operator last reported.
+
+mod fleet;
+
+use std::{process::ExitCode, sync::Arc, time::Duration};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
+use serde::Serialize;
+use tokio::{sync::Notify, time::timeout};
+
+use self::fleet::{ReportOutput, Row};
+use crate::{
+    api::{Counts, SyncPolicy, SyncPolicyStatus, SyncReport},
+    cli::{
+        Failure,
+        home::{self, HOME, Home},
+        output::{self, BAD, BOLD, Format, GOOD, NOTABLE, PLAIN, Text, cell},
+        sets,
+    },
+    cluster::{Informers, Resource},
+    object::Side,
+    plan::set,
+};
+
+/// No event says that an agent has gone quiet, so `--watch` also looks this often.
+const POLL_INTERVAL: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  syncer status
+  syncer status databases --watch
+  syncer status --reports --context control-plane")]
+pub struct Args {
+    /// The SyncPolicy or SyncPolicySet [default: all policies, and all agents' reports]
+    policy: Option<String>,
+    /// Show only the SyncReports, in every form of output
+    #[arg(long, conflicts_with = "policy")]
+    reports: bool,
+    /// Print it again whenever it changes
+    #[arg(short, long)]
+    watch: bool,
+    #[command(flatten)]
+    output: output::Args,
+    #[command(flatten)]
+    home: home::Args,
+}
+
+#[derive(PartialEq, Serialize)]
+struct StatusOutput {
+    name: String,
+    generation: i64,
+    deleting: bool,
+    #[serde(flatten)]
+    status: SyncPolicyStatus,
+}
+
+/// What there is to show at one moment.
+#[derive(PartialEq)]
+enum View {
+    Policy(Box<StatusOutput>),
+    Fleet { set: Option<(String, Vec<Condition>)>, policies: Vec<StatusOutput>, reports: Vec<ReportOutput> },
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct NoSuchPolicy(Failure);
+
+impl Args {
+    pub async fn run(self) -> Result<ExitCode, Failure> {
+        let home = self.home.clone().open().await?;
+        let mut shown = self.read(&home).await?;
+        if !self.render(&shown)?.print()? || !self.watch {
+            return Ok(ExitCode::SUCCESS);
+        }
+        let changed = Arc::new(Notify::new());
+        let notify = changed.clone();
+        let _watch =
+            Informers::default()
+                .subscribe(home.cluster(), Resource::policies().within(""), move |_| notify.notify_one());
+        loop {
+            let _ = timeout(POLL_INTERVAL, changed.notified()).await;
+            let now = match self.read(&home).await {
+                Ok(now) => now,
+                Err(error) if error.is::<NoSuchPolicy>() => {
+                    output::note("the policy has been deleted");
+                    return Ok(ExitCode::SUCCESS);
+                }
+                Err(error) => {
+                    output::warn(error);
+                    continue;
+                }
+            };
+            let mut text = Text::default();
+            match self.output.output {
+                Format::Table => text.line(PLAIN, ""),
+                Format::Yaml => text.line(PLAIN, "---"),
+                Format::Json => &mut text,
+            };
+            if now != shown && !text.append(&self.render(&now)?).print()? {
+                return Ok(ExitCode::SUCCESS);
+            }
+            shown = now;
+        }
+    }
+
+    async fn read(&self, home: &Home) -> Result<View, Failure> {
+        let Some(name) = &self.policy else { return self.read_all(home).await };
+        let policies = home.policies().await?;
+        let not_found = match home::select(&policies, Some(name)) {
+            Ok(chosen) if !name.to_lowercase().starts_with("syncpolicyset") || !name.contains('/') => {
+                return Ok(View::Policy(StatusOutput::of(chosen[0]).into()));
+            }
+            Ok(_) => format!("there is no {name}").into(),
+            Err(error) => error,
+        };
+        let sets = sets::installed(home).await?;
+        let set = sets
+            .iter()
+            .find(|set| set.name_any() == home::policy_name(name))
+            .ok_or(NoSuchPolicy(not_found))?;
+        Ok(View::Fleet {
+            set: Some((set.name_any(), set.status.clone().unwrap_or_default().conditions)),
+            policies: policies
+                .iter()
+                .filter(|policy| set::is_member(set, policy))
+                .map(StatusOutput::of)
+                .collect(),
+            reports: Vec::new(),
+        })
+    }
+
+    async fn read_all(&self, home: &Home) -> Result<View, Failure> {
+        let cluster = home.presumed_control_plane().await?;
+        let place = if home.has_own_context(Side::ControlPlane) {
+            Side::ControlPlane.to_string()
+        } else {
+            HOME.into()
+        };
+        let mut reports = match home::list_as::<SyncReport>(&cluster, &Resource::reports().within("")).await {
+            Err(error) if self.reports || !matches!(error.code(), Some(403 | 404)) => {
+                return Err(error.not_ready(place).into());
+            }
+            listed => listed.unwrap_or_default(),
+        };
+        let policies = match home.policies().await {
+            _ if self.reports => Vec::new(),
+            // A control plane that only agents use has reports and no policies.
+            Err(_) if !reports.is_empty() => Vec::new(),
+            policies => policies?,
+        };
+        // A policy of this cluster's own would otherwise be shown twice.
+        let is_of = |report: &SyncReport, policy: &SyncPolicy| {
+            policy.spec.report.as_ref().is_some_and(|target| {
+                target.name == report.name_any()
+                    && Some(&target.namespace) == report.metadata.namespace.as_ref()
+            })
+        };
+        reports.retain(|report| !policies.iter().any(|policy| is_of(report, policy)));
+        Ok(View::Fleet {
+            set: None,
+            policies: policies.iter().map(StatusOutput::of).collect(),
+            reports: reports.iter().map(ReportOutput::of).collect(),
+        })
+    }
+
+    fn render(&self, view: &View) -> Result<Text, Failure> {
+        let (set, policies, reports) = match view {
+            View::Policy(policy) => return self.output.render(policy, || details(policy)),
+            View::Fleet { set, policies, reports } => (set, policies, reports),
+        };
+        let table = || {
+            let mut text = Text::default();
+            match (set, &policies[..], &reports[..]) {
+                (Some((name, conditions)), _, _) => {
+                    text.line(BOLD, format_args!("SyncPolicySet {name}"))
+                        .table(&CONDITION_HEADINGS, conditions.iter().map(condition))
+                        .gap();
+                }
+                (None, [only], []) => return details(only),
+                (None, [], []) => output::note(if self.reports {
+                    "there are no SyncReports"
+                } else {
+                    "there are no SyncPolicies"
+                }),
+                (None, _, _) => {}
+            }
+            let rows =
+                policies.iter().map(|policy| Row::of_policy(&policy.name, policy.generation, &policy.status));
+            text.append(&fleet::table(rows.chain(reports.iter().map(ReportOutput::row))));
+            text
+        };
+        // A list has entries of one type, so that a script can rely on their fields.
+        if policies.is_empty() {
+            self.output.render(reports, table)
+        } else {
+            self.output.render(policies, table)
+        }
+    }
+}
+
+impl StatusOutput {
+    fn of(policy: &SyncPolicy) -> Self {
+        Self {
+            name: policy.name_any(),
+            generation: policy.metadata.generation.unwrap_or_default(),
+            deleting: policy.metadata.deletion_timestamp.is_some(),
+            status: policy.status.clone().unwrap_or_default(),
+        }
+    }
+}
+
+const CONDITION_HEADINGS: [&str; 5] = ["CONDITION", "STATUS", "REASON", "AGE", "MESSAGE"];
+
+fn details(StatusOutput { name, generation, deleting, status }: &StatusOutput) -> Text {
+    let mut text = Text::default();
+    text.line(BOLD, format_args!("SyncPolicy {name}"));
+    if status.observed_generation < *generation {
+        text.line(NOTABLE, "No operator has seen its latest spec; check that one runs and selects it.");
+    }
+    if *deleting {
+        text.line(
+            NOTABLE,
+            format_args!("It is being deleted. Without an operator, run: syncer release {name}"),
+        );
+    }
+    text.table(&CONDITION_HEADINGS, status.conditions.iter().map(condition));
+    let kinds = status.kinds.iter().map(|kind| {
+        let Counts { full, observed, orphaned, problems } = kind.counts;
+        let ready = if kind.ready { (GOOD, "True".into()) } else { (BAD, "False".into()) };
+        let counts = [full, observed, orphaned, problems].map(cell);
+        [vec![cell(&kind.id), ready, cell(&kind.reason)], counts.into(), vec![cell(&kind.message)]].concat()
+    });
+    if !status.kinds.is_empty() {
+        text.gap().table(
+            &["KIND", "READY", "REASON", "FULL", "OBSERVED", "ORPHANED", "PROBLEMS", "MESSAGE"],
+            kinds,
+        );
+    }
+    let problems = status.problems.iter().map(|entry| {
+        vec![
+            cell(&entry.object.kind.kind),
+            cell(entry.object.key()),
+            (BAD, entry.reason.clone()),
+            cell(&entry.message),
+        ]
+    });
+    if !status.problems.is_empty() {
+        text.gap().table(&["KIND", "OBJECT", "PROBLEM", "MESSAGE"], problems);
+    }
+    text
+}
+
+fn condition(condition: &Condition) -> Vec<output::Cell> {
+    let healthy = (condition.type_ == "Ready") == (condition.status == "True");
+    vec![
+        cell(&condition.type_),
+        (if healthy { GOOD } else { BAD }, condition.status.clone()),
+        cell(&condition.reason),
+        cell(output::age(condition.last_transition_time.0)),
+        cell(&condition.message),
+    ]
+}

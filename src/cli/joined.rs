@@ -1,0 +1,103 @@
+//! What `syncer join` makes in a cluster, and how it and `syncer leave` find that again.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{
+    Failure,
+    home::{HOME, Home},
+    rights::RBAC,
+};
+use crate::{
+    api::marks,
+    cluster::{Cluster, Resource, Selection, WriteMode},
+    object::{Key, Object, Side, Write},
+};
+
+pub fn service_accounts() -> Resource {
+    Resource::known("v1", "ServiceAccount", "serviceaccounts", true)
+}
+
+/// Bindings come first, which is the order in which to delete them.
+pub fn rbac_resources() -> [Resource; 4] {
+    let kinds =
+        [("ClusterRoleBinding", false), ("RoleBinding", true), ("ClusterRole", false), ("Role", true)];
+    kinds.map(|(kind, namespaced)| {
+        Resource::known(&format!("{RBAC}/v1"), kind, &format!("{}s", kind.to_lowercase()), namespaced)
+    })
+}
+
+/// The start of the home cluster's id. It is in every name, because many agents with one policy name may
+/// join one control plane.
+pub struct HomeTag(String);
+
+impl HomeTag {
+    pub async fn of(home: &Home) -> Result<Self, Failure> {
+        let id = home.cluster().id().await.map_err(|error| error.not_ready(HOME))?;
+        Ok(Self(id.chars().take(8).collect()))
+    }
+
+    pub fn labels(&self) -> Value {
+        // A policy that syncs these kinds must not carry them to the other cluster.
+        json!({marks::JOINED: self.0, marks::IGNORE: "true"})
+    }
+
+    pub fn has_made(&self, object: &Object) -> bool {
+        object.label(marks::JOINED) == Some(&self.0)
+    }
+
+    /// The ServiceAccount whose token is in a kubeconfig Secret.
+    pub fn account_name(&self, secret: &str) -> String {
+        format!("syncer-{secret}-{}", self.0)
+    }
+
+    /// The name of all the roles and bindings that a policy or set has on one side, or at home.
+    pub fn role_name(&self, owner: &str, side: Option<Side>) -> String {
+        format!("syncer-{owner}-{}-{}", side.map_or("home", Side::as_str), self.0)
+    }
+}
+
+/// A cluster that the person reaches with their own rights.
+#[derive(Clone)]
+pub struct Place {
+    pub cluster: Arc<Cluster>,
+    /// None for a home cluster that is neither side.
+    pub side: Option<Side>,
+}
+
+impl Place {
+    pub fn name(&self) -> String {
+        self.side.map_or(HOME.into(), |side| side.to_string())
+    }
+
+    /// The roles and bindings of this name that `join` made, in all namespaces.
+    pub async fn roles(&self, tag: &HomeTag, name: &str) -> Result<Vec<(Resource, Object)>, Failure> {
+        let mut found = Vec::new();
+        for resource in rbac_resources() {
+            let selection = Selection { name: Some(name.into()), ..resource.within("") };
+            let listed =
+                self.cluster.list(&selection).all().await.map_err(|error| error.not_ready(self.name()))?;
+            found.extend(
+                listed
+                    .into_iter()
+                    .filter(|object| tag.has_made(object))
+                    .map(|object| (resource.clone(), object)),
+            );
+        }
+        Ok(found)
+    }
+
+    pub async fn get(&self, resource: &Resource, key: &Key) -> Result<Option<Object>, Failure> {
+        Ok(self.cluster.get(resource, key).await.map_err(|error| error.not_ready(self.name()))?)
+    }
+
+    pub async fn delete(&self, resource: &Resource, object: &Object) -> Result<(), Failure> {
+        let options =
+            json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": object.meta.uid}});
+        match self.cluster.write(resource, &object.key(), &Write::Delete(options), WriteMode::Real).await {
+            Err(error) if error.code() != Some(404) => Err(error.not_ready(self.name()).into()),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! From a SyncPolicySet to the policies that it has, or would have.
+
+use kube::ResourceExt;
+
+use super::{
+    Failure,
+    home::{self, HOME, Home},
+    input::PolicyManifest,
+    output,
+    scan::MetadataOnly,
+};
+use crate::{
+    api::{SyncPolicy, SyncPolicySet},
+    cluster::Resource,
+    object::Object,
+    plan::set,
+};
+
+/// The Secrets in the operator's namespace, without their values.
+pub async fn secrets(home: &Home) -> Result<Vec<Object>, Failure> {
+    let listed =
+        home::list_as::<MetadataOnly>(home.cluster(), &Resource::secrets().within(&home.namespace)).await;
+    Ok(listed.map_err(|error| error.not_ready(HOME))?.into_iter().map(Object::from).collect())
+}
+
+/// The sets in the home cluster. Somebody who may not read them, or a cluster without their CRD, has none.
+pub async fn installed(home: &Home) -> Result<Vec<SyncPolicySet>, Failure> {
+    match home::list_as(home.cluster(), &Resource::sets().within("")).await {
+        Err(error) if !matches!(error.code(), Some(403 | 404)) => Err(error.not_ready(HOME).into()),
+        listed => Ok(listed.unwrap_or_default()),
+    }
+}
+
+/// The policy that `set` would keep for a workspace, given the `live` ones.
+pub fn member(
+    set: &SyncPolicySet,
+    workspace: &str,
+    secret: &Object,
+    live: &[SyncPolicy],
+) -> Result<SyncPolicy, String> {
+    let desired =
+        set::policy_for(set, workspace, secret).map_err(|why| format!("workspace {workspace}: {why}"))?;
+    match live.iter().find(|live| live.name_any() == desired.name_any()) {
+        Some(live) if set::is_member(set, live) => Ok(set::updated(live, desired)),
+        Some(live) => Err(format!(
+            "SyncPolicy {} exists, and this set did not make it; choose another name",
+            live.name_any()
+        )),
+        None => Ok(desired),
+    }
+}
+
+/// Replaces each set with its policies, and warns of the workspaces that would get none.
+pub async fn expand(home: &Home, manifests: Vec<PolicyManifest>) -> Result<Vec<PolicyManifest>, Failure> {
+    if manifests.iter().all(|manifest| manifest.set.is_none()) {
+        return Ok(manifests);
+    }
+    let (secrets, live) = (secrets(home).await?, home.installed_policies().await?.unwrap_or_default());
+    let mut expanded = Vec::new();
+    for manifest in manifests {
+        let Some(set) = &manifest.set else {
+            expanded.push(manifest);
+            continue;
+        };
+        let plan = set::plan(set, &secrets, &Vec::from_iter(&live));
+        for (workspace, why) in &plan.faults {
+            output::warn(format_args!("workspace {workspace} is left out: {why}"));
+        }
+        for (policy, _) in &plan.removals {
+            output::warn(format_args!(
+                "SyncPolicy {} would be deleted, and its objects released",
+                policy.name_any()
+            ));
+        }
+        let before = expanded.len();
+        for secret in &secrets {
+            if let Some(workspace) =
+                set::workspace_of(set, secret).filter(|name| !plan.faults.contains_key(*name))
+            {
+                expanded.push(manifest.for_member(member(set, workspace, secret, &live)?));
+            }
+        }
+        if expanded.len() == before {
+            output::note(format_args!(
+                "SyncPolicySet {} selects no workspace; add one with syncer join",
+                set.name_any()
+            ));
+        }
+    }
+    Ok(expanded)
+}

@@ -1,0 +1,110 @@
+//! `redact`: fields that a mirror hides. A placeholder must never go down in a value's place.
+
+use std::borrow::Cow;
+
+use serde_json::{Value, json};
+
+use super::{builtin, document};
+use crate::{
+    api::{KindRef, Problem, ProblemReason, marks},
+    object::{
+        Object,
+        pointer::{self, Pointer, Segment},
+    },
+    plan::spec::rules::KindRules,
+};
+
+const PLACEHOLDER: &str = "(redacted)";
+const PLACEHOLDER_IN_BASE64: &str = "KHJlZGFjdGVkKQ==";
+
+/// The server accepts only base64 in the fields that hold bytes.
+fn placeholder(kind: &KindRef, pointer: &str) -> &'static str {
+    let bytes = if kind.group_kind() == builtin::SECRET { "/data/" } else { "/binaryData/" };
+    if pointer.starts_with(bytes) && kind.group().is_empty() { PLACEHOLDER_IN_BASE64 } else { PLACEHOLDER }
+}
+
+/// Hides the kind's redacted fields in `document`, which is shaped like an object.
+pub fn hide(rules: &KindRules, document: &mut Value) {
+    for text in &rules.redacted {
+        let hidden = |value: Value| value.is_string().then(|| placeholder(&rules.kind, text).into());
+        pointer::edit(document, &Pointer::parse(text).0, &hidden);
+    }
+}
+
+/// `object`, with the redacted fields of its status hidden.
+pub fn with_hidden_status<'a>(rules: &KindRules, object: &'a Object) -> Cow<'a, Object> {
+    if object.status.is_none() || !rules.redacted.iter().any(|text| text.starts_with("/status/")) {
+        return Cow::Borrowed(object);
+    }
+    let mut document = json!({"status": object.status});
+    hide(rules, &mut document);
+    Cow::Owned(Object { status: Some(document["status"].take()), ..object.clone() })
+}
+
+/// The redacted pointers at which `object` has content.
+pub fn fields_in<'a>(rules: &'a KindRules, object: &Object) -> Vec<&'a str> {
+    if rules.redacted.is_empty() {
+        return Vec::new();
+    }
+    let content = document::whole(object);
+    let is_present = |text: &&str| !pointer::values(&content, &Pointer::parse(text).0).is_empty();
+    rules.redacted.iter().map(String::as_str).filter(is_present).collect()
+}
+
+/// The problem, if `source` has or may have a placeholder where a value belongs.
+pub fn problem(rules: &KindRules, source: &Object) -> Option<Problem> {
+    let message = if let Some(fields) = source.annotation(marks::REDACTED) {
+        format!(
+            "this object was mirrored with {fields} hidden; give those fields their values in the control plane, \
+             and remove the annotation {}",
+            marks::REDACTED
+        )
+    } else {
+        let has_placeholder = |text: &&str| {
+            let (content, placeholder) = (document::whole(source), placeholder(&rules.kind, text));
+            pointer::values(&content, &Pointer::parse(text).0).iter().any(|value| *value == placeholder)
+        };
+        let field = fields_in(rules, source).into_iter().find(has_placeholder)?;
+        format!("{field} is {PLACEHOLDER} in the control plane; give it its value there")
+    };
+    Some(Problem::new(ProblemReason::Redacted, message))
+}
+
+/// Gives `content` the values that `workspace` has in the fields that were hidden from `mirror`.
+pub fn fill(rules: &KindRules, mirror: &Object, content: &mut Value, workspace: &Value) {
+    // The spec may have changed since the mirror was written, so its annotation counts too.
+    let recorded = mirror.annotation(marks::REDACTED).into_iter().flat_map(|list| list.split(','));
+    for text in recorded.chain(rules.redacted.iter().map(String::as_str)) {
+        fill_at(content, workspace, &Pointer::parse(text).0);
+    }
+}
+
+fn fill_at(content: &mut Value, workspace: &Value, path: &[Segment]) {
+    let Some((first, rest)) = path.split_first() else { return };
+    match (content, workspace) {
+        (Value::Object(map), Value::Object(live)) => {
+            for (key, value) in live.iter().filter(|(key, _)| first.matches_any_key(key)) {
+                match map.get_mut(key) {
+                    _ if rest.is_empty() => drop(map.insert(key.clone(), value.clone())),
+                    Some(child) => fill_at(child, value, rest),
+                    None => {}
+                }
+            }
+        }
+        // Items that were left out have moved the others, so the whole list is taken.
+        (Value::Array(items), Value::Array(live)) if rest.is_empty() => items.clone_from(live),
+        (Value::Array(items), Value::Array(live)) => {
+            for (index, item) in items.iter_mut().enumerate().filter(|(index, _)| first.matches_index(*index))
+            {
+                let counterpart = match item.get("name") {
+                    Some(name) => live.iter().find(|other| other.get("name") == Some(name)),
+                    None => live.get(index),
+                };
+                if let Some(counterpart) = counterpart {
+                    fill_at(item, counterpart, rest);
+                }
+            }
+        }
+        _ => {}
+    }
+}

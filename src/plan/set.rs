@@ -1,0 +1,237 @@
+//! Which policies a SyncPolicySet should have, given the kubeconfig Secrets and the policies that exist.
+
+use std::collections::BTreeMap;
+
+use kube::{ResourceExt, core::SelectorExt};
+
+use crate::{
+    api::{ClusterRef, SecretRef, SyncPolicy, SyncPolicySet, WORKSPACE_PLACEHOLDER, marks},
+    object::Object,
+};
+
+/// A tool that saw its own tracking labels on a policy would prune it, or take it over.
+const TRACKING_LABELS: [&str; 9] = [
+    "app.kubernetes.io/instance",
+    "app.kubernetes.io/managed-by",
+    "argocd.argoproj.io/",
+    "kustomize.toolkit.fluxcd.io/",
+    "helm.toolkit.fluxcd.io/",
+    "helm.sh/",
+    "applyset.kubernetes.io/",
+    "kapp.k14s.io/",
+    "objectset.rio.cattle.io/",
+];
+
+#[derive(Default)]
+pub struct SetPlan<'a> {
+    /// The policies to create, which have no UID, or to update.
+    pub writes: Vec<SyncPolicy>,
+    /// The policies to delete, each with the Secret that has stopped matching.
+    pub removals: Vec<(&'a SyncPolicy, &'a Object)>,
+    /// What is wrong, by workspace. Nothing is changed for those.
+    pub faults: BTreeMap<String, String>,
+}
+
+pub fn is_member(set: &SyncPolicySet, policy: &SyncPolicy) -> bool {
+    policy.labels().get(marks::SET) == set.metadata.name.as_ref()
+}
+
+/// The workspace that `secret` leads to, if the set selects it.
+pub fn workspace_of<'a>(set: &SyncPolicySet, secret: &'a Object) -> Option<&'a str> {
+    let selector =
+        set.spec.workspaces.selector.as_ref().map(|selector| selector.compile()).unwrap_or_default();
+    let has_left =
+        secret.annotation(marks::LEFT).is_some_and(|sets| sets.split(',').any(|name| name == set.name_any()));
+    if has_left || !selector.matches(&secret.meta.labels) {
+        return None;
+    }
+    secret.label(marks::WORKSPACE)
+}
+
+/// The policy that the set makes for `workspace`, or why it cannot make one.
+pub fn policy_for(set: &SyncPolicySet, workspace: &str, secret: &Object) -> Result<SyncPolicy, String> {
+    let name = format!("{}-{workspace}", set.name_any());
+    let mut spec = set.spec.template.clone();
+    let reference = SecretRef { name: secret.meta.name.clone(), key: set.spec.workspaces.key.clone() };
+    spec.workspace = Some(ClusterRef { kubeconfig_secret_ref: reference });
+    let prefix = spec.namespaces.iter_mut().map(|namespaces| &mut namespaces.control_plane_prefix);
+    for text in
+        prefix.chain(spec.report.iter_mut().flat_map(|report| [&mut report.namespace, &mut report.name]))
+    {
+        *text = text.replace(WORKSPACE_PLACEHOLDER, workspace);
+    }
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    if !workspace.starts_with(is_plain)
+        || !workspace.ends_with(is_plain)
+        || !workspace.chars().all(|c| is_plain(c) || c == '-')
+    {
+        return Err(format!(
+            "{workspace:?} cannot be part of a namespace's name; use lower-case letters, digits and -"
+        ));
+    }
+    if name.len() > 63 || spec.prefix().len() > 62 {
+        return Err(format!(
+            "the name is too long for the policy {name} or its prefix, which must fit in 63 characters; shorten it"
+        ));
+    }
+
+    let mut policy = SyncPolicy::new(&name, spec);
+    let is_passed_on = |key: &String| {
+        !key.starts_with(marks::PREFIX) && !TRACKING_LABELS.iter().any(|prefix| key.starts_with(prefix))
+    };
+    let labels = set.labels().iter().chain(&secret.meta.labels).filter(|(key, _)| is_passed_on(key));
+    policy.labels_mut().extend(labels.map(|(key, value)| (key.clone(), value.clone())));
+    policy
+        .labels_mut()
+        .extend([(marks::SET.into(), set.name_any()), (marks::WORKSPACE.into(), workspace.into())]);
+    policy.annotations_mut().insert(marks::WORKSPACE_UID.into(), secret.meta.uid.clone());
+    if policy.spec.suspend {
+        policy.annotations_mut().insert(marks::SUSPENDED_BY_SET.into(), "true".into());
+    }
+    Ok(policy)
+}
+
+/// `live` with the template's spec and labels. What a person has set on it stays.
+pub fn updated(live: &SyncPolicy, desired: SyncPolicy) -> SyncPolicy {
+    let mut policy = live.clone();
+    let by_template = live.annotations().contains_key(marks::SUSPENDED_BY_SET);
+    let by_person = live.spec.suspend && !by_template;
+    policy.annotations_mut().remove(marks::SUSPENDED_BY_SET);
+    let ours = desired.annotations().iter().filter(|(key, _)| !by_person || *key != marks::SUSPENDED_BY_SET);
+    policy.annotations_mut().extend(ours.map(|(key, value)| (key.clone(), value.clone())));
+    policy.metadata.labels = desired.metadata.labels;
+    policy.spec = desired.spec;
+    policy.spec.suspend |= by_person;
+    let added = std::mem::replace(&mut policy.spec.take_over_from, live.spec.take_over_from.clone());
+    policy.spec.take_over_from.extend(added.into_iter().filter(|id| !live.spec.take_over_from.contains(id)));
+    policy
+}
+
+pub fn plan<'a>(set: &SyncPolicySet, secrets: &'a [Object], policies: &[&'a SyncPolicy]) -> SetPlan<'a> {
+    let mut matching = BTreeMap::<&str, Vec<&Object>>::new();
+    for secret in secrets {
+        if let Some(workspace) = workspace_of(set, secret) {
+            matching.entry(workspace).or_default().push(secret);
+        }
+    }
+    let by_name: BTreeMap<_, _> =
+        policies.iter().map(|policy| (policy.metadata.name.as_deref(), *policy)).collect();
+    let mut plan = SetPlan::default();
+    for (workspace, secrets) in &matching {
+        let live = by_name.get(&Some(&format!("{}-{workspace}", set.name_any()))).copied();
+        match write_for(set, workspace, secrets, live) {
+            Ok(write) => plan.writes.extend(write),
+            Err(fault) => drop(plan.faults.insert((*workspace).into(), fault)),
+        }
+    }
+    for policy in policies
+        .iter()
+        .filter(|policy| is_member(set, policy) && policy.metadata.deletion_timestamp.is_none())
+    {
+        let Some(workspace) = policy.labels().get(marks::WORKSPACE) else { continue };
+        if matching.contains_key(workspace.as_str()) {
+            continue;
+        }
+        // A Secret that is made again is often labelled only afterwards. It has not stopped matching.
+        let last_matched = policy.annotations().get(marks::WORKSPACE_UID);
+        if let Some(secret) = secrets.iter().find(|secret| Some(&secret.meta.uid) == last_matched) {
+            plan.removals.push((policy, secret));
+        }
+    }
+    plan
+}
+
+fn write_for(
+    set: &SyncPolicySet,
+    workspace: &str,
+    secrets: &[&Object],
+    live: Option<&SyncPolicy>,
+) -> Result<Option<SyncPolicy>, String> {
+    let [secret] = secrets else {
+        let names: Vec<_> = secrets.iter().map(|secret| secret.meta.name.as_str()).collect();
+        return Err(format!(
+            "the Secrets {} all have this name; keep the label {} on one",
+            names.join(" and "),
+            marks::WORKSPACE
+        ));
+    };
+    let desired = policy_for(set, workspace, secret)?;
+    let Some(live) = live else { return Ok(Some(desired)) };
+    let name = live.name_any();
+    if !is_member(set, live) {
+        return Err(format!(
+            "SyncPolicy {name} exists, and this set did not make it; delete it, or rename the workspace"
+        ));
+    }
+    if live.metadata.deletion_timestamp.is_some() {
+        return Ok(None);
+    }
+    if live.spec.workspace != desired.spec.workspace {
+        return Err(format!(
+            "SyncPolicy {name} uses another Secret or key than {}, which it cannot change; restore the old one, or \
+             delete the policy to have it made again",
+            secret.meta.name
+        ));
+    }
+    let updated = updated(live, desired);
+    let is_current = updated.spec == live.spec
+        && updated.labels() == live.labels()
+        && updated.annotations() == live.annotations();
+    Ok(if is_current { None } else { Some(updated) })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn set(suspend: bool) -> SyncPolicySet {
+        let template =
+            json!({"kinds": [], "suspend": suspend, "namespaces": {"controlPlanePrefix": "{workspace}-"}});
+        let spec =
+            json!({"workspaces": {"selector": {"matchLabels": {"env": "prod"}}}, "template": template});
+        SyncPolicySet::new("db", serde_json::from_value(spec).unwrap())
+    }
+
+    fn secret(name: &str, uid: &str, labels: Value) -> Object {
+        Object::parse(
+            json!({"metadata": {"name": name, "uid": uid, "labels": labels}}).to_string().as_bytes(),
+        )
+        .unwrap()
+    }
+
+    #[test]
+    fn only_the_secret_that_matched_can_remove_a_policy_and_faults_change_nothing() {
+        let matching = |workspace: &str| json!({"env": "prod", marks::WORKSPACE: workspace});
+        let member = policy_for(&set(false), "a", &secret("a", "1", matching("a"))).unwrap();
+        // The Secrets, and how many writes, removals and faults they call for.
+        let cases = [
+            ("as it was", vec![secret("a", "1", matching("a"))], (0, 0, 0)),
+            ("missing", vec![], (0, 0, 0)),
+            ("no longer matching", vec![secret("a", "1", json!({marks::WORKSPACE: "a"}))], (0, 1, 0)),
+            ("made again, not yet labelled", vec![secret("a", "2", json!({}))], (0, 0, 0)),
+            ("renamed", vec![secret("b", "2", matching("a"))], (0, 0, 1)),
+            ("twice", vec![secret("a", "1", matching("a")), secret("b", "2", matching("a"))], (0, 0, 1)),
+            ("a name that is too long", vec![secret("b", "2", matching(&"b".repeat(61)))], (0, 0, 1)),
+            ("a name that no namespace has", vec![secret("b", "2", matching("B.1"))], (0, 0, 1)),
+            ("a new workspace", vec![secret("b", "2", matching("b"))], (1, 0, 0)),
+        ];
+        for (case, secrets, expected) in cases {
+            let plan = plan(&set(false), &secrets, &[&member]);
+            assert_eq!((plan.writes.len(), plan.removals.len(), plan.faults.len()), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn the_template_resumes_only_what_it_suspended() {
+        let desired = |suspend| policy_for(&set(suspend), "a", &secret("a", "1", json!({}))).unwrap();
+        for by_person in [false, true] {
+            let mut live = desired(false);
+            live.spec.suspend = by_person;
+            let suspended = updated(&live, desired(true));
+            assert!(suspended.spec.suspend);
+            assert_eq!(updated(&suspended, desired(false)).spec.suspend, by_person);
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The kinds that one policy runs.
+
+use std::sync::Arc;
+
+use crate::{
+    api::{KindRef, ProblemEntry, SyncPolicy},
+    plan::KindRules,
+    sync::{ClusterPair, KindReport, KindSummary, NamespaceLabels, PolicyContext, RunningKind},
+};
+
+#[derive(Default)]
+pub struct Kinds {
+    running: Vec<RunningKind>,
+    /// Stopped, with writes still in flight. Only a release waits for them, so one kind's slow write
+    /// holds up no other kind, and not even its own successor.
+    draining: Vec<RunningKind>,
+    namespace_labels: Option<NamespaceLabels>,
+}
+
+impl Kinds {
+    pub fn stop_all(&mut self) {
+        self.stop_where(|_| true);
+        self.namespace_labels = None;
+    }
+
+    /// Stops the kinds that have other rules or connections than these. The rest carry on under `policy`.
+    pub fn keep_only(&mut self, policy: &Arc<SyncPolicy>, rules: &[KindRules], clusters: &Arc<ClusterPair>) {
+        self.stop_where(|kind| !Arc::ptr_eq(clusters, &kind.clusters) || !rules.contains(&kind.rules));
+        self.namespace_labels.take_if(|labels| !labels.is_for(policy, clusters));
+        for kind in &self.running {
+            kind.confirm(policy);
+        }
+    }
+
+    fn stop_where(&mut self, is_unwanted: impl Fn(&RunningKind) -> bool) {
+        self.draining.retain(|kind| !kind.has_stopped());
+        for kind in self.running.extract_if(.., |kind| is_unwanted(kind)) {
+            kind.stop();
+            self.draining.push(kind);
+        }
+    }
+
+    pub fn start_missing(
+        &mut self,
+        policy: &Arc<SyncPolicy>,
+        rules: &[KindRules],
+        clusters: &Arc<ClusterPair>,
+        context: &Arc<PolicyContext>,
+    ) {
+        if let Some(first) = rules.first()
+            && first.scope().syncs_labels()
+            && !policy.spec.suspend
+            && self.namespace_labels.is_none()
+        {
+            let identity = first.identity.with_prefixed_names(false);
+            self.namespace_labels =
+                Some(NamespaceLabels::start(policy.clone(), identity, clusters.clone(), context.clone()));
+        }
+        for rules in rules {
+            if self.running.iter().any(|kind| kind.rules.kind == rules.kind) {
+                continue;
+            }
+            let recorded = policy.status.as_ref().map(|status| KindSummary::recorded(status, &rules.kind));
+            self.running.push(RunningKind::start(
+                policy.clone(),
+                Arc::new(rules.clone()),
+                clusters.clone(),
+                context.clone(),
+                recorded.unwrap_or_default(),
+            ));
+        }
+    }
+
+    /// None if the kind is not running.
+    pub fn report(&self, kind: &KindRef) -> Option<KindReport> {
+        self.running.iter().find(|running| running.rules.kind == *kind).map(RunningKind::report)
+    }
+
+    pub fn namespace_problems(&self) -> Vec<ProblemEntry> {
+        self.namespace_labels.as_ref().map(NamespaceLabels::problems).unwrap_or_default()
+    }
+
+    pub fn has_failing_kind(&self) -> bool {
+        self.running.iter().any(|kind| kind.report().not_ready.is_some())
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.draining.iter().any(|kind| !kind.has_stopped())
+    }
+
+    pub async fn drained(&self) {
+        for kind in &self.draining {
+            kind.stopped().await;
+        }
+    }
+}

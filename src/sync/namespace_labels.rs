@@ -1,0 +1,214 @@
+//! `namespaces.syncLabels`: keeps the labels of each pair of namespaces in step.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::sleep};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    context::{ClusterPair, PolicyContext},
+    reconcile::writer,
+};
+use crate::{
+    api::{ObjectRef, ProblemEntry, ProblemReason, SyncPolicy},
+    backoff,
+    cluster::{Resource, Subscription, WatchEvent, WriteFailure},
+    object::{Key, Object, PerSide, Side},
+    plan::{PolicyIdentity, Step, gate::Permit, namespace},
+};
+
+const CONCURRENCY: usize = 16;
+const LONGEST_DELAY: Duration = Duration::from_secs(30);
+/// After this many failures in a row, an error that might have passed is a problem.
+const MAX_RETRIES: u32 = 5;
+
+/// Runs for one revision of a policy, until it is dropped.
+pub struct NamespaceLabels {
+    shared: Arc<Shared>,
+    _task: AbortOnDropHandle<()>,
+}
+
+struct Shared {
+    policy: Arc<SyncPolicy>,
+    identity: PolicyIdentity,
+    clusters: Arc<ClusterPair>,
+    context: Arc<PolicyContext>,
+    caches: PerSide<Subscription>,
+    changes: Arc<Changes>,
+    /// By the workspace's name for the namespace.
+    problems: Mutex<BTreeMap<String, ProblemEntry>>,
+}
+
+#[derive(Default)]
+struct Changes {
+    /// By the workspace's names. The empty name stands for all.
+    names: Mutex<BTreeSet<String>>,
+    notify: Notify,
+}
+
+impl Changes {
+    fn add(&self, name: &str) {
+        self.names.lock().insert(name.into());
+        self.notify.notify_one();
+    }
+}
+
+impl NamespaceLabels {
+    pub fn start(
+        policy: Arc<SyncPolicy>,
+        identity: PolicyIdentity,
+        clusters: Arc<ClusterPair>,
+        context: Arc<PolicyContext>,
+    ) -> Self {
+        let changes = Arc::new(Changes::default());
+        changes.add("");
+        let caches = PerSide::from_fn(|side| {
+            let (changes, scope) = (changes.clone(), identity.scope.clone());
+            context.informers.subscribe(
+                clusters.cluster(side),
+                Resource::namespaces().within(""),
+                move |event| match event {
+                    WatchEvent::Changed(key) | WatchEvent::Deleted(key, _) => {
+                        if let Some(name) = scope.namespace_of(side, key.name()) {
+                            changes.add(name);
+                        }
+                    }
+                    WatchEvent::Listed | WatchEvent::HealthChanged | WatchEvent::SchemaChanged => {
+                        changes.add("")
+                    }
+                },
+            )
+        });
+        let shared = Arc::new(Shared {
+            policy,
+            identity,
+            clusters,
+            context,
+            caches,
+            changes,
+            problems: Mutex::default(),
+        });
+        Self {
+            shared: shared.clone(),
+            _task: AbortOnDropHandle::new(tokio::spawn(async move { shared.run().await })),
+        }
+    }
+
+    pub fn is_for(&self, policy: &SyncPolicy, clusters: &Arc<ClusterPair>) -> bool {
+        self.shared.policy.is_same_revision(policy) && Arc::ptr_eq(&self.shared.clusters, clusters)
+    }
+
+    pub fn problems(&self) -> Vec<ProblemEntry> {
+        self.shared.problems.lock().values().cloned().collect()
+    }
+}
+
+impl Shared {
+    async fn run(&self) {
+        let (mut peers, mut seen) = (self.context.peers.clone(), self.context.seen.clone());
+        let slots = tokio::sync::Semaphore::new(CONCURRENCY);
+        let (mut syncs, mut running) = (FuturesUnordered::new(), BTreeSet::new());
+        loop {
+            let mut names = std::mem::take(&mut *self.changes.names.lock());
+            if names.remove("") {
+                names.extend(self.caches.workspace.keys().iter().map(|key| key.name().to_owned()));
+            }
+            // A sync that is running looks at its namespace once more before it ends.
+            for name in names {
+                if self.identity.scope.admits_name(&name) && running.insert(name.clone()) {
+                    syncs.push(self.sync(name, &slots));
+                }
+            }
+            let was_current = self.is_policy_current();
+            tokio::select! {
+                () = self.changes.notify.notified() => {}
+                Some(name) = syncs.next() => drop(running.remove(&name)),
+                Ok(()) = peers.changed() => self.changes.add(""),
+                Ok(()) = seen.changed() => if !was_current { self.changes.add("") },
+            }
+        }
+    }
+
+    fn is_policy_current(&self) -> bool {
+        let seen = self.context.seen.borrow();
+        seen.health.is_usable()
+            && seen.policy.as_ref().is_some_and(|policy| policy.is_same_revision(&self.policy))
+    }
+
+    fn next_step(&self, name: &str) -> Option<Step> {
+        if !self.is_policy_current() || !self.caches.iter().all(Subscription::is_usable) {
+            return None;
+        }
+        let get = |side| {
+            self.caches[side].get(&Key::new("", &self.identity.scope.name_on(side, name)))?.parse().ok()
+        };
+        let namespaces =
+            PerSide { control_plane: &get(Side::ControlPlane)?, workspace: &get(Side::Workspace)? };
+        namespace::sync_labels(
+            &self.identity,
+            &self.context.peers(),
+            self.policy.spec.default_reconcile_policy,
+            namespaces,
+        )
+    }
+
+    /// Writes until the namespace needs no write, and returns its name.
+    async fn sync(&self, name: String, slots: &tokio::sync::Semaphore) -> String {
+        let mut attempts = 0;
+        while self.next_step(&name).is_some() {
+            // This also slows us down against a writer that keeps undoing the labels.
+            if attempts > 0 {
+                sleep(backoff::delay(attempts, LONGEST_DELAY)).await;
+            }
+            attempts += 1;
+            let (_work, _slot) = (self.context.pending.begin(), slots.acquire().await);
+            let Some(step) = self.next_step(&name) else { break };
+            let Some(permit) = Permit::without_reads(&step) else { break };
+            let side = step.target().side;
+            let (reason, message) = match writer::send(
+                permit,
+                &self.identity.policy,
+                self.clusters.cluster(side),
+                &Resource::namespaces(),
+            )
+            .await
+            {
+                Ok(json) => {
+                    if let Ok(namespace) = Object::parse(&json) {
+                        self.caches[side].written(&namespace, &json);
+                    }
+                    if attempts <= MAX_RETRIES {
+                        continue;
+                    }
+                    (
+                        ProblemReason::Contested,
+                        format!("the labels in the {side} do not stay as the syncer sets them"),
+                    )
+                }
+                Err(error) if error.outcome() == WriteFailure::Rejected || attempts > MAX_RETRIES => {
+                    (ProblemReason::Rejected, error.on(side))
+                }
+                Err(_) => continue,
+            };
+            let object = ObjectRef {
+                kind: Resource::namespaces().kind,
+                namespace: String::new(),
+                name: step.target().key.name().into(),
+            };
+            self.problems
+                .lock()
+                .insert(name.clone(), ProblemEntry { object, reason: reason.to_string(), message });
+            self.context.reconciler.wake();
+        }
+        if self.problems.lock().remove(&name).is_some() {
+            self.context.reconciler.wake();
+        }
+        name
+    }
+}
