@@ -1,4 +1,4 @@
-//! A hub of many workspaces: its memory, its idle CPU, and what one more workspace costs the others.
+//! A hub whose policies one SyncPolicySet makes: its memory, its idle CPU, and what one more costs the others.
 
 use std::time::Duration;
 
@@ -16,15 +16,15 @@ pub async fn measure(pair: &Pair, shrink: usize) -> Result<()> {
     let custom = hub::install_kinds(&t, 3).await?;
     // Secrets are among the kinds because each policy's kubeconfig is left out of every other's scope.
     let kinds = [&custom[..], &[SECRET]].concat();
-    bare::each(policies, 8, async |index| hub::add_policy(&t, &format!("w{index:03}"), &kinds).await).await?;
+    t.home().install_all_crds().await?;
+    hub::seed_mirrors(&t, &t.name, &kinds).await?;
+    bare::each(policies, 8, async |index| add_workspace(&t, "fleet", &format!("w{index:03}")).await).await?;
+    add_set(&t, "fleet", &kinds).await?;
     let operator = t.launch()?.quiet().start()?;
     let pairs = policies * kinds.len();
     probe::passed(&operator, pairs, POLL).await?;
-    eventually("every policy's status is written", async || {
-        let summary = json!({"status": {"summary": {"observed": kinds.len()}}});
-        t.policies().list().await?.iter().try_for_each(|policy| check(policy, &summary))
-    })
-    .await?;
+    let summary = json!({"workspaces": policies, "ready": policies, "observed": pairs});
+    t.home().objects(SYNC_POLICY_SET, "").wait_for("fleet", json!({"status": {"summary": summary}})).await?;
 
     let percent = probe::idle_cpu(&operator, IDLE.div_f64(shrink as f64)).await?;
 
@@ -37,9 +37,11 @@ pub async fn measure(pair: &Pair, shrink: usize) -> Result<()> {
         }
         anyhow::Ok(total)
     };
+    hub::seed_mirrors(&t, &t.name, &[WIDGET]).await?;
+    add_set(&t, "other", &[WIDGET]).await?;
     let before = requests().await?;
-    hub::add_policy(&t, "added", &[WIDGET]).await?;
-    t.policies().wait_for("added", json!({"status": {"summary": {"observed": 1}}})).await?;
+    add_workspace(&t, "other", "added").await?;
+    t.policies().wait_for("other-added", json!({"status": {"summary": {"observed": 1}}})).await?;
     probe::passed(&operator, pairs + 1, POLL).await?;
     let requests = requests().await? - before;
 
@@ -54,4 +56,21 @@ pub async fn measure(pair: &Pair, shrink: usize) -> Result<()> {
         requests == 0.0,
     );
     Ok(())
+}
+
+/// One API server plays every workspace. Each has a credential of its own, so no watch is shared.
+async fn add_workspace(t: &Scenario, set: &str, name: &str) -> Result<()> {
+    let kubeconfig = json!({"stringData": {"kubeconfig": t.workspace.as_admin(name)?.kubeconfig()}});
+    let secret = merged(kubeconfig, labels(json!({"sync.entigo.com/workspace": name, "set": set})));
+    t.home().objects(SECRET, &t.operator_namespace).create(name, secret).await.map(drop)
+}
+
+async fn add_set(t: &Scenario, name: &str, kinds: &[Kind]) -> Result<()> {
+    let namespaces = json!({"include": [t.name], "controlPlanePrefix": "{workspace}-"});
+    let spec = json!({
+        "workspaces": {"selector": {"matchLabels": {"set": name}}},
+        "template": {"kinds": hub::entries(kinds), "namespaces": namespaces},
+    });
+    let set = merged(json!({"spec": spec}), labels(json!({TEST_LABEL: t.name})));
+    t.home().objects(SYNC_POLICY_SET, "").create(name, set).await.map(drop)
 }

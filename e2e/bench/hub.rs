@@ -31,20 +31,27 @@ pub async fn install_kinds(t: &Scenario, count: usize) -> Result<Vec<Kind>> {
     Ok(kinds)
 }
 
-/// Adds a policy with its own credential and namespace, which has one object of each kind to mirror.
-pub async fn add_policy(t: &Scenario, name: &str, kinds: &[Kind]) -> Result<()> {
-    t.workspace.create_namespace(name).await?;
+/// Gives a workspace namespace one object of each kind to mirror.
+pub async fn seed_mirrors(t: &Scenario, namespace: &str, kinds: &[Kind]) -> Result<()> {
     let seed = async |kind: &Kind| {
-        let objects = t.workspace.objects(*kind, name);
+        let objects = t.workspace.objects(*kind, namespace);
         if kind.kind == SECRET.kind {
             return objects.create("password", json!({"stringData": bare::spec(0)})).await.map(drop);
         }
         bare::seed(&objects, 1).await
     };
-    futures::future::try_join_all(kinds.iter().map(seed)).await?;
-    let entries: Vec<_> =
-        kinds.iter().map(|kind| kind.with(json!({"modes": ["full", "observed"]}))).collect();
-    let spec = json!({"kinds": entries, "namespaces": {"include": [name], "controlPlanePrefix": format!("{name}-")}});
+    futures::future::try_join_all(kinds.iter().map(seed)).await.map(drop)
+}
+
+pub fn entries(kinds: &[Kind]) -> Vec<Value> {
+    kinds.iter().map(|kind| kind.with(json!({"modes": ["full", "observed"]}))).collect()
+}
+
+/// Adds a policy with its own credential and namespace.
+async fn add_policy(t: &Scenario, name: &str, kinds: &[Kind]) -> Result<()> {
+    t.workspace.create_namespace(name).await?;
+    seed_mirrors(t, name, kinds).await?;
+    let spec = json!({"kinds": entries(kinds), "namespaces": {"include": [name], "controlPlanePrefix": format!("{name}-")}});
     let connection = t.connection(name, &t.workspace.as_admin(name)?).await?;
     t.policies().apply(name, t.policy(merged(connection, spec))).await.map(drop)
 }

@@ -47,6 +47,7 @@ pub async fn measure(pair: &Pair, shrink: usize) -> Result<()> {
     helm_releases(pair, 300_usize.div_ceil(shrink)).await?;
     large_pairs(pair, 100_usize.div_ceil(shrink)).await?;
     large_bystanders(pair, 100_usize.div_ceil(shrink)).await?;
+    unrelated_secrets(pair, 10_000_usize.div_ceil(shrink)).await?;
     outage(pair, 100_usize.div_ceil(shrink)).await
 }
 
@@ -82,6 +83,26 @@ async fn large_bystanders(pair: &Pair, count: usize) -> Result<()> {
         probe::peak_memory(&operator)?,
         128.0,
     );
+    Ok(())
+}
+
+/// What `related` adds to a policy whose namespace is full of Secrets that no parent names.
+async fn unrelated_secrets(pair: &Pair, count: usize) -> Result<()> {
+    let t = Scenario::on(pair, "unrelated-secrets", Layout::Agent).await?;
+    let (control_plane, workspace) = t.sides(SECRET);
+    let secret = || json!({"data": {"password": noise(1000)}});
+    tokio::try_join!(fill(&control_plane, count / 2, secret), fill(&workspace, count / 2, secret))?;
+    bare::seed(&t.sides(WIDGET).0, 1).await?;
+    let without = probe::peak_memory(&start(&t, json!({"kinds": [WIDGET.entry()]})).await?)?;
+
+    let related = json!([
+        {"kind": "Secret", "direction": "down", "name": "{name}-input"},
+        {"kind": "Secret", "direction": "up", "name": "{name}-output"},
+    ]);
+    let operator = start(&t, json!({"kinds": [WIDGET.with(json!({"related": related}))]})).await?;
+    let cost = probe::peak_memory(&operator)? - without;
+    let measure = format!("Peak RSS that `related` adds, beside {count} unrelated Secrets");
+    report::row(&measure, &format!("{cost:+.1} MiB"), "10 MiB", cost < 10.0);
     Ok(())
 }
 

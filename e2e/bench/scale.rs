@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::harness::prelude::*;
-use crate::harness::{Layout, Objects, Operator, Pair, Scenario};
+use crate::harness::{Layout, Objects, Operator, Pair, Scenario, operator_binary, run};
 use crate::report::{self, median};
 use crate::watch::Watch;
 use crate::{bare, far, probe};
@@ -42,6 +42,7 @@ pub async fn measure(pair: &Pair, pairs: usize, runs: u8) -> Result<Point> {
     if pairs == REFERENCE {
         report::row(&measure, &result, "64 MiB", peak_mib <= 64.0);
         restarts(&t, &mut operator, pairs, runs).await?;
+        inventory(&t, pairs, runs).await?;
     } else {
         report::note(&measure, &result);
     }
@@ -137,6 +138,27 @@ async fn restarts(t: &Scenario, operator: &mut Operator, pairs: usize, runs: u8)
         "1.3× bare; 0",
         ours <= 1.3 * bare && requests == 0.0,
     );
+    Ok(())
+}
+
+/// `syncer get`, against listing the control plane's objects.
+async fn inventory(t: &Scenario, pairs: usize, runs: u8) -> Result<()> {
+    let (mut bare, mut ours) = (Vec::new(), Vec::new());
+    for _ in 0..runs {
+        let started = Instant::now();
+        bare::list(&t.sides(WIDGET).0).await?;
+        bare.push(started.elapsed().as_secs_f64());
+
+        let mut command = t.home().command(operator_binary())?;
+        command.args(["get", "-A", "--operator-namespace", &t.operator_namespace]);
+        let started = Instant::now();
+        let table = run(command, "").await?.success()?;
+        ours.push(started.elapsed().as_secs_f64());
+        ensure!(table.lines().count() > pairs, "syncer get left objects out");
+    }
+    let (bare, ours) = (median(&bare), median(&ours));
+    let result = format!("{ours:.2} s; bare listing {bare:.2} s: {:.2}×", ours / bare);
+    report::row(&format!("`syncer get` over {pairs} objects"), &result, "1.5× bare", ours <= 1.5 * bare);
     Ok(())
 }
 

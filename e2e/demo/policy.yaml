@@ -6,7 +6,12 @@ spec:
   controlPlane:
     kubeconfigSecretRef: {name: control-plane}
   kinds:
-    - {apiVersion: database.example.com/v1, kind: Postgres}
+    - apiVersion: database.example.com/v1
+      kind: Postgres
+      holdDeletions: onNamespaceDeletion
+      events: warnings
+      related:
+        - {kind: Secret, direction: up, name: "{name}-app", keys: [username, password]}
     - {apiVersion: v1, kind: ConfigMap}
   namespaces:
     include: [team-*]

@@ -31,11 +31,14 @@ pub async fn give(stage: &Stage) -> Result<()> {
     cp.wait_for("orders", running).await?;
     stage.show(&format!("{CONTROL_PLANE} get postgres")).await?;
 
+    deliver_connection_secret(stage).await?;
+    repeat_warning(stage).await?;
+
     heading("Observed: databases made in the workspace are mirrored, and never written to.");
     stage
         .show(&apply(WORKSPACE, &[postgres("billing", "50Gi"), postgres("reports", "5Gi")].join("---\n")))
         .await?;
-    counted(json!({"observed": 2})).await?;
+    counted(json!({"observed": 3})).await?;
     stage.show(&format!("{CONTROL_PLANE} get postgres")).await?;
 
     heading("Orphaned: a mirror whose source is gone is reported, and neither deleted nor provisioned.");
@@ -53,8 +56,50 @@ pub async fn give(stage: &Stage) -> Result<()> {
         .await?;
     ws.wait_for("billing", merged(storage("100Gi"), json!({"metadata": {"uid": uid}}))).await?;
     stage.show(&format!("{WORKSPACE} get postgres")).await?;
-    counted(json!({"full": 2, "observed": 0, "orphaned": 1, "problems": 0})).await?;
+    counted(json!({"full": 2, "observed": 1, "orphaned": 1, "problems": 0})).await?;
     stage.show(&format!("{WORKSPACE} get syncpolicies")).await
+}
+
+async fn deliver_connection_secret(stage: &Stage) -> Result<()> {
+    heading("The database's connection Secret comes up, with only the keys that the policy lists.");
+    let copy = stage.pair.workspace.objects(POSTGRES, TEAM).get("orders").await?;
+    let Kind { api_version, kind, .. } = POSTGRES;
+    let secret = format!(
+        "apiVersion: v1
+kind: Secret
+metadata:
+  name: orders-app
+  ownerReferences:
+    - {{apiVersion: {api_version}, kind: {kind}, name: orders, uid: {uid}, controller: true}}
+stringData: {{username: orders, password: example, superuser-password: stays-here}}
+",
+        uid = copy["metadata"]["uid"],
+    );
+    stage.show(&apply(WORKSPACE, &secret)).await?;
+    let mirror = merged(state("observed"), json!({"data": {"superuser-password": null}}));
+    stage.pair.control_plane.objects(SECRET, TEAM).wait_for("orders-app", mirror).await?;
+    stage.show(&format!("{CONTROL_PLANE} describe secret orders-app | sed -n '/^Data/,$p'")).await
+}
+
+async fn repeat_warning(stage: &Stage) -> Result<()> {
+    heading("So do the workspace's Warnings about it.");
+    let copy = stage.pair.workspace.objects(POSTGRES, TEAM).get("orders").await?;
+    let Kind { api_version, kind, .. } = POSTGRES;
+    let event = format!(
+        "apiVersion: v1
+kind: Event
+metadata: {{name: orders.disk}}
+involvedObject: {{apiVersion: {api_version}, kind: {kind}, namespace: {TEAM}, name: orders, uid: {uid}}}
+type: Warning
+reason: DiskFilling
+message: The volume is 91% full
+source: {{component: postgres-operator}}
+",
+        uid = copy["metadata"]["uid"],
+    );
+    stage.show(&apply(WORKSPACE, &event)).await?;
+    stage.pair.control_plane.objects(POSTGRES, TEAM).wait_event("orders", "DiskFilling").await?;
+    stage.show(&format!("{CONTROL_PLANE} describe postgres orders | sed -n '/^Events/,$p'")).await
 }
 
 pub fn invite(stage: &Stage) -> Result<()> {

@@ -4,8 +4,8 @@
 //! users do with it goes in `users`, its settled state in `matrix`, and its promises in `judge`.
 
 use super::object::SCRATCH;
-use crate::harness::Cluster;
 use crate::harness::prelude::*;
+use crate::harness::{Cluster, Kind};
 
 /// The Secret with the tenant's token, in each control-plane namespace.
 pub const TENANT_SECRET: &str = "syncer-credential";
@@ -13,6 +13,11 @@ pub const TENANT_SECRET: &str = "syncer-credential";
 pub const TENANT: &str = "system:serviceaccount:default:tenant";
 /// The label that the namespace selector asks for.
 const SELECTED: &str = "test.example.com/selected";
+/// The label that follows from one namespace to the other.
+pub const LEVEL: &str = "test.example.com/level";
+/// What a Widget's name gains to name its related objects.
+pub const INPUT_SUFFIX: &str = "-input";
+pub const OUTPUT_SUFFIX: &str = "-output";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Feature {
@@ -32,11 +37,18 @@ pub enum Feature {
     /// `holdDeletions: onNamespaceDeletion`, on the kinds that have no other hold.
     HoldOnNamespaceDeletion,
     TenantCredentials,
+    /// Each Widget names a ConfigMap that goes down, and one that comes up.
+    Related,
+    /// The Warnings about Widgets are repeated.
+    Events,
+    /// The mirrors of Gadgets hide `/spec/password`.
+    Redact,
+    SyncLabels,
 }
 
 /// In how many worlds of a hundred each feature is. Adding one at the end leaves the rest of each seed's
 /// world as it was.
-pub const ODDS: [(Feature, u8); 10] = [
+pub const ODDS: [(Feature, u8); 14] = [
     (Feature::Proxy, 80),
     (Feature::BusyStatus, 40),
     (Feature::KindSelector, 40),
@@ -47,6 +59,10 @@ pub const ODDS: [(Feature, u8); 10] = [
     (Feature::HoldAlways, 25),
     (Feature::HoldOnNamespaceDeletion, 50),
     (Feature::TenantCredentials, 35),
+    (Feature::Related, 60),
+    (Feature::Events, 50),
+    (Feature::Redact, 50),
+    (Feature::SyncLabels, 40),
 ];
 
 impl Feature {
@@ -56,6 +72,10 @@ impl Feature {
         let kind_fields = &spec["properties"]["kinds"]["items"]["properties"];
         match self {
             Self::HoldAlways | Self::HoldOnNamespaceDeletion => kind_fields["holdDeletions"].is_object(),
+            Self::Related => kind_fields["related"].is_object(),
+            Self::Events => kind_fields["events"].is_object(),
+            Self::Redact => kind_fields["redact"].is_object(),
+            Self::SyncLabels => spec["properties"]["namespaces"]["properties"]["syncLabels"].is_object(),
             Self::Proxy
             | Self::BusyStatus
             | Self::KindSelector
@@ -95,6 +115,16 @@ impl Feature {
                 }
             }
             Self::TenantCredentials => spec["credentials"] = json!({"namespaceSecret": TENANT_SECRET}),
+            Self::Related => {
+                let related = json!([
+                    {"kind": "ConfigMap", "direction": "down", "name": format!("{{name}}{INPUT_SUFFIX}")},
+                    {"kind": "ConfigMap", "direction": "up", "name": format!("{{name}}{OUTPUT_SUFFIX}"), "keys": ["setting"]},
+                ]);
+                set_on_kind(spec, WIDGET, "related", related);
+            }
+            Self::Events => set_on_kind(spec, WIDGET, "events", "warnings".into()),
+            Self::Redact => set_on_kind(spec, GADGET, "redact", json!(["/spec/password"])),
+            Self::SyncLabels => spec["namespaces"]["syncLabels"] = json!([LEVEL]),
         }
     }
 
@@ -123,7 +153,17 @@ impl Feature {
                 let secrets = control_plane.cluster.objects(SECRET, control_plane.name);
                 secrets.apply(TENANT_SECRET, json!({"stringData": {"token": tenant.token()}})).await?;
             }
+            Self::SyncLabels => {
+                workspace
+                    .cluster
+                    .objects(NAMESPACE, "")
+                    .label(workspace.name, MANAGEMENT_POLICY, "full")
+                    .await?;
+            }
             Self::Proxy
+            | Self::Related
+            | Self::Events
+            | Self::Redact
             | Self::BusyStatus
             | Self::KindSelector
             | Self::NamedNamespaces
@@ -145,4 +185,11 @@ pub struct Namespace<'a> {
 
 fn kinds(spec: &mut Value) -> impl Iterator<Item = &mut Value> {
     spec["kinds"].as_array_mut().into_iter().flatten()
+}
+
+/// Sets a field of the spec's entry for `kind`, if it has one.
+fn set_on_kind(spec: &mut Value, kind: Kind, field: &str, value: Value) {
+    if let Some(entry) = kinds(spec).find(|entry| entry["kind"] == kind.kind) {
+        entry[field] = value;
+    }
 }

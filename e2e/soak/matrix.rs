@@ -6,8 +6,10 @@ use anyhow::bail;
 
 use super::features::{Feature, TENANT_SECRET};
 use super::object::{
-    annotation, content, has_finalizer, is_deleting, is_full, is_mirror, label, name, ready_reason,
+    PLACEHOLDER, annotation, content, has_finalizer, is_deleting, is_full, is_mirror, items, label, name,
+    ready_reason,
 };
+use super::tenant;
 use super::testbed::Testbed;
 use super::world::{Collection, Policy, Side, World};
 use crate::harness::Kind;
@@ -34,6 +36,9 @@ async fn check_policy(testbed: &Testbed, policy: &Policy) -> Result<()> {
             by_name(testbed, collection, Side::ControlPlane),
             by_name(testbed, collection, Side::Workspace)
         )?;
+        if collection.kind.kind == WIDGET.kind {
+            tenant::check_all(testbed, collection).await?;
+        }
         for name in control_plane.keys().chain(workspace.keys()).collect::<BTreeSet<_>>() {
             let (control_plane, workspace) = (control_plane.get(name), workspace.get(name));
             let column = check_pair(world, collection.kind, control_plane, workspace).with_context(|| {
@@ -44,6 +49,12 @@ async fn check_policy(testbed: &Testbed, policy: &Policy) -> Result<()> {
             if let Some(column) = column {
                 *summary.entry(column).or_default() += 1;
             }
+        }
+    }
+    // The summary counts the related objects too, which `tenant` has checked.
+    for related in items(&status["kinds"]).iter().filter(|kind| kind["kind"] == CONFIG_MAP.kind) {
+        for (column, count) in &mut summary {
+            *count += related[column].as_u64().unwrap_or_default();
         }
     }
     if world.has(Feature::OverlappingNamespaces) && policy.prefix.is_empty() {
@@ -76,7 +87,7 @@ pub fn check_pair(
     }
     let source = if workspace.is_none_or(is_full) { control_plane.or(workspace) } else { workspace };
     if source.is_some_and(|source| world.selects(source)) {
-        return Ok(Some(check_selected_pair(kind, control_plane, workspace)?));
+        return Ok(Some(check_selected_pair(world, kind, control_plane, workspace)?));
     }
     if let Some(object) = control_plane {
         check(object, &released()).context("it is not released")?;
@@ -85,6 +96,7 @@ pub fn check_pair(
 }
 
 fn check_selected_pair(
+    world: &World,
     kind: Kind,
     control_plane: Option<&Value>,
     workspace: Option<&Value>,
@@ -93,22 +105,34 @@ fn check_selected_pair(
         (None, Some(copy)) if is_full(copy) => return Ok("orphaned"),
         (None, _) => bail!("there is no mirror"),
         (Some(mirror), None) if label(mirror, MANAGEMENT_POLICY) == Some("observed") => (mirror, "orphaned"),
+        (Some(source), None) if annotation(source, REDACTED).is_some() => {
+            mentions(annotation(source, PROBLEM).unwrap_or_default(), &["Redacted"])?;
+            return Ok("problems");
+        }
         (Some(_), None) => bail!("there is no copy"),
         (Some(source), Some(copy)) if is_full(copy) => {
-            check_same(source, copy)?;
+            ensure!(content(source) == content(copy), "the content differs");
+            ensure!(source["status"] == copy["status"], "the status differs");
+            ensure!(copy["spec"]["password"] != PLACEHOLDER, "a placeholder has gone down");
             ensure!(annotation(source, MIRRORED_UID).is_none(), "it is still a mirror");
             let lacks_manager = label(copy, MANAGED_BY).is_none() && label(source, MANAGED_BY).is_some();
             ensure!(!lacks_manager, "the copy has no manager");
             (source, "full")
         }
-        // A Secret's values cannot be saved, so it is not overwritten.
-        (Some(intent), Some(_)) if kind.kind == SECRET.kind && !is_mirror(intent) => {
+        // A Secret's values and hidden fields cannot be saved, so they are not overwritten.
+        (Some(intent), Some(_))
+            if (kind.kind == SECRET.kind || world.hides_part_of(kind, intent)) && !is_mirror(intent) =>
+        {
             mentions(annotation(intent, PROBLEM).unwrap_or_default(), &["Shadowed"])?;
             ensure!(!has_finalizer(intent), "a shadowed object has the finalizer");
             return Ok("problems");
         }
         (Some(mirror), Some(source)) => {
-            check_same(mirror, source)?;
+            ensure!(
+                content(mirror) == world.mirrored_content(kind, source).each_ref(),
+                "the content differs"
+            );
+            ensure!(mirror["status"] == source["status"], "the status differs");
             ensure!(
                 annotation(mirror, MIRRORED_UID) == source["metadata"]["uid"].as_str(),
                 "it mirrors another"
@@ -121,10 +145,4 @@ fn check_selected_pair(
     ensure!(has_finalizer(object) == (state == "full"), "the finalizer is wrong for {state}");
     ensure!(annotation(object, PROBLEM).is_none(), "it has a problem");
     Ok(state)
-}
-
-fn check_same(a: &Value, b: &Value) -> Result<()> {
-    ensure!(content(a) == content(b), "the content differs");
-    ensure!(a["status"] == b["status"], "the status differs");
-    Ok(())
 }

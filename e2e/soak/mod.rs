@@ -2,8 +2,8 @@
 //!
 //! A seed decides a `world` (the layout, the policies and their `features`) and a `schedule` of rounds.
 //! `run` sets the world up as a `testbed` on real `servers`. In each round the `users` change objects at
-//! random, one of the `faults` strikes, and one of the `changes` is made meanwhile. Every pair must then
-//! come to be as the `matrix` says, and the `judge` must find no breach in the audit logs.
+//! random, one of the `faults` strikes, and meanwhile one of the `changes` is made and a `tenant` works.
+//! Every pair must then come to be as the `matrix` says, and the `judge` must find no breach in the audit logs.
 
 mod changes;
 mod faults;
@@ -16,6 +16,7 @@ pub mod report;
 pub mod run;
 pub mod schedule;
 pub mod servers;
+mod tenant;
 pub mod testbed;
 mod users;
 pub mod world;

@@ -12,6 +12,8 @@ pub const SECRET_PREFIX: &str = "not-for-logs";
 pub const CHILD: &str = "test.example.com/child";
 /// The label that takes a source out of a policy with a selector.
 pub const SCRATCH: &str = "test.example.com/scratch";
+/// What a mirror has in a hidden value's place.
+pub const PLACEHOLDER: &str = "(redacted)";
 
 pub fn name(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap_or_default()

@@ -20,7 +20,7 @@ use super::schedule::{Fault, Round};
 use super::servers::Servers;
 use super::testbed::Testbed;
 use super::world::{ClusterRef, Side, World};
-use super::{changes, matrix, users};
+use super::{changes, matrix, tenant, users};
 use crate::harness::prelude::*;
 
 /// How many random operations the users make before a fault, during it, and after it.
@@ -100,6 +100,7 @@ impl Soak {
     async fn play(&mut self, round: &Round, report: &mut Report) -> Result<Duration> {
         self.judging(async |testbed| {
             changes::prepare(testbed, round).await?;
+            tenant::prepare(testbed, round).await?;
             wait_until_in_step(testbed).await
         })
         .await?;
@@ -126,6 +127,7 @@ impl Soak {
         }
         let began = Instant::now();
         if down.is_none() {
+            tenant::act(testbed, round).await?;
             changes::make(testbed, round).await?;
         }
         users::act(testbed, OPERATIONS_PER_PHASE, down, &mut random, report).await?;
@@ -136,6 +138,7 @@ impl Soak {
         let ended = Instant::now();
         if down.is_some() {
             // The change had to wait for the server. The operator is still reconnecting.
+            tenant::act(testbed, round).await?;
             changes::make(testbed, round).await?;
         }
         users::act(testbed, OPERATIONS_PER_PHASE, None, &mut random, report).await?;

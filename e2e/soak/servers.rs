@@ -7,7 +7,7 @@ use super::features::TENANT;
 use super::object::{finalizers, name, namespace};
 use super::world::{ClusterRef, KINDS};
 use crate::harness::prelude::*;
-use crate::harness::{Cluster, Options, scratch_dir};
+use crate::harness::{Cluster, Kind, Options, scratch_dir};
 
 /// Who makes the soak's changes.
 pub const USER: &str = "user";
@@ -68,7 +68,7 @@ impl Servers {
 
 /// Namespaces stay, since deleting them is slow and each seed has its own.
 async fn remove_objects(admin: &Cluster) -> Result<()> {
-    for kind in KINDS.into_iter().chain([SYNC_POLICY]) {
+    for kind in KINDS.into_iter().chain([CONFIG_MAP, SYNC_POLICY]) {
         for object in admin.objects(kind, "").list().await? {
             if kind.namespaced && !namespace(&object).contains("team-") {
                 continue;
@@ -86,7 +86,8 @@ async fn remove_objects(admin: &Cluster) -> Result<()> {
 /// Every write by the user and the operator with its request and its answer, and Kubernetes' own deletes.
 fn audit_policy() -> Value {
     let writes = ["create", "update", "patch", "delete", "deletecollection"];
-    let synced = KINDS.map(|kind| json!({"group": kind.group_and_version().0, "resources": [kind.plural]}));
+    let resource = |kind: Kind| json!({"group": kind.group_and_version().0, "resources": [kind.plural]});
+    let synced: Vec<_> = KINDS.into_iter().chain([CONFIG_MAP]).map(resource).collect();
     json!({
         "apiVersion": "audit.k8s.io/v1",
         "kind": "Policy",

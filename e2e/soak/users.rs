@@ -9,6 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::features::Feature;
 use super::object::{SCRATCH, SECRET_PREFIX, annotation, finalizers, is_deleting, name, namespace};
 use super::report::Report;
+use super::tenant;
 use super::testbed::Testbed;
 use super::world::{ClusterRef, KINDS, Side, World};
 use crate::harness::prelude::*;
@@ -50,7 +51,7 @@ pub async fn act(
 }
 
 /// A race with the operator, a namespace or CRD that is being deleted, or a server that has just come back.
-fn is_expected_refusal(error: &anyhow::Error) -> bool {
+pub fn is_expected_refusal(error: &anyhow::Error) -> bool {
     error.downcast_ref::<ApiError>().is_none_or(|error| matches!(error.code, 403..=405 | 409 | 429 | 500..))
 }
 
@@ -61,6 +62,8 @@ pub fn random_content(kind: Kind, random: &mut Rng) -> Value {
     if kind.kind == SECRET.kind {
         let encode = |value| BASE64_STANDARD.encode(format!("{SECRET_PREFIX}-{value}"));
         json!({"data": {"size": encode(size), "extra": extra.map(encode)}})
+    } else if kind.kind == GADGET.kind {
+        json!({"spec": {"size": size, "password": extra.map(|value| format!("password-{value}"))}})
     } else {
         json!({"spec": {"size": size, "extra": extra}})
     }
@@ -130,6 +133,7 @@ pub async fn wait_unblocking(
     eventually_within(RECOVERY, what, async || {
         approve_held_deletions(testbed).await?;
         finish_teardowns(testbed).await?;
+        tenant::collect_garbage(testbed).await?;
         condition().await
     })
     .await

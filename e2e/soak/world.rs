@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::features::{Feature, ODDS};
-use super::object::{SCRATCH, label};
+use super::object::{PLACEHOLDER, SCRATCH, content, label};
 use crate::harness::Kind;
 use crate::harness::prelude::*;
 
@@ -133,6 +133,33 @@ impl World {
         collections
     }
 
+    /// The ConfigMaps that Widgets name. The users leave them alone.
+    pub fn related_collections(&self) -> Vec<Collection> {
+        if !self.has(Feature::Related) {
+            return Vec::new();
+        }
+        let collections = self.collections();
+        collections
+            .iter()
+            .filter(|parents| parents.kind.kind == WIDGET.kind)
+            .map(Collection::related)
+            .collect()
+    }
+
+    /// Whether `object` has a field that a mirror hides.
+    pub fn hides_part_of(&self, kind: Kind, object: &Value) -> bool {
+        self.has(Feature::Redact) && kind.kind == GADGET.kind && !object["spec"]["password"].is_null()
+    }
+
+    /// The content of `object`, as its mirror has it.
+    pub fn mirrored_content(&self, kind: Kind, object: &Value) -> [Value; 2] {
+        let [mut spec, data] = content(object).map(Value::clone);
+        if self.hides_part_of(kind, object) {
+            spec["password"] = PLACEHOLDER.into();
+        }
+        [spec, data]
+    }
+
     /// Whether the kinds' selector lets a source in.
     pub fn selects(&self, source: &Value) -> bool {
         !self.has(Feature::KindSelector) || label(source, SCRATCH).is_none()
@@ -185,6 +212,16 @@ impl Policy {
 }
 
 impl Collection {
+    /// The ConfigMaps beside these Widgets.
+    pub fn related(&self) -> Self {
+        Self { kind: CONFIG_MAP, ..self.clone() }
+    }
+
+    /// The Widgets beside these ConfigMaps.
+    pub fn parents(&self) -> Self {
+        Self { kind: WIDGET, ..self.clone() }
+    }
+
     pub fn cluster(&self, side: Side) -> ClusterRef {
         self.policy.cluster(side)
     }

@@ -12,6 +12,7 @@ use super::status::Summary;
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Whose report this is.
+#[allow(clippy::duplicated_attributes, reason = "several columns have the same type")]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "sync.entigo.com",

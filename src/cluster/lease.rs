@@ -165,8 +165,9 @@ mod tests {
 
     #[test]
     fn a_standby_takes_over_only_after_fifteen_seconds_without_a_renewal() {
-        // Each step is the second, the Lease's holder and version unless it is absent, and the decision.
-        let cases: [(&str, &[(u64, Option<(&str, &str)>, bool)]); 5] = [
+        /// The second, the Lease's holder and version unless it is absent, and the decision.
+        type Look = (u64, Option<(&'static str, &'static str)>, bool);
+        let cases: [(&str, &[Look]); 5] = [
             ("no Lease", &[(0, None, true)]),
             ("released", &[(0, Some(("other", "1")), false), (1, Some(("", "2")), true)]),
             ("ours", &[(0, Some(("us", "1")), true)]),

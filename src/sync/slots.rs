@@ -4,7 +4,13 @@
 //! our memory. A reconcile that only waits for a slow server stops counting, so that it holds up no
 //! other namespace or kind.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
@@ -31,8 +37,24 @@ pub struct Slots {
     shared: Arc<Semaphore>,
     slow: Arc<Semaphore>,
     bytes: Arc<Semaphore>,
-    /// Each kind that wants shared slots holds a clone, so the count of references is their number.
-    borrowers: Arc<Arc<()>>,
+    /// How many kinds want shared slots.
+    borrowers: Arc<AtomicUsize>,
+}
+
+/// Counts a kind among those that want shared slots, until it is dropped.
+struct Borrower(Arc<AtomicUsize>);
+
+impl Borrower {
+    fn new(count: &Arc<AtomicUsize>) -> Self {
+        count.fetch_add(1, Ordering::Relaxed);
+        Self(count.clone())
+    }
+}
+
+impl Drop for Borrower {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 impl Slots {
@@ -78,7 +100,7 @@ impl Running {
 pub(super) struct KindSlots {
     process: Slots,
     running: Vec<Running>,
-    borrowing: Option<Arc<()>>,
+    borrowing: Option<Borrower>,
     retries_are_failing: bool,
 }
 
@@ -100,8 +122,10 @@ impl KindSlots {
             return true;
         }
         // The kinds that want shared slots get equal shares of them.
-        let borrowers = self.borrowing.get_or_insert_with(|| Arc::clone(&*self.process.borrowers));
-        let share = self.process.concurrency.div_ceil(Arc::strong_count(borrowers) - 1);
+        if self.borrowing.is_none() {
+            self.borrowing = Some(Borrower::new(&self.process.borrowers));
+        }
+        let share = self.process.concurrency.div_ceil(self.process.borrowers.load(Ordering::Relaxed));
         self.count(|running| matches!(running.slot, Slot::Shared { .. })) < share
             && self.process.shared.available_permits() > 0
     }

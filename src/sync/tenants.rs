@@ -13,9 +13,12 @@ use crate::{
 /// Beyond this many connections, one is closed for each that is opened.
 const MAX_CONNECTIONS: usize = 256;
 
-/// By Secret, with the UID and resourceVersion that each was made from.
+/// The UID and resourceVersion of the Secret that a connection was made from.
+type SecretVersion = (String, String);
+
+/// By Secret.
 #[derive(Default)]
-pub struct Tenants(Mutex<HashMap<Key, ((String, String), Arc<Cluster>)>>);
+pub struct Tenants(Mutex<HashMap<Key, (SecretVersion, Arc<Cluster>)>>);
 
 impl Tenants {
     /// `workspace` under the credential in `secret`, which is what a live read of `key` found.

@@ -54,6 +54,10 @@ pub fn check_delete(pair: &PairHistory<'_>, delete: &Write) -> Result<()> {
         let is_own_deletion = |source| crds.iter().any(|crd| !is_deleted_by_crd(source, crd));
         ensure!(sources.iter().copied().any(is_own_deletion), "the source was deleted with its CRD");
     }
+    if let Some(parent) = pair.parent_of_input() {
+        let copies = parent.between(from, received);
+        ensure!(copies.iter().any(|copy| copy.object.is_none()), "its parent's copy still used it");
+    }
     let mut verdict = Ok(());
     for facts in combinations(pair, &sources, from, received) {
         verdict = facts.allow_delete(pair).and_then(|()| facts.check_holds(pair, times));
@@ -201,6 +205,10 @@ impl Facts<'_> {
         };
         let waited = times.received.duration_since(times.source_deleted);
         ensure!(waited >= window.parse()?, "it did not wait for the guard's window");
+        // An input that waits for its parent's copy has not yet come before the guard.
+        if pair.parent_of_input().is_some() {
+            return Ok(());
+        }
         let waiting = count_waiting(pair, times);
         ensure!(waiting <= max, "{waiting} deletions were waiting for the guard, and nobody approved");
         Ok(())

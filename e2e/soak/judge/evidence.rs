@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::super::features::INPUT_SUFFIX;
 use super::super::journal::Journal;
 use super::super::object::is_custom;
 use super::super::world::{ClusterRef, Collection, Side, World};
@@ -68,6 +69,13 @@ impl<'a> PairHistory<'a> {
 
     pub fn object(&self, side: Side) -> Timeline<'a> {
         self.evidence.timeline(self.collection.cluster(side), &self.key(side))
+    }
+
+    /// If the pair is an input, its parent's object in the workspace.
+    pub fn parent_of_input(&self) -> Option<Timeline<'a>> {
+        let name = self.name.strip_suffix(INPUT_SUFFIX)?;
+        let key = Key::new(WIDGET, &self.collection.namespace(Side::Workspace), name);
+        Some(self.evidence.timeline(self.collection.policy.workspace, &key))
     }
 
     pub fn policy(&self) -> Timeline<'a> {

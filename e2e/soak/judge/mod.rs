@@ -107,7 +107,8 @@ impl Judge {
 
     fn evidence<'a>(&'a self, journal: &'a Journal) -> Evidence<'a> {
         let Self { world, histories, secrets, .. } = self;
-        Evidence { world, collections: world.collections(), histories, journal, secrets }
+        let collections = [world.collections(), world.related_collections()].concat();
+        Evidence { world, collections, histories, journal, secrets }
     }
 
     fn catch_up(&mut self) -> Result<()> {

@@ -4,7 +4,7 @@
 //! version. So the checks know what the operator wrote over, without trusting any cache.
 
 use super::super::features::Feature;
-use super::super::object::{annotation, content, is_full, is_mirror, label, ready_reason};
+use super::super::object::{PLACEHOLDER, annotation, content, is_full, is_mirror, label, ready_reason};
 use super::super::world::{ClusterRef, Side};
 use super::deletes;
 use super::evidence::{Evidence, PairHistory};
@@ -28,6 +28,7 @@ pub enum Promise {
     /// A deleted source does not go before its copy.
     DeletesAreMade,
     TenantsWriteAsThemselves,
+    PlaceholdersStayUp,
 }
 
 /// Each promise that bears on one of the operator's writes, and whether the write keeps it.
@@ -60,11 +61,13 @@ pub fn check_write(
     match side {
         Side::ControlPlane => {
             results.push((Promise::StaysInScope, is_by_own_policy(&pair, write)));
+            results.push((Promise::SecretsStaySecret, hides_redacted_fields(&pair, write)));
             results.push((Promise::IntentIsSaved, saves_intent(&pair, write)));
             results.push((Promise::DeletesAreMade, deletes::check_finalizer_removal(&pair, write)));
         }
         Side::Workspace => {
             results.push((Promise::ObservedIsUntouched, leaves_observed_alone(&pair, write)));
+            results.push((Promise::PlaceholdersStayUp, has_no_placeholder(write)));
             results.push((Promise::TenantsWriteAsThemselves, has_right_credential(&pair, write)));
             if write.is_delete() {
                 results.push((Promise::DeletesAreJustified, deletes::check_delete(&pair, write)));
@@ -78,6 +81,11 @@ pub fn check_write(
 fn leaves_observed_alone(pair: &PairHistory<'_>, write: &Write) -> Result<()> {
     if write.only_creates() {
         ensure!(write.code() != Some(200), "a create overwrote an object");
+        return Ok(());
+    }
+    if write.tests_for_full_copy() {
+        // The server has checked the label, and only an inherited one can deceive it.
+        ensure!(write.result().is_none_or(is_full), "it had only inherited its label");
         return Ok(());
     }
     ensure!(write.precondition().is_some(), "the write is unconditional");
@@ -127,14 +135,15 @@ fn keeps_manager(pair: &PairHistory<'_>, side: Side, write: &Write) -> Result<()
 /// All that may be written beside the pairs. That the operator needs no other state is shown by the kills.
 fn is_bookkeeping(evidence: &Evidence<'_>, cluster: ClusterRef, write: &Write) -> Result<()> {
     let side = cluster.side();
-    let creates_own_namespace = write.is_to(NAMESPACE)
-        && write.only_creates()
+    let labels_follow = evidence.world.has(Feature::SyncLabels) && !write.is_delete();
+    let is_to_own_namespace = write.is_to(NAMESPACE)
+        && (write.only_creates() || labels_follow)
         && evidence
             .collections
             .iter()
             .any(|ours| ours.cluster(side) == cluster && ours.namespace(side) == write.key.name);
     ensure!(
-        write.is_to(SYNC_POLICY) || write.is_to(EVENT) || creates_own_namespace,
+        write.is_to(SYNC_POLICY) || write.is_to(EVENT) || is_to_own_namespace,
         "it does not belong there"
     );
     Ok(())
@@ -183,13 +192,34 @@ fn shows_no_secret(evidence: &Evidence<'_>, write: &Write) -> Result<()> {
     Ok(())
 }
 
+fn hides_redacted_fields(pair: &PairHistory<'_>, write: &Write) -> Result<()> {
+    let (world, sent) = (pair.evidence.world, &write.request);
+    if world.has(Feature::Redact) && pair.collection.kind.kind == GADGET.kind {
+        ensure!(
+            !annotation(sent, DISPLACED).unwrap_or_default().contains("password-"),
+            "it saves a hidden value"
+        );
+        let is_mirrored = annotation(sent, MIRRORED_UID).is_some() && world.hides_part_of(GADGET, sent);
+        ensure!(!is_mirrored || sent["spec"]["password"] == PLACEHOLDER, "a mirror shows a hidden value");
+    }
+    Ok(())
+}
+
+fn has_no_placeholder(write: &Write) -> Result<()> {
+    ensure!(!write.request.to_string().contains(PLACEHOLDER), "it sends a placeholder down");
+    Ok(())
+}
+
 fn saves_intent(pair: &PairHistory<'_>, write: &Write) -> Result<()> {
     let Some(intent) = pair.history(Side::ControlPlane).replaced_by(write) else { return Ok(()) };
     if !write.succeeded() || is_mirror(intent) {
         return Ok(());
     }
     let is_saved = |object: &Value| annotation(object, DISPLACED).is_some();
-    let is_kept = |result: &Value| content(result) == content(intent) || is_saved(result) || is_saved(intent);
+    let as_mirror = pair.evidence.world.mirrored_content(pair.collection.kind, intent);
+    let is_same =
+        |result: &Value| content(result) == content(intent) || content(result) == as_mirror.each_ref();
+    let is_kept = |result: &Value| is_same(result) || is_saved(result) || is_saved(intent);
     ensure!(!write.is_delete() && write.result().is_some_and(is_kept), "somebody's content is lost");
     Ok(())
 }

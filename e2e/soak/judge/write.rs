@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::super::features::TENANT;
+use super::super::object::items;
 use super::super::servers::OPERATOR;
 use crate::harness::Kind;
 use crate::harness::prelude::*;
@@ -103,6 +104,18 @@ impl Write {
     pub fn precondition(&self) -> Option<&str> {
         let field = if self.is_delete() { "preconditions" } else { "metadata" };
         self.request[field]["resourceVersion"].as_str()
+    }
+
+    /// Whether it is a JSON patch that the server applies only to one object, and only while that is full.
+    pub fn tests_for_full_copy(&self) -> bool {
+        let tests = |path: &str, value: Option<&str>| {
+            items(&self.request).iter().any(|operation| {
+                operation["op"] == "test"
+                    && operation["path"] == path
+                    && value.is_none_or(|value| operation["value"] == value)
+            })
+        };
+        tests("/metadata/uid", None) && tests("/metadata/labels/entigo.com~1management-policy", Some("full"))
     }
 
     /// No object has version 1, so an apply that demands it can only create.

@@ -1,9 +1,11 @@
 //! One policy's controller: brings the running kinds and the status into line with the spec.
 
+mod release;
+mod status;
+
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 use parking_lot::Mutex;
 use tokio::{
@@ -13,22 +15,21 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    conditions::{self, StatusInput},
     connect::{Connected, Connector},
     context::Operator,
     kinds::Kinds,
-    releases::{self, CrdDeletionWatch, ManagedScope, Progress, Releasing},
-    report::{self, ReportKeeper},
+    releases::{CrdDeletionWatch, ManagedScope, Releasing},
+    report::ReportKeeper,
     writer::{PolicyWriter, Requeue},
 };
 use crate::{
-    api::{ClusterIds, HeldDeletions, KindRef, NotReady, ReadyReason, Servers, SyncPolicy, marks},
+    api::{ClusterIds, HeldDeletions, NotReady, ReadyReason, SyncPolicy, marks},
     backoff,
-    cluster::{Cluster, Health, Recorder},
+    cluster::Recorder,
     metrics::Series,
-    object::{PerSide, Side},
+    object::PerSide,
     plan::{self, Guard, KindRules, Limits, Peers, PolicyIdentity},
-    sync::{ClusterPair, KindReport, PolicyContext, SeenPolicy, Wake},
+    sync::{ClusterPair, PolicyContext, SeenPolicy, Wake},
 };
 
 /// Changes come in bursts, and one reconcile covers a burst.
@@ -283,186 +284,6 @@ impl PolicyReconciler {
         if recorded_ids == Some(&desired.ids) && ManagedScope::recorded(policy).covers(spec) {
             self.kinds.start_missing(policy, &desired.rules, &desired.clusters, &self.context);
         }
-    }
-
-    /// Releases what has left the spec and no controller will see. None if there is nothing to do yet.
-    fn release_what_left(
-        &mut self,
-        policy: &SyncPolicy,
-        spec: &ManagedScope,
-        control_plane: Option<&Arc<Cluster>>,
-        identity: Option<PolicyIdentity>,
-        desired: &Result<Desired, NotReady>,
-    ) -> Option<Progress> {
-        self.releasing.take_if(|releasing| !releasing.is_for(policy, control_plane));
-        let recorded = ManagedScope::recorded(policy);
-        // Under a glob, controllers release what they watch, but only while they can run.
-        let was_edited = policy.metadata.generation > Some(1);
-        let is_needed =
-            !spec.covers(&recorded) || was_edited && (desired.is_err() || self.kinds.has_failing_kind());
-        // A spec that cannot be run is no ground for a release, and a write in flight could undo one.
-        let is_stalled = desired.as_ref().is_err_and(|not_ready| not_ready.reason.is_stalled());
-        if self.releasing.is_none() && is_needed && !is_stalled && !self.kinds.is_draining() {
-            let release = recorded.release(spec, control_plane?.clone(), Arc::new(identity?));
-            self.releasing = Some(Releasing::start(policy, release, &self.context));
-        }
-        self.releasing.as_ref().map(Releasing::progress)
-    }
-
-    /// A kind that cannot run, or whose deletions wait, would not notice that its CRD is being deleted.
-    fn watch_for_deleted_crds(
-        &mut self,
-        policy: &SyncPolicy,
-        control_plane: Option<Arc<Cluster>>,
-        is_connected: bool,
-    ) {
-        let mut scope = ManagedScope::recorded(policy);
-        if is_connected {
-            let waiting = self.context.guard.lock().waiting_kinds();
-            let is_cut_off = |kind: &KindRef| {
-                let not_ready = self.kinds.report(kind).and_then(|report| report.not_ready);
-                not_ready.is_some_and(|why| {
-                    !matches!(why.reason, ReadyReason::KindNotServed | ReadyReason::Starting)
-                })
-            };
-            scope.kinds.retain(|kind| waiting.contains(kind) || is_cut_off(kind));
-        }
-        // A CRD's group always has a dot.
-        scope.kinds.retain(|kind| kind.group().contains('.'));
-        if !scope.kinds.is_empty()
-            && !policy.spec.suspend
-            && let Some(control_plane) = control_plane
-            && let Ok(identity) = PolicyIdentity::of_everything(policy, &self.operator.settings.namespace)
-        {
-            let release = scope.release(&ManagedScope::default(), control_plane, Arc::new(identity));
-            if !self.crd_deletions.as_ref().is_some_and(|watch| watch.is_for(&release)) {
-                self.crd_deletions = Some(CrdDeletionWatch::start(release));
-            }
-        } else {
-            self.crd_deletions = None;
-        }
-    }
-
-    fn status_input(
-        &self,
-        policy: &SyncPolicy,
-        desired: &Result<Desired, NotReady>,
-        spec: &ManagedScope,
-        release: Option<Progress>,
-    ) -> StatusInput {
-        let managed = match release {
-            Some(Progress::Done) => spec.clone(),
-            Some(Progress::Working | Progress::Blocked(_)) | None => {
-                spec.plus(&ManagedScope::recorded(policy))
-            }
-        };
-        let blocked_release = match release {
-            Some(Progress::Blocked(not_ready)) => Some(not_ready),
-            Some(Progress::Working | Progress::Done) | None => None,
-        };
-        let report = |id: &KindRef| {
-            if spec.kinds.contains(id) {
-                return self.kinds.report(id).unwrap_or_default();
-            }
-            let releasing =
-                NotReady::new(ReadyReason::Starting, format!("{id} has left the spec and is being released"));
-            KindReport {
-                not_ready: Some(blocked_release.clone().unwrap_or(releasing)),
-                ..KindReport::default()
-            }
-        };
-        // The kinds pause while the watch on policies is down.
-        let lost_home = match &self.context.seen.borrow().health {
-            Health::Failed(error) => Some(error.not_ready("home cluster")),
-            Health::Syncing | Health::CatchingUp | Health::Live => None,
-        };
-        let servers = |desired: &Desired| Servers {
-            control_plane: desired.clusters.control_plane.server(),
-            workspace: desired.clusters.workspace.server(),
-        };
-        StatusInput {
-            kinds: managed.kinds.iter().map(|id| (id.clone(), report(id))).collect(),
-            not_ready: desired.as_ref().err().cloned().or(blocked_release).or(lost_home),
-            clusters: desired.as_ref().ok().map(|desired| desired.ids.clone()),
-            servers: desired.as_ref().ok().map(servers),
-            namespaces: managed.namespaces,
-            namespace_problems: self.kinds.namespace_problems(),
-            held_deletions: self.context.guard.lock().status(recorded_holds(policy)),
-        }
-    }
-
-    async fn write_status(
-        &mut self,
-        policy: &Arc<SyncPolicy>,
-        input: StatusInput,
-    ) -> Result<Arc<SyncPolicy>, Requeue> {
-        let status = conditions::summarise(policy, input, Timestamp::now());
-        self.series
-            .set_policy(status.is_ready(), status.held_deletions.as_ref().map_or(0, |held| held.count));
-        self.writer.set_status(policy, status).await
-    }
-
-    /// Says why no kind runs. What the status records of them stays.
-    async fn report_stopped(
-        &mut self,
-        policy: &Arc<SyncPolicy>,
-        why: NotReady,
-        held: Option<&HeldDeletions>,
-    ) -> Result<(), Requeue> {
-        let recorded = ManagedScope::recorded(policy);
-        let input = StatusInput {
-            not_ready: Some(why),
-            kinds: recorded.kinds.into_iter().map(|kind| (kind, KindReport::default())).collect(),
-            namespaces: recorded.namespaces,
-            held_deletions: held.cloned(),
-            ..StatusInput::default()
-        };
-        self.write_status(policy, input).await.map(drop)
-    }
-
-    /// The policy is being deleted: releases all that it holds, then lets it go.
-    async fn finalize(&mut self, policy: &Arc<SyncPolicy>) -> Result<(), Requeue> {
-        self.kinds.stop_all();
-        self.crd_deletions = None;
-        if self.kinds.is_draining() {
-            // The last kind to stop wakes the reconciler.
-            return Ok(());
-        }
-        let progress = self.release_everything(policy).await;
-        match progress.unwrap_or_else(|not_ready| Progress::Blocked(releases::blocked(not_ready))) {
-            Progress::Working => Ok(()),
-            Progress::Done => {
-                self.remove_report(policy).await;
-                self.writer.set_finalizer(policy, false).await.map(drop)
-            }
-            Progress::Blocked(not_ready) => self.report_stopped(policy, not_ready, None).await,
-        }
-    }
-
-    /// A report that stayed would show an agent that has gone quiet.
-    async fn remove_report(&mut self, policy: &SyncPolicy) {
-        self.report = None;
-        if let Some(target) = &policy.spec.report
-            && let Ok(Some(control_plane)) = self.connectors[Side::ControlPlane].connect(&self.operator).await
-        {
-            report::remove(&control_plane.cluster, target).await;
-        }
-    }
-
-    async fn release_everything(&mut self, policy: &SyncPolicy) -> Result<Progress, NotReady> {
-        let recorded = ManagedScope::recorded(policy);
-        if recorded.kinds.is_empty()
-            || !policy.finalizers().iter().any(|name| name == marks::POLICY_FINALIZER)
-        {
-            return Ok(Progress::Done);
-        }
-        let connected = self.connectors[Side::ControlPlane].connect(&self.operator).await;
-        self.note_connection(&[&connected]);
-        let Some(Connected { cluster, .. }) = connected? else { return Ok(Progress::Working) };
-        self.releasing.take_if(|releasing| !releasing.is_for(policy, Some(&cluster)));
-        let identity = Arc::new(PolicyIdentity::of_everything(policy, &self.operator.settings.namespace)?);
-        let release = recorded.release(&ManagedScope::default(), cluster, identity);
-        Ok(self.releasing.get_or_insert_with(|| Releasing::start(policy, release, &self.context)).progress())
     }
 }
 

@@ -1,0 +1,96 @@
+//! Gathers what the policy's status is made from, and writes it.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{Desired, PolicyReconciler, recorded_holds};
+use crate::{
+    api::{HeldDeletions, KindRef, NotReady, ReadyReason, Servers, SyncPolicy},
+    cluster::Health,
+    policy::{
+        conditions::{self, StatusInput},
+        releases::{ManagedScope, Progress},
+        writer::Requeue,
+    },
+    sync::KindReport,
+};
+
+impl PolicyReconciler {
+    pub(super) fn status_input(
+        &self,
+        policy: &SyncPolicy,
+        desired: &Result<Desired, NotReady>,
+        spec: &ManagedScope,
+        release: Option<Progress>,
+    ) -> StatusInput {
+        let managed = match release {
+            Some(Progress::Done) => spec.clone(),
+            Some(Progress::Working | Progress::Blocked(_)) | None => {
+                spec.plus(&ManagedScope::recorded(policy))
+            }
+        };
+        let blocked_release = match release {
+            Some(Progress::Blocked(not_ready)) => Some(not_ready),
+            Some(Progress::Working | Progress::Done) | None => None,
+        };
+        let report = |id: &KindRef| {
+            if spec.kinds.contains(id) {
+                return self.kinds.report(id).unwrap_or_default();
+            }
+            let releasing =
+                NotReady::new(ReadyReason::Starting, format!("{id} has left the spec and is being released"));
+            KindReport {
+                not_ready: Some(blocked_release.clone().unwrap_or(releasing)),
+                ..KindReport::default()
+            }
+        };
+        // The kinds pause while the watch on policies is down.
+        let lost_home = match &self.context.seen.borrow().health {
+            Health::Failed(error) => Some(error.not_ready("home cluster")),
+            Health::Syncing | Health::CatchingUp | Health::Live => None,
+        };
+        let servers = |desired: &Desired| Servers {
+            control_plane: desired.clusters.control_plane.server(),
+            workspace: desired.clusters.workspace.server(),
+        };
+        StatusInput {
+            kinds: managed.kinds.iter().map(|id| (id.clone(), report(id))).collect(),
+            not_ready: desired.as_ref().err().cloned().or(blocked_release).or(lost_home),
+            clusters: desired.as_ref().ok().map(|desired| desired.ids.clone()),
+            servers: desired.as_ref().ok().map(servers),
+            namespaces: managed.namespaces,
+            namespace_problems: self.kinds.namespace_problems(),
+            held_deletions: self.context.guard.lock().status(recorded_holds(policy)),
+        }
+    }
+
+    pub(super) async fn write_status(
+        &mut self,
+        policy: &Arc<SyncPolicy>,
+        input: StatusInput,
+    ) -> Result<Arc<SyncPolicy>, Requeue> {
+        let status = conditions::summarise(policy, input, Timestamp::now());
+        self.series
+            .set_policy(status.is_ready(), status.held_deletions.as_ref().map_or(0, |held| held.count));
+        self.writer.set_status(policy, status).await
+    }
+
+    /// Says why no kind runs. What the status records of them stays.
+    pub(super) async fn report_stopped(
+        &mut self,
+        policy: &Arc<SyncPolicy>,
+        why: NotReady,
+        held: Option<&HeldDeletions>,
+    ) -> Result<(), Requeue> {
+        let recorded = ManagedScope::recorded(policy);
+        let input = StatusInput {
+            not_ready: Some(why),
+            kinds: recorded.kinds.into_iter().map(|kind| (kind, KindReport::default())).collect(),
+            namespaces: recorded.namespaces,
+            held_deletions: held.cloned(),
+            ..StatusInput::default()
+        };
+        self.write_status(policy, input).await.map(drop)
+    }
+}
