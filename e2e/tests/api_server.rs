@@ -1,6 +1,9 @@
-//! What the operator's conditional writes rely on, and Kubernetes' documentation does not promise.
+//! What the operator's design relies on, and the documentation of Kubernetes and kube-rs does not promise.
 
 use anyhow::Result;
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::config::{Config, Kubeconfig};
+use kube::runtime::events::{Event, EventType, Recorder};
 use serde_json::json;
 
 use crate::harness::kinds::{CONFIG_MAP, WIDGET};
@@ -21,6 +24,37 @@ async fn apply_can_be_made_create_only_and_update_only() -> Result<()> {
         objects.delete("a").await?;
         assert_eq!(objects.apply("a", update_only).await.unwrap_err().downcast::<ApiError>()?.code, 409);
         objects.assert_absent("a").await?;
+    }
+    Ok(())
+}
+
+/// This is why the operator has its own. If it fails, kube-runtime's may have become usable.
+#[tokio::test]
+async fn kube_runtimes_recorder_loses_events() -> Result<()> {
+    let cluster = Pair::shared().await?.workspace;
+    cluster.create_namespace("recorder").await?;
+    let kubeconfig = Kubeconfig::from_yaml(&cluster.kubeconfig())?;
+    let config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
+    let recorder = Recorder::new(config.try_into()?, "test".into());
+    let publish = async |name: &str, note: &str| {
+        let about = ObjectReference {
+            kind: Some(CONFIG_MAP.kind.into()),
+            namespace: Some("recorder".into()),
+            name: Some(name.into()),
+            ..ObjectReference::default()
+        };
+        let (reason, action) = ("Orphaned".into(), "Report".into());
+        let event =
+            Event { type_: EventType::Warning, reason, action, note: Some(note.into()), secondary: None };
+        recorder.publish(&event, &about).await
+    };
+
+    publish("a", "the first orphan").await?;
+    publish("a", "the second orphan").await?;
+    assert_eq!(cluster.objects(CONFIG_MAP, "recorder").events("a", "Orphaned").await?.len(), 1);
+    for name in ["system:reader", &"a".repeat(253)] {
+        let error = publish(name, "an orphan").await.unwrap_err();
+        assert!(error.to_string().contains("metadata.name"), "{error}");
     }
     Ok(())
 }

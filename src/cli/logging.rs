@@ -22,7 +22,7 @@ impl Args {
     pub fn start(&self) {
         // kube logs response bodies that it cannot parse, and those may hold a Secret's values.
         let wanted = std::env::var("RUST_LOG").unwrap_or_else(|_| "info".into());
-        let filter = EnvFilter::new(format!("{wanted},kube_client=off,kube_runtime=off"));
+        let filter = EnvFilter::new(format!("{wanted},kube_client=off"));
         let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
         match self.log_format {
             LogFormat::Json => logs.json().flatten_event(true).with_target(false).init(),
