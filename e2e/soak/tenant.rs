@@ -8,8 +8,7 @@ use std::collections::BTreeMap;
 use super::features::{Feature, INPUT_SUFFIX, LEVEL, OUTPUT_SUFFIX};
 use super::object::{SECRET_PREFIX, annotation, is_deleting, is_full, label, name};
 use super::schedule::Round;
-use super::testbed::Testbed;
-use super::users::is_expected_refusal;
+use super::testbed::{Testbed, is_expected_refusal};
 use super::world::{Collection, Side};
 use crate::harness::prelude::*;
 

@@ -8,7 +8,7 @@ use super::object::is_custom;
 use super::servers::{OPERATOR, OPERATOR_NAMESPACE, USER};
 use super::world::{ClusterRef, Collection, KINDS, Policy, Side, World};
 use crate::harness::prelude::*;
-use crate::harness::{Cluster, Kind, Launch, Operator};
+use crate::harness::{ApiError, Cluster, Kind, Launch, Operator};
 
 /// One cluster, and the operators' way to it: through the relay, and then through the gate if there is one.
 pub struct Endpoint {
@@ -130,4 +130,9 @@ impl Endpoint {
         relay.set_delay(world.delay / 2);
         Ok(Self { user: admin.as_admin(USER)?, relay, gate })
     }
+}
+
+/// A race with the operator, a namespace or CRD that is being deleted, or a server that has just come back.
+pub fn is_expected_refusal(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<ApiError>().is_none_or(|error| matches!(error.code, 403..=405 | 409 | 429 | 500..))
 }

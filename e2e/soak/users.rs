@@ -10,10 +10,10 @@ use super::features::Feature;
 use super::object::{SCRATCH, SECRET_PREFIX, annotation, finalizers, is_deleting, name, namespace};
 use super::report::Report;
 use super::tenant;
-use super::testbed::Testbed;
+use super::testbed::{Testbed, is_expected_refusal};
 use super::world::{ClusterRef, KINDS, Side, World};
 use crate::harness::prelude::*;
-use crate::harness::{ApiError, Kind, eventually_within};
+use crate::harness::{Kind, eventually_within};
 
 /// How many pairs the users share. They are few, so that changes to one pair often meet.
 const PAIRS: usize = 20;
@@ -48,11 +48,6 @@ pub async fn act(
         }
     }
     Ok(())
-}
-
-/// A race with the operator, a namespace or CRD that is being deleted, or a server that has just come back.
-pub fn is_expected_refusal(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<ApiError>().is_none_or(|error| matches!(error.code, 403..=405 | 409 | 429 | 500..))
 }
 
 /// Content for an object of this kind, with an optional field that is `null` half of the time.

@@ -83,3 +83,20 @@ async fn nor_are_many_whose_events_come_in_one_burst() -> Result<()> {
     assert_eq!(ws.names().await?, [""; 0]);
     Ok(())
 }
+
+#[tokio::test]
+async fn nor_is_what_goes_while_the_policy_is_suspended() -> Result<()> {
+    let t = Scenario::new("departure-suspended").await?;
+    let (cp, ws) = t.sides(WIDGET);
+    let _operator = t.sync(&[WIDGET]).await?;
+    t.push(WIDGET, "a", size(1)).await?;
+    t.policies().patch(&t.name, json!({"spec": {"suspend": true}})).await?;
+    t.wait_condition("Ready", json!({"reason": "Suspended"})).await?;
+
+    ws.label("a", MANAGEMENT_POLICY, "observed").await?;
+    ws.delete("a").await?;
+    t.settle().await?;
+    t.policies().patch(&t.name, json!({"spec": {"suspend": false}})).await?;
+    cp.wait_for("a", state("orphaned")).await?;
+    ws.assert_absent("a").await
+}

@@ -9,7 +9,7 @@ use crate::{
     object::{Object, Side},
     plan::{
         KindRules,
-        content::{self, gitops, namespace_fields, redact},
+        content::{self, redact},
     },
     sync::reconcile::PairObjects,
 };
@@ -53,17 +53,7 @@ pub fn of_sides(rules: &KindRules, pair: &PairObjects) -> Option<String> {
     if pair.object(Side::ControlPlane)?.annotation(marks::RELATED_TO).is_some() {
         return None;
     }
-    let content = |side| {
-        let mut content = content::of(kind, pair.object(side)?, Side::ControlPlane);
-        if side == Side::ControlPlane {
-            namespace_fields::translate(rules, &mut content, Side::Workspace);
-        }
-        redact::hide(rules, &mut content);
-        // On both sides, since the source may have its own value for one of those options.
-        gitops::protect(&mut content);
-        gitops::unprotect(&mut content, &Object::default());
-        Some(content)
-    };
+    let content = |side| Some(content::comparable(rules, pair.object(side)?, side));
     let sides = [Some(content(Side::ControlPlane)?), Some(content(Side::Workspace)?)];
     Some(unified(kind, [Side::ControlPlane.as_str(), Side::Workspace.as_str()], sides))
 }

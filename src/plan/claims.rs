@@ -11,7 +11,7 @@ impl PlanInput<'_> {
     pub(super) fn control_plane_claim(&self) -> Option<Problem> {
         let identity = &self.rules.identity;
         if let Some(object) = self.control_plane {
-            if identity.holds(self.key, object) {
+            if identity.owns(self.key, object) {
                 return None;
             }
             if let Some(other) = object.label(marks::POLICY)
@@ -44,7 +44,7 @@ impl PlanInput<'_> {
     /// Under `prefixNames`, `prod-` also sees the objects of `prod-eu-`. They are none of its business.
     pub(super) fn has_name_of_another_workspace(&self) -> bool {
         let identity = &self.rules.identity;
-        let Some(object) = self.control_plane.filter(|object| !identity.holds(self.key, object)) else {
+        let Some(object) = self.control_plane.filter(|object| !identity.owns(self.key, object)) else {
             return false;
         };
         match object.annotation(marks::NAME_PREFIX) {

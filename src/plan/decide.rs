@@ -4,11 +4,13 @@ use kube::core::SelectorExt;
 
 use super::{
     behaviour::{deletion, full, observe, orphan},
+    builtin,
     input::{Decision, PairStatus, PlanInput},
     marking,
     matrix::{Behaviour, Label},
     related::{self, Role},
     scope_check::{ScopeCheck, check_place},
+    step::RefusedStep,
 };
 use crate::{
     api::{Mode, OrphanReason, Problem, ProblemReason, ReconcilePolicy, marks},
@@ -42,7 +44,12 @@ pub fn decide_from_tombstone(input: &PlanInput<'_>) -> Option<Decision> {
     let decision = decide_with(&before, ReconcilePolicy::Skip);
     let was_handed_back = Label::of_workspace(Some(source), Some(tombstone)) != Label::Full;
     let hand_back_was_refused = was_handed_back && !input.refusals.is_empty();
-    if decision.step.is_none() && !hand_back_was_refused {
+    // A Job is never made again, so nothing waits while its result is retried.
+    let may_pass = |refusal: &RefusedStep| {
+        refusal.action.copies_status() && refusal.problem.is_some() && !refusal.invalid
+    };
+    let result_was_refused = builtin::is_job(&input.rules.kind) && input.refusals.iter().any(may_pass);
+    if decision.step.is_none() && !hand_back_was_refused && !result_was_refused {
         return None;
     }
     Some(decision)
@@ -60,7 +67,7 @@ fn check_scope_as(input: &PlanInput<'_>, role: &Role) -> ScopeCheck {
     }
     let is_related_mirror =
         input.control_plane.is_some_and(|object| object.annotation(marks::RELATED_TO).is_some());
-    if !input.rules.is_listed() || is_related_mirror && !input.rules.modes.contains(&Mode::Observed) {
+    if !input.rules.is_in_spec() || is_related_mirror && !input.rules.modes.contains(&Mode::Observed) {
         return ScopeCheck::Excluded("no full parent names it, or it does not belong to the one that does");
     }
     let source = match input.behaviour() {
@@ -97,17 +104,17 @@ fn decide_with(input: &PlanInput<'_>, policy: ReconcilePolicy) -> Decision {
     let workspace_claim = input.workspace_claim();
     let forbidden_mode = behaviour.mode().filter(|mode| !is_allowed(input, &role, *mode));
 
-    if let Some(source) = input.control_plane
-        && source.is_deleting()
+    if let Some(deleted) = input.control_plane
+        && deleted.is_deleting()
     {
         return match behaviour {
             Behaviour::Full(writable) if forbidden_mode.is_none() && workspace_claim.is_none() => {
-                deletion::decide(input, source, policy, writable)
+                deletion::decide(input, deleted, policy, writable)
             }
             Behaviour::Full(_) | Behaviour::Observe | Behaviour::Orphaned(_) | Behaviour::Inert => {
                 Decision::new(
                     input.pair_status(None, workspace_claim),
-                    deletion::remove_finalizer(input, source),
+                    deletion::remove_finalizer(input, deleted),
                 )
             }
         };

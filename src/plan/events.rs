@@ -102,7 +102,7 @@ impl Statement {
         let is_shown = is_full
             || target.label(marks::STATE) == Some(State::Observed.as_str()) && rules.redacted.is_empty();
         let is_about_it = self.uid.is_empty() || self.uid == about.meta.uid;
-        if !is_shown || !is_about_it || !rules.identity.holds(&self.pair_key(), target) {
+        if !is_shown || !is_about_it || !rules.identity.owns(&self.pair_key(), target) {
             return None;
         }
         let namespace = if target.meta.namespace.is_empty() { "default" } else { &target.meta.namespace };

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{
-    content::builtin,
+    builtin,
     last_applied::LastApplied,
     matrix::{self, Behaviour, Writable},
     namespace,

@@ -91,7 +91,7 @@ pub fn mark_from(
 /// The step that releases a control-plane object, if the policy holds it. The marks that record the
 /// object's past stay, so that applying the policy again resumes.
 pub fn release(identity: &PolicyIdentity, pair_key: &Key, object: &Object) -> Option<Step> {
-    if !identity.holds(pair_key, object) {
+    if !identity.owns(pair_key, object) {
         return None;
     }
     let mut meta = object.meta.clone();

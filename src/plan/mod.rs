@@ -6,9 +6,11 @@
 //! Start reading at `matrix`, then `decide`, then `behaviour`.
 
 mod behaviour;
+pub mod builtin;
 mod claims;
 pub mod content;
 mod contest;
+mod crd;
 mod decide;
 pub mod events;
 mod input;
@@ -29,11 +31,9 @@ mod step;
 mod tests;
 
 pub use behaviour::{deletion::decide_unserved, status::has_partial_status};
-pub use content::{
-    builtin::own_types,
-    crd::{Publication, publish},
-};
+pub use builtin::own_types;
 pub use contest::{Contest, contested, drift};
+pub use crd::{Publication, publish};
 pub use decide::{check_scope, decide, decide_from_tombstone};
 pub use input::{Decision, Orphan, PairStatus, PlanInput};
 pub use last_applied::LastApplied;
@@ -42,7 +42,7 @@ pub use matrix::{Behaviour, Label};
 pub use relatives::{Relative, Relatives, names_given};
 pub use safety::{
     gate,
-    guard::{Count, Guard, GuardDecision, Hold, Limits},
+    guard::{Guard, GuardDecision, Hold, Limits, Scan},
 };
 pub use scope_check::ScopeCheck;
 pub use spec::{

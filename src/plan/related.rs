@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    content::builtin,
+    builtin,
     input::PlanInput,
     matrix::{Behaviour, Label},
     relatives::Relatives,
@@ -107,7 +107,7 @@ pub fn role(input: &PlanInput<'_>) -> Role {
         return Role::Output(output);
     }
     match related_mirror {
-        Some(mirror) if rules.is_related(Direction::Up) && rules.identity.holds(input.key, mirror) => {
+        Some(mirror) if rules.is_related(Direction::Up) && rules.identity.owns(input.key, mirror) => {
             Role::FormerOutput
         }
         _ => Role::Unrelated,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
 
-use super::content::{LiveCopy, builtin};
+use super::{builtin, content::LiveCopy};
 use crate::{
     api::{KindRef, Mode, marks},
     object::{

@@ -1,6 +1,6 @@
 //! Whether a pair is one that its policy syncs.
 
-use super::{content::builtin, input::PlanInput};
+use super::{builtin, input::PlanInput};
 use crate::{api::marks, object::Side};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -212,7 +212,7 @@ impl KindSnapshot {
 
     /// The pair's place, as the status lists it.
     pub fn place(&self, pair: &PairObjects) -> Key {
-        pair.listed_at(self.rules().scope())
+        pair.status_key(self.rules().scope())
     }
 
     /// What `writes` and then the operator would do to the pair. `None` if it has changed since it was read.

@@ -311,7 +311,7 @@ pub fn pair_of(rules: &KindRules, side: Side, key: &Key) -> Option<Key> {
 fn object_notice(rules: &KindRules, side: Side, watched: &str, event: &WatchEvent) -> Option<Notice> {
     Some(match event {
         // The last state of an object of which only metadata was kept is of no use.
-        WatchEvent::Deleted(key, last_state) if side == Side::Workspace && rules.is_listed() => {
+        WatchEvent::Deleted(key, last_state) if side == Side::Workspace && rules.is_in_spec() => {
             Notice::CopyDeleted(pair_of(rules, side, key)?, last_state.clone())
         }
         WatchEvent::Deleted(key, _) | WatchEvent::Changed(key) => Notice::Changed(pair_of(rules, side, key)?),

@@ -12,10 +12,10 @@ use tokio::sync::{Notify, OwnedMutexGuard, watch};
 use super::{slots::Slots, tenants::Tenants};
 use crate::{
     api::{KindRef, SyncPolicy},
-    cluster::{Cluster, Health, Informers, Limiter, Recorder},
+    cluster::{Cluster, Health, Informers, Limiter, Recorder, Stored},
     metrics::{PendingWork, WorkInHand},
     object::{Key, Side},
-    plan::{Count, Guard, Peers, Target},
+    plan::{Guard, Peers, Scan, Target},
 };
 
 /// The limit on the workspace's Events that one policy repeats. The syncer's own events have another.
@@ -71,6 +71,9 @@ pub struct PolicyContext {
     pub pending: PendingWork,
     pub informers: Arc<Informers>,
     pub slots: Slots,
+    /// The tombstones that a stopped controller has left for its successor, so that an edit of the policy
+    /// does not lose a hand-back.
+    pub tombstones: Mutex<HashMap<KindRef, HashMap<Key, Stored>>>,
 }
 
 impl PolicyContext {
@@ -79,8 +82,8 @@ impl PolicyContext {
     }
 
     /// Tells the guard how much of a kind's waiting deletions it knows of.
-    pub(super) fn set_count(&self, kind: &KindRef, count: Count) {
-        if self.guard.lock().set_count(kind, count) {
+    pub(super) fn set_scan(&self, kind: &KindRef, scan: Scan) {
+        if self.guard.lock().set_scan(kind, scan) {
             self.guard_changed.send_replace(());
             self.reconciler.wake();
         }

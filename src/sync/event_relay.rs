@@ -115,6 +115,10 @@ impl Relay {
         loop {
             let work = self.env.context.pending.begin();
             self.take_in_changes();
+            // With nothing left to write, no later success would clear it.
+            if self.groups.values().all(|group| group.due.is_none()) {
+                self.forbidden = None;
+            }
             self.report();
             let now = Instant::now();
             let due = self.groups.iter().filter_map(|(statement, group)| Some((statement, group.due?)));
@@ -197,7 +201,7 @@ impl Relay {
                 if let Err(error) = outcome {
                     tracing::debug!(policy = %self.env.kind.rules.identity.policy, "will repeat an Event later: {error}");
                     sleep(error.retry_after()).await;
-                    self.forbidden = Some(error).filter(|error| error.kind() == ErrorKind::MissingRight);
+                    self.forbidden = if error.kind() == ErrorKind::MissingRight { Some(error) } else { None };
                 }
             }
         }
@@ -224,11 +228,8 @@ impl Relay {
             return Ok(Repeated::Done);
         };
         // Half of the burst is kept for Warnings, of this kind or another.
-        if !clusters.relayed_events.lock().allows(if statement.is_warning() {
-            0.0
-        } else {
-            RELAY_BURST / 2.0
-        }) {
+        let reserve = if statement.is_warning() { 0.0 } else { RELAY_BURST / 2.0 };
+        if !clusters.relayed_events.lock().allows(reserve) {
             return Ok(Repeated::OverLimit);
         }
         clusters.control_plane.write_once(&Resource::core_events(), &place, &write, WriteMode::Real).await?;

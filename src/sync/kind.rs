@@ -20,7 +20,7 @@ use crate::{
     api::{NotReady, ReadyReason, SyncPolicy},
     backoff,
     object::Side,
-    plan::{Count, KindRules},
+    plan::{KindRules, Scan},
 };
 
 /// How often a kind that is not served is looked for.
@@ -75,7 +75,8 @@ impl RunningKind {
         }
     }
 
-    /// No new write starts after this. Those in flight go on until [`Self::stopped`].
+    /// Writes in flight go on until [`Self::stopped`]. The only new ones create the copies of sources that
+    /// have just been marked.
     pub fn stop(&self) {
         self.stop.cancel();
         self.context.guard.lock().forget(&self.rules.kind);
@@ -127,7 +128,7 @@ impl Supervisor {
         }
     }
 
-    /// Runs one controller after another, for as long as each finds the kind served in the same way.
+    /// Runs a controller, and starts a new one whenever discovery shows that the kind has changed.
     async fn run_controllers(&self) {
         while let Some(served) = self.stop.run_until_cancelled(Box::pin(self.wait_until_served())).await {
             if served.workspace.is_none() {
@@ -180,8 +181,7 @@ impl Supervisor {
     fn fail(&self, not_ready: NotReady) {
         // A kind that the control plane does not serve has no sources, so it hides no deletion.
         let has_no_sources = not_ready == served::not_served(&self.rules, Side::ControlPlane);
-        self.context
-            .set_count(&self.rules.kind, if has_no_sources { Count::Complete } else { Count::Faulted });
+        self.context.set_scan(&self.rules.kind, if has_no_sources { Scan::Complete } else { Scan::Faulted });
         self.reporter.set_not_ready(not_ready);
     }
 

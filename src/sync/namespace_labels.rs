@@ -8,7 +8,11 @@ use std::{
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
-use tokio::{sync::Notify, time::sleep};
+use serde_json::Value;
+use tokio::{
+    sync::{Notify, Semaphore},
+    time::{Instant, sleep},
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
@@ -19,7 +23,7 @@ use crate::{
     api::{ObjectRef, ProblemEntry, ProblemReason, SyncPolicy},
     backoff,
     cluster::{Resource, Subscription, WatchEvent, WriteFailure},
-    object::{Key, Object, PerSide, Side},
+    object::{Key, Object, PerSide, Side, Write},
     plan::{PolicyIdentity, Step, gate::Permit, namespace},
 };
 
@@ -27,6 +31,8 @@ const CONCURRENCY: usize = 16;
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
 /// After this many failures in a row, an error that might have passed is a problem.
 const MAX_RETRIES: u32 = 5;
+/// Having to write the same labels again within this time means that somebody has undone them.
+const UNDO_WINDOW: Duration = Duration::from_secs(10);
 
 /// Runs for one revision of a policy, until it is dropped.
 pub struct NamespaceLabels {
@@ -43,6 +49,14 @@ struct Shared {
     changes: Arc<Changes>,
     /// By the workspace's name for the namespace.
     problems: Mutex<BTreeMap<String, ProblemEntry>>,
+    recent_writes: Mutex<BTreeMap<String, RecentWrite>>,
+}
+
+struct RecentWrite {
+    labels: Value,
+    at: Instant,
+    /// How many attempts in a row have sent these labels.
+    attempts: u32,
 }
 
 #[derive(Default)]
@@ -93,6 +107,7 @@ impl NamespaceLabels {
             caches,
             changes,
             problems: Mutex::default(),
+            recent_writes: Mutex::default(),
         });
         Self {
             shared: shared.clone(),
@@ -112,7 +127,7 @@ impl NamespaceLabels {
 impl Shared {
     async fn run(&self) {
         let (mut peers, mut seen) = (self.context.peers.clone(), self.context.seen.clone());
-        let slots = tokio::sync::Semaphore::new(CONCURRENCY);
+        let slots = Semaphore::new(CONCURRENCY);
         let (mut syncs, mut running) = (FuturesUnordered::new(), BTreeSet::new());
         loop {
             let mut names = std::mem::take(&mut *self.changes.names.lock());
@@ -159,56 +174,84 @@ impl Shared {
     }
 
     /// Writes until the namespace needs no write, and returns its name.
-    async fn sync(&self, name: String, slots: &tokio::sync::Semaphore) -> String {
-        let mut attempts = 0;
+    async fn sync(&self, name: String, slots: &Semaphore) -> String {
+        let mut attempts = self.undone_attempts(&name);
         while self.next_step(&name).is_some() {
-            // This also slows us down against a writer that keeps undoing the labels.
             if attempts > 0 {
                 sleep(backoff::delay(attempts, LONGEST_DELAY)).await;
             }
             attempts += 1;
-            let (_work, _slot) = (self.context.pending.begin(), slots.acquire().await);
+            let (work, slot) = (self.context.pending.begin(), slots.acquire().await);
             let Some(step) = self.next_step(&name) else { break };
             let Some(permit) = Permit::without_reads(&step) else { break };
-            let side = step.target().side;
-            let (reason, message) = match writer::send(
-                permit,
-                &self.identity.policy,
-                self.clusters.cluster(side),
-                &Resource::namespaces(),
-            )
-            .await
-            {
+            let (side, policy) = (step.target().side, &self.identity.policy);
+            let answer =
+                writer::send(permit, policy, self.clusters.cluster(side), &Resource::namespaces()).await;
+            drop((work, slot));
+            match answer {
                 Ok(json) => {
                     if let Ok(namespace) = Object::parse(&json) {
                         self.caches[side].written(&namespace, &json);
                     }
-                    if attempts <= MAX_RETRIES {
-                        continue;
+                    self.record_write(&name, &step, attempts);
+                    if attempts > MAX_RETRIES {
+                        let message = format!(
+                            "another writer in the {side} keeps undoing the labels; stop it, or take them out of syncLabels"
+                        );
+                        self.report(&name, &step, ProblemReason::Contested, message);
+                        // The problem stays until the labels have stood for a while.
+                        sleep(UNDO_WINDOW).await;
                     }
-                    (
-                        ProblemReason::Contested,
-                        format!("the labels in the {side} do not stay as the syncer sets them"),
-                    )
                 }
                 Err(error) if error.outcome() == WriteFailure::Rejected || attempts > MAX_RETRIES => {
-                    (ProblemReason::Rejected, error.on(side))
+                    self.report(&name, &step, ProblemReason::Rejected, error.on(side));
                 }
-                Err(_) => continue,
-            };
-            let object = ObjectRef {
-                kind: Resource::namespaces().kind,
-                namespace: String::new(),
-                name: step.target().key.name().into(),
-            };
-            self.problems
-                .lock()
-                .insert(name.clone(), ProblemEntry { object, reason: reason.to_string(), message });
-            self.context.reconciler.wake();
+                Err(_) => {}
+            }
         }
         if self.problems.lock().remove(&name).is_some() {
             self.context.reconciler.wake();
         }
         name
+    }
+
+    /// How often the write that the namespace needs has just been made and undone.
+    fn undone_attempts(&self, name: &str) -> u32 {
+        match (self.recent_writes.lock().get(name), self.next_step(name)) {
+            (Some(last), Some(step))
+                if last.at.elapsed() < UNDO_WINDOW && last.labels == *labels_of(&step) =>
+            {
+                last.attempts
+            }
+            _ => 0,
+        }
+    }
+
+    fn record_write(&self, name: &str, step: &Step, attempts: u32) {
+        let mut writes = self.recent_writes.lock();
+        writes.retain(|_, write| write.at.elapsed() < UNDO_WINDOW);
+        writes.insert(
+            name.into(),
+            RecentWrite { labels: labels_of(step).clone(), at: Instant::now(), attempts },
+        );
+    }
+
+    fn report(&self, name: &str, step: &Step, reason: ProblemReason, message: String) {
+        let object = ObjectRef {
+            kind: Resource::namespaces().kind,
+            namespace: String::new(),
+            name: step.target().key.name().into(),
+        };
+        self.problems
+            .lock()
+            .insert(name.into(), ProblemEntry { object, reason: reason.to_string(), message });
+        self.context.reconciler.wake();
+    }
+}
+
+fn labels_of(step: &Step) -> &Value {
+    match step.proposed_write() {
+        Write::Patch(patch) => &patch["metadata"]["labels"],
+        _ => &Value::Null,
     }
 }

@@ -16,28 +16,35 @@ use crate::{
 pub struct StatusEntry {
     state: Option<State>,
     /// Where the status lists the pair's orphan or problem.
-    listed_at: Option<Key>,
+    place: Option<Box<Place>>,
+}
+
+/// Under a prefix, one pair's name in the control plane can be another's in the workspace.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    status_key: Key,
+    pair_key: Key,
 }
 
 impl StatusEntry {
     /// Whether the pair counts for nothing in its policy's status.
     pub fn is_blank(&self) -> bool {
-        self.state.is_none() && self.listed_at.is_none()
+        self.state.is_none() && self.place.is_none()
     }
 }
 
 #[derive(Default)]
 pub struct StatusIndex {
     counts: Counts,
-    orphans: BTreeMap<Key, Orphan>,
-    problems: BTreeMap<Key, Problem>,
+    orphans: BTreeMap<Place, Orphan>,
+    problems: BTreeMap<Place, Problem>,
     /// Reasons stay, at 0, so that their metrics do.
     pub by_reason: BTreeMap<ProblemReason, i64>,
 }
 
 impl StatusIndex {
     pub fn status(&self, entry: &StatusEntry) -> PairStatus {
-        let at = entry.listed_at.as_ref();
+        let at = entry.place.as_deref();
         PairStatus {
             state: entry.state,
             orphan: at.and_then(|at| self.orphans.get(at)).copied(),
@@ -45,10 +52,11 @@ impl StatusIndex {
         }
     }
 
-    /// Replaces `entry`'s status. `at` is where the policy's status should list the pair.
-    pub fn set(&mut self, entry: &mut StatusEntry, status: PairStatus, at: Key) {
+    /// Replaces `entry`'s status. `status_key` is the name under which the policy's status should list the pair.
+    pub fn set(&mut self, entry: &mut StatusEntry, status: PairStatus, pair_key: Key, status_key: Key) {
+        let at = Place { status_key, pair_key };
         self.count(entry.state, -1);
-        if let Some(old) = entry.listed_at.take() {
+        if let Some(old) = entry.place.take() {
             self.orphans.remove(&old);
             if let Some(problem) = self.problems.remove(&old) {
                 *self.by_reason.entry(problem.reason).or_default() -= 1;
@@ -57,7 +65,7 @@ impl StatusIndex {
         entry.state = status.state;
         self.count(entry.state, 1);
         if status.orphan.is_some() || status.problem.is_some() {
-            entry.listed_at = Some(at.clone());
+            entry.place = Some(Box::new(at.clone()));
         }
         if let Some(orphan) = status.orphan {
             self.orphans.insert(at.clone(), orphan);
@@ -78,10 +86,10 @@ impl StatusIndex {
     }
 
     pub fn summary(&self, kind: &KindRef) -> KindSummary {
-        let object = |at: &Key| ObjectRef {
+        let object = |at: &Place| ObjectRef {
             kind: kind.clone(),
-            namespace: at.namespace().into(),
-            name: at.name().into(),
+            namespace: at.status_key.namespace().into(),
+            name: at.status_key.name().into(),
         };
         let orphans = self.orphans.iter().take(LIST_LIMIT).map(|(at, orphan)| OrphanEntry {
             object: object(at),
@@ -111,4 +119,25 @@ pub fn recall(summary: &KindSummary) -> HashMap<Key, PairStatus> {
         known.entry(entry.object.key()).or_default().problem = problem;
     }
     known
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_pairs_that_are_listed_under_one_name_are_counted_apart() {
+        let kind = KindRef { api_version: "v1".into(), kind: "ConfigMap".into() };
+        let shared_name = Key::new("prod-a", "x");
+        let mut pairs = ["a", "prod-a"].map(|namespace| (Key::new(namespace, "x"), StatusEntry::default()));
+        let mut index = StatusIndex::default();
+        for (problem, expected) in [(Some(Problem::new(ProblemReason::Rejected, "no")), 2), (None, 0)] {
+            for (key, entry) in &mut pairs {
+                let status = PairStatus { problem: problem.clone(), ..PairStatus::default() };
+                index.set(entry, status, key.clone(), shared_name.clone());
+            }
+            let summary = index.summary(&kind);
+            assert_eq!((summary.counts.problems, summary.problems.len() as i64), (expected, expected));
+        }
+    }
 }

@@ -58,3 +58,21 @@ async fn displaced_content_of_the_wrong_shape_is_a_problem() -> Result<()> {
     ws.wait_for("odd", json!({})).await?;
     cp.wait_no_problem("odd").await.map(drop)
 }
+
+#[tokio::test]
+async fn the_result_of_a_job_that_is_gone_outlasts_failing_status_writes() -> Result<()> {
+    let t = Scenario::new("job-result").await?;
+    let control_plane = t.gate_remote().await?;
+    let _operator = t.sync(&[JOB]).await?;
+    let (cp, ws) = t.sides(JOB);
+    t.push(JOB, "migrate", merged(job(), json!({"spec": {"suspend": true}}))).await?;
+    cp.wait_for("migrate", json!({"status": {"conditions": [{"type": "Suspended"}]}})).await?;
+
+    let failure = control_plane.refuse(500, |call| call.is_for(JOB) && call.path.ends_with("/status"));
+    ws.patch_status("migrate", json!({"failed": 3})).await?;
+    ws.delete("migrate").await?;
+    ws.wait_gone("migrate").await?;
+    t.wait_status(json!({"problems": [{"name": "migrate", "reason": "Rejected"}]})).await?;
+    drop(failure);
+    cp.wait_for("migrate", json!({"status": {"failed": 3}})).await.map(drop)
+}

@@ -77,3 +77,21 @@ async fn labels_follow_only_to_a_namespace_that_is_labelled_for_it() -> Result<(
     below.assert("ns-labels-down", labels(json!({"team": "a"}))).await?;
     tokio::try_join!(below.assert_untouched(&unlabelled), below.assert_untouched(&source)).map(drop)
 }
+
+#[tokio::test]
+async fn a_fight_over_a_namespaces_labels_is_reported_and_ends() -> Result<()> {
+    let t = Scenario::hub("ns-fight").await?;
+    let (above, below) = t.sides(NAMESPACE);
+    below.label(&t.name, MANAGEMENT_POLICY, "full").await?;
+    above.label(&t.name, ENFORCE, "restricted").await?;
+    let spec = json!({"kinds": [WIDGET.entry()], "namespaces": {"syncLabels": [ENFORCE]}});
+    let _operator = t.run_with_least_rights(spec).await?;
+    let restricted = labels(json!({ENFORCE: "restricted"}));
+    for _ in 0..6 {
+        below.wait_for(&t.name, restricted.clone()).await?;
+        below.label(&t.name, ENFORCE, "privileged").await?;
+    }
+    t.wait_status(json!({"problems": [{"kind": "Namespace", "reason": "Contested"}]})).await?;
+    below.wait_for(&t.name, restricted).await?;
+    t.wait_status(json!({"summary": {"problems": 0}})).await.map(drop)
+}

@@ -15,7 +15,7 @@ use crate::{
     },
     cluster::{Cluster, Resource},
     object::{Key, Object, Side},
-    plan::content::builtin,
+    plan::builtin,
 };
 
 #[derive(Clone, Copy, clap::ValueEnum)]

@@ -7,7 +7,7 @@ use crate::{
     api::{Mode, ProblemReason, ReconcilePolicy, State, marks},
     object::Object,
     plan::{
-        content::builtin,
+        builtin,
         input::{Decision, PairStatus, PlanInput},
         marking,
         matrix::Writable,
@@ -124,7 +124,7 @@ pub fn remove_finalizer(input: &PlanInput<'_>, object: &Object) -> Option<Step> 
 pub fn decide_unserved(input: &PlanInput<'_>) -> Decision {
     let pair_status = PairStatus { problem: input.refusal_problem(), ..PairStatus::default() };
     let step = match input.control_plane {
-        Some(object) if object.is_deleting() && input.rules.identity.holds(input.key, object) => {
+        Some(object) if object.is_deleting() && input.rules.identity.owns(input.key, object) => {
             remove_finalizer(input, object)
         }
         _ => None,

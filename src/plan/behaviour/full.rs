@@ -8,11 +8,8 @@ use crate::{
     api::{Problem, ProblemReason, ReconcilePolicy, State, marks},
     object::{Object, Side},
     plan::{
-        content::{
-            Destination,
-            builtin::{self, JobRun},
-            duplicates, ignore, redact,
-        },
+        builtin::{self, JobRun},
+        content::{Destination, duplicates, ignore, redact},
         input::{Decision, PlanInput},
         last_applied::{DesiredHash, Part},
         marking,

@@ -8,10 +8,8 @@ use crate::{
     api::marks,
     object::{Object, fields},
     plan::{
-        content::{
-            builtin,
-            status::{convert_job_conditions, translate},
-        },
+        builtin,
+        content::status::{convert_job_conditions, translate},
         input::PlanInput,
         last_applied::{DesiredHash, Part},
         request,

@@ -4,7 +4,6 @@ use std::{cell::LazyCell, collections::BTreeMap};
 
 use serde_json::{Value, json};
 
-use super::builtin::{ACCOUNT, CLAIM, DEPLOYMENT, GroupKind, INGRESS, JOB, POD, RBAC, SERVICE};
 use crate::{
     api::{KindRef, marks},
     object::{
@@ -12,6 +11,7 @@ use crate::{
         fields::{self, FieldSet},
         pointer::{self, Pointer},
     },
+    plan::builtin::{ACCOUNT, CLAIM, DEPLOYMENT, GroupKind, INGRESS, JOB, POD, RBAC, SERVICE},
 };
 
 /// When a field that a cluster may allocate crosses to the other one all the same.

@@ -12,53 +12,6 @@ use crate::{
     },
 };
 
-/// What workspace operators write about themselves.
-fn defaults() -> Vec<Pointer> {
-    let (labels, annotations) = ("/metadata/labels", "/metadata/annotations");
-    vec![
-        Pointer::parse("/spec/resourceRefs"),
-        Pointer::parse("/spec/compositionRevisionRef"),
-        Pointer::parse("/spec/crossplane/resourceRefs"),
-        Pointer::parse("/spec/crossplane/compositionRevisionRef"),
-        Pointer::keys(annotations, "crossplane.io/external-"),
-        Pointer::parse("/metadata/annotations/serviceoperator.azure.com~1resource-id"),
-        Pointer::parse("/metadata/annotations/serviceoperator.azure.com~1latest-reconciled-generation"),
-        Pointer::parse("/metadata/annotations/serviceoperator.azure.com~1operator-namespace"),
-        Pointer::keys(annotations, "serviceoperator.azure.com/poller-"),
-        Pointer::keys(annotations, "serviceoperator.azure.com/owner-"),
-        Pointer::keys(labels, "serviceoperator.azure.com/owner-"),
-    ]
-}
-
-/// The defaults without the fields in `manageFields`, or the first of those that is not among them.
-pub fn defaults_without(managed: &[String]) -> Result<Vec<Pointer>, &str> {
-    let mut remaining = defaults();
-    for text in managed {
-        let Pointer(path) = Pointer::parse(text);
-        let overlaps = |Pointer(default): &Pointer| {
-            default.iter().zip(&path).all(|(default, segment)| match segment {
-                Segment::Key(key) => default.matches_key(key),
-                Segment::Prefix { .. } | Segment::Each => false,
-            })
-        };
-        if path.is_empty() || !defaults().iter().any(overlaps) {
-            return Err(text);
-        }
-        for mut default in std::mem::take(&mut remaining) {
-            if overlaps(&default) {
-                // One key out of a family leaves the rest of the family ignored.
-                let last = default.0.len() - 1;
-                match (&mut default.0[last], path.get(last)) {
-                    (Segment::Prefix { except, .. }, Some(Segment::Key(key))) => except.push(key.clone()),
-                    _ => continue,
-                }
-            }
-            remaining.push(default);
-        }
-    }
-    Ok(remaining)
-}
-
 /// The problem, if `source` pins a Crossplane composition revision that is ignored and that `copy` lacks.
 ///
 /// Crossplane sets the revision itself, except under the update policy `Manual`, where a user does.
@@ -181,33 +134,4 @@ fn counterpart<'a>(item: &Value, index: usize, live: &'a Value, owners: Owners<'
     let name = item.get("name");
     let same_name = |other: &&Value| other.get("name") == name;
     items.get(index).filter(same_name).or_else(|| name.and_then(|_| items.iter().find(same_name)))
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn manage_fields_takes_out_of_the_defaults_only_what_it_names() {
-        let annotation = |key: &str| json!({"metadata": {"annotations": {key: "x"}}});
-        let managed =
-            ["/spec/crossplane", "/metadata/annotations/crossplane.io~1external-name"].map(String::from);
-        let remaining = defaults_without(&managed).unwrap();
-        let cases = [
-            (json!({"spec": {"crossplane": {"resourceRefs": []}}}), false),
-            (json!({"spec": {"resourceRefs": []}}), true),
-            (annotation("crossplane.io/external-name"), false),
-            (annotation("crossplane.io/external-create-pending"), true),
-        ];
-        for (content, is_ignored) in cases {
-            assert_eq!(
-                remaining.iter().any(|path| pointer::reaches(&content, &path.0)),
-                is_ignored,
-                "{content}"
-            );
-        }
-        assert_eq!(defaults_without(&["/spec/replicas".into()]), Err("/spec/replicas"));
-    }
 }

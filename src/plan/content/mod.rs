@@ -7,14 +7,12 @@
 //! Start at [`desired`] in `pipeline`. Each content rule is one of its stages, in a file of its own.
 
 pub mod allocated;
-pub mod builtin;
-pub mod crd;
 mod document;
 pub mod duplicates;
 pub mod gitops;
 pub mod ignore;
 mod lists;
-pub mod namespace_fields;
+mod namespace_fields;
 pub mod owner;
 mod pipeline;
 pub mod progress;
@@ -23,4 +21,4 @@ pub mod status;
 pub mod takeover;
 
 pub use document::{LiveCopy, of, parse_saved, replace, whole};
-pub use pipeline::{Destination, desired, shared_on_adoption};
+pub use pipeline::{Destination, comparable, desired, shared_on_adoption};

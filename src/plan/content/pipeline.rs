@@ -73,6 +73,21 @@ pub fn desired(rules: &KindRules, from: &Object, destination: Destination<'_>) -
     content
 }
 
+/// The content of an object on `side`, in a form that is equal on both sides of a pair that is in step.
+///
+/// `syncer explain` shows the difference. A stage of [`desired`] that changes values must be matched here.
+pub fn comparable(rules: &KindRules, object: &Object, side: Side) -> Value {
+    let mut content = document::of(&rules.kind, object, Side::ControlPlane);
+    if side == Side::ControlPlane {
+        namespace_fields::translate(rules, &mut content, Side::Workspace);
+    }
+    redact::hide(rules, &mut content);
+    // On both sides, since the source may have its own value for one of those options.
+    gitops::protect(&mut content);
+    gitops::unprotect(&mut content, &Object::default());
+    content
+}
+
 /// The fields of a workspace object that we co-own when it is adopted, at the values that they have.
 ///
 /// This content does not leave its cluster, so no stage that changes a value applies.

@@ -4,14 +4,14 @@ use std::borrow::Cow;
 
 use serde_json::{Value, json};
 
-use super::{builtin, document};
+use super::document;
 use crate::{
     api::{KindRef, Problem, ProblemReason, marks},
     object::{
         Object,
         pointer::{self, Pointer, Segment},
     },
-    plan::spec::rules::KindRules,
+    plan::{builtin, spec::rules::KindRules},
 };
 
 const PLACEHOLDER: &str = "(redacted)";

@@ -39,7 +39,7 @@ impl Limits {
 pub enum GuardDecision {
     Go,
     Wait(Duration),
-    /// Ask again when the guard has changed.
+    /// It needs approval, or a kind has not finished its scan. Ask again when the guard has changed.
     Held,
 }
 
@@ -52,9 +52,9 @@ pub enum Hold {
     ByKind,
 }
 
-/// How much of one kind's waiting deletions the guard has been told of.
+/// How far a kind has got with telling the guard of the deletions that were already waiting.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Count {
+pub enum Scan {
     /// The kind is starting, or catching up after a gap in its view. No guarded deletion may go.
     Pending,
     /// The kind, or one of its namespaces, cannot run. It holds up the others for one window at most.
@@ -97,7 +97,7 @@ pub struct Guard {
     tokens: VecDeque<(String, u64)>,
     /// Once over the limit, deletions stay held even if some are withdrawn.
     tripped: bool,
-    counts: BTreeMap<KindRef, Count>,
+    scans: BTreeMap<KindRef, Scan>,
     /// When a deletion first had to wait for the kinds that are faulted now.
     waiting_for_faulted_since: Option<Instant>,
 }
@@ -127,11 +127,11 @@ impl Guard {
         if self.counted > limits.max {
             self.tripped = true;
         }
-        if self.tripped || self.has_count(Count::Pending) {
+        if self.tripped || self.has_scan(Scan::Pending) {
             return GuardDecision::Held;
         }
         let mut start = seen;
-        if self.has_count(Count::Faulted) {
+        if self.has_scan(Scan::Faulted) {
             // This kind runs, so the control plane answers. The others get one window to follow it.
             start = start.max(*self.waiting_for_faulted_since.get_or_insert(now));
         }
@@ -152,11 +152,11 @@ impl Guard {
         Some(deletion)
     }
 
-    /// The kind's controller has stopped. Its successor will count again.
+    /// The kind's controller has stopped. Its successor will scan again.
     pub fn forget(&mut self, kind: &KindRef) {
         self.waiting.retain(|(other, _), _| other != kind);
         self.recount();
-        self.set_count(kind, Count::Pending);
+        self.set_scan(kind, Scan::Pending);
     }
 
     fn recount(&mut self) {
@@ -164,9 +164,9 @@ impl Guard {
     }
 
     /// Says whether that is a change.
-    pub fn set_count(&mut self, kind: &KindRef, count: Count) -> bool {
-        let Some(known) = self.counts.get_mut(kind) else { return false };
-        std::mem::replace(known, count) != count
+    pub fn set_scan(&mut self, kind: &KindRef, scan: Scan) -> bool {
+        let Some(known) = self.scans.get_mut(kind) else { return false };
+        std::mem::replace(known, scan) != scan
     }
 
     /// One more watch has failed, which may hide further deletions. The window for faulted kinds starts again.
@@ -174,25 +174,25 @@ impl Guard {
         self.waiting_for_faulted_since = None;
     }
 
-    fn has_count(&self, count: Count) -> bool {
-        self.counts.values().any(|known| *known == count)
+    fn has_scan(&self, scan: Scan) -> bool {
+        self.scans.values().any(|known| *known == scan)
     }
 
     /// Takes in the policy's settings. Says whether waiting deletions should ask again.
     pub fn configure(&mut self, limits: Option<Limits>, kinds: &[&KindRef], approval: Option<&str>) -> bool {
-        let before = (self.limits, self.tripped, self.counts.clone());
+        let before = (self.limits, self.tripped, self.scans.clone());
         self.limits = limits;
-        self.counts.retain(|kind, _| kinds.contains(&kind));
+        self.scans.retain(|kind, _| kinds.contains(&kind));
         for kind in kinds {
-            self.counts.entry((*kind).clone()).or_insert(Count::Pending);
+            self.scans.entry((*kind).clone()).or_insert(Scan::Pending);
         }
         let approved_more = approval.is_some_and(|token| self.approve(token));
         let all_are_gone =
-            self.counted == 0 && !self.has_count(Count::Pending) && !self.has_count(Count::Faulted);
+            self.counted == 0 && !self.has_scan(Scan::Pending) && !self.has_scan(Scan::Faulted);
         if limits.is_none() || all_are_gone {
             self.tripped = false;
         }
-        approved_more || before != (self.limits, self.tripped, self.counts.clone())
+        approved_more || before != (self.limits, self.tripped, self.scans.clone())
     }
 
     /// Says whether the token approved a deletion that was not approved before.
@@ -238,23 +238,23 @@ impl Guard {
 
     /// What the policy's status should say is held. `recorded` is what it says now.
     pub fn status(&mut self, recorded: Option<&HeldDeletions>) -> Option<HeldDeletions> {
-        // A kind that has not counted may have held deletions that only the status still knows of.
+        // A kind that has not finished its scan may have held deletions that only the status still knows of.
         let still_applies = |held: &&HeldDeletions| self.tripped || held.guard_tripped == Some(false);
         let recorded = recorded.filter(still_applies).cloned();
-        if self.has_count(Count::Pending)
+        if self.has_scan(Scan::Pending)
             && recorded.as_ref().is_some_and(|held| !self.tripped || held.guard_tripped != Some(false))
         {
             return recorded;
         }
         match self.offer_token() {
-            None if self.has_count(Count::Pending) || self.has_count(Count::Faulted) => recorded,
+            None if self.has_scan(Scan::Pending) || self.has_scan(Scan::Faulted) => recorded,
             held => held,
         }
     }
 
     /// The kinds that have a waiting deletion.
     pub fn waiting_kinds(&self) -> BTreeSet<KindRef> {
-        self.counts.keys().filter(|kind| self.has_waiting(kind)).cloned().collect()
+        self.scans.keys().filter(|kind| self.has_waiting(kind)).cloned().collect()
     }
 
     fn has_waiting(&self, kind: &KindRef) -> bool {

@@ -103,7 +103,7 @@ impl PolicyIdentity {
 
     /// Whether the control-plane object is ours to release. Agents in two workspaces may share a
     /// policy name, so the label is not enough.
-    pub fn holds(&self, pair_key: &Key, object: &Object) -> bool {
+    pub fn owns(&self, pair_key: &Key, object: &Object) -> bool {
         object.label(marks::POLICY) == Some(&self.policy)
             && self.foreign_id(Side::ControlPlane, pair_key, object).is_none()
     }

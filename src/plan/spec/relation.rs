@@ -3,15 +3,14 @@
 use std::collections::BTreeSet;
 
 use kube::core::{Selector, SelectorExt};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     api::{Direction, KindRef, RelatedSpec},
     object::{
-        Object,
+        Meta, Object,
         pointer::{self, Pointer},
     },
-    plan::content,
 };
 
 /// A parent is a tenant's work, and must not make us look up names without end.
@@ -27,7 +26,7 @@ pub struct Relation {
     pub via: Vec<KindRef>,
     pub require_owner: bool,
     /// Whether the policy's `kinds` names the related kind too.
-    pub is_listed: bool,
+    pub is_in_spec: bool,
     /// The selector of that entry, if it allows this relation's mode.
     pub listed_selector: Option<Selector>,
 }
@@ -71,7 +70,7 @@ impl Relation {
             keys: spec.keys.clone(),
             via: spec.via.clone(),
             require_owner,
-            is_listed: false,
+            is_in_spec: false,
             listed_selector: None,
         })
     }
@@ -80,9 +79,10 @@ impl Relation {
     pub fn names(&self, parent: &Object) -> BTreeSet<String> {
         let mut document = Value::Null;
         if self.name.iter().any(|part| matches!(part, Part::Field(_))) {
-            document = content::whole(parent);
-            document["metadata"]["name"] = parent.meta.name.as_str().into();
-            document["metadata"]["uid"] = parent.meta.uid.as_str().into();
+            let Meta { name, uid, labels, annotations, .. } = &parent.meta;
+            document = parent.body.clone().into();
+            document["metadata"] =
+                json!({"name": name, "uid": uid, "labels": labels, "annotations": annotations});
             document["status"] = parent.status.clone().unwrap_or_default();
         }
         let mut names = BTreeSet::from([String::new()]);

@@ -17,7 +17,7 @@ use crate::{
         Object, PerSide,
         pointer::{Pointer, Segment},
     },
-    plan::content::{builtin, ignore},
+    plan::{builtin, spec::default_ignores},
 };
 
 /// All that the spec says about one kind. Its controller restarts when this changes, and only then.
@@ -115,7 +115,7 @@ fn link_related_kinds(compiled: &mut [KindRules]) {
     let entries = compiled.to_vec();
     for relation in compiled.iter_mut().flat_map(|rules| &mut rules.related) {
         if let Some(entry) = entries.iter().find(|entry| entry.kind == relation.kind) {
-            relation.is_listed = entry.is_listed();
+            relation.is_in_spec = entry.is_in_spec();
             if entry.modes.contains(&relation.direction.mode()) {
                 relation.listed_selector = Some(entry.selector.clone());
             }
@@ -154,7 +154,7 @@ impl KindRules {
         for (index, spec) in kind.related.iter().enumerate() {
             related.push(Relation::new(spec).map_err(|why| format!("related[{index}].{why}"))?);
         }
-        let ignored_by_default = ignore::defaults_without(&kind.manage_fields).map_err(|text| {
+        let ignored_by_default = default_ignores::defaults_without(&kind.manage_fields).map_err(|text| {
             format!("manageFields: {text} is not ignored by default, so it needs no entry (write / in a key as ~1)")
         })?;
         let delete_after =
@@ -183,7 +183,7 @@ impl KindRules {
     }
 
     /// Whether the policy's `kinds` names the kind.
-    pub fn is_listed(&self) -> bool {
+    pub fn is_in_spec(&self) -> bool {
         !self.modes.is_empty()
     }
 
@@ -219,9 +219,9 @@ impl KindRules {
 
     /// Whether the policy's `kinds` names `kind`, which is this kind or one of its relatives.
     pub fn knows_as_listed(&self, kind: &KindRef) -> bool {
-        self.kind == *kind && self.is_listed()
+        self.kind == *kind && self.is_in_spec()
             || self.parents.iter().any(|parent| parent.kind == *kind)
-            || self.related.iter().any(|relation| relation.kind == *kind && relation.is_listed)
+            || self.related.iter().any(|relation| relation.kind == *kind && relation.is_in_spec)
     }
 
     /// The kinds in `via` through which this kind's objects may own, or be owned by, their relatives.

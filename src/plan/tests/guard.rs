@@ -8,9 +8,9 @@ use crate::{
     api::{HeldDeletions, KindRef},
     object::Key,
     plan::safety::guard::{
-        Count, Guard,
+        Guard,
         GuardDecision::{self, Go, Held, Wait},
-        Hold, Limits,
+        Hold, Limits, Scan,
     },
 };
 
@@ -35,13 +35,13 @@ impl Policy {
 
     fn running() -> Self {
         let mut policy = Self::starting(None);
-        policy.count([Count::Complete; 2]);
+        policy.scan([Scan::Complete; 2]);
         policy
     }
 
-    fn count(&mut self, counts: [Count; 2]) {
-        for (name, count) in ["A", "B"].into_iter().zip(counts) {
-            self.guard.set_count(&kind(name), count);
+    fn scan(&mut self, scans: [Scan; 2]) {
+        for (name, scan) in ["A", "B"].into_iter().zip(scans) {
+            self.guard.set_scan(&kind(name), scan);
         }
     }
 
@@ -65,11 +65,11 @@ impl Policy {
 fn a_few_deletions_wait_for_the_window_and_for_every_kinds_count() {
     let mut policy = Policy::starting(None);
     assert_eq!(policy.ask("a"), Held);
-    policy.count([Count::Complete; 2]);
+    policy.scan([Scan::Complete; 2]);
     assert_eq!(policy.ask("a"), Wait(WINDOW));
     policy.now += WINDOW;
     assert_eq!((policy.ask("a"), policy.guard.status(None)), (Go, None));
-    policy.count([Count::Complete, Count::Pending]);
+    policy.scan([Scan::Complete, Scan::Pending]);
     assert_eq!(policy.ask("a"), Held, "a gap in another kind's view");
 }
 
@@ -77,9 +77,9 @@ fn a_few_deletions_wait_for_the_window_and_for_every_kinds_count() {
 fn a_faulted_kind_holds_up_the_others_for_one_window_from_their_return() {
     let mut policy = Policy::running();
     policy.ask("a");
-    policy.count([Count::Faulted; 2]);
+    policy.scan([Scan::Faulted; 2]);
     policy.now += 10 * WINDOW;
-    policy.count([Count::Complete, Count::Faulted]);
+    policy.scan([Scan::Complete, Scan::Faulted]);
     assert_eq!(policy.ask("a"), Wait(WINDOW));
     policy.now += WINDOW;
     assert_eq!(policy.ask("a"), Go);
@@ -113,7 +113,7 @@ fn a_tripped_guard_and_its_token_survive_a_restart() {
     after.ask("b");
     assert_eq!(after.guard.status(Some(&recorded)).as_ref(), Some(&recorded), "while it counts");
     after.ask("a");
-    after.count([Count::Complete; 2]);
+    after.scan([Scan::Complete; 2]);
     after.approve("");
     after.now += WINDOW;
     assert_eq!(after.ask("a"), Held);
@@ -130,7 +130,7 @@ fn a_kinds_holds_neither_trip_the_guard_nor_approve_what_it_is_timing() {
 
     let mut policy = Policy::starting(Some(&recorded));
     assert_eq!(["held-1", "held-2", "held-3"].map(|name| policy.ask(name)), [Held; 3]);
-    policy.count([Count::Complete; 2]);
+    policy.scan([Scan::Complete; 2]);
     assert_eq!(policy.ask("a"), Wait(WINDOW));
     policy.approve(&recorded.token);
     assert_eq!(["held-1", "held-4", "a"].map(|name| policy.ask(name)), [Go, Held, Wait(WINDOW)]);

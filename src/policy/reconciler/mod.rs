@@ -85,6 +85,7 @@ impl PolicyReconciler {
             pending,
             informers: operator.informers.clone(),
             slots: operator.settings.slots.clone(),
+            tombstones: Mutex::default(),
         });
         // The first reconcile counts as pending work from now on.
         context.reconciler.wake();
@@ -187,7 +188,7 @@ impl PolicyReconciler {
         self.note_connection(&[&connected.0, &connected.1]);
         let control_plane = connected.0.clone().ok().flatten().map(|side| side.cluster);
         let desired = match connected {
-            (Ok(Some(control_plane)), Ok(Some(workspace))) => self.desired(&policy, control_plane, workspace),
+            (Ok(Some(control_plane)), Ok(Some(workspace))) => self.compile(&policy, control_plane, workspace),
             (Err(not_ready), _) | (_, Err(not_ready)) => Err(not_ready),
             (Ok(None), _) | (_, Ok(None)) => return Ok(()),
         };
@@ -209,7 +210,7 @@ impl PolicyReconciler {
         self.watch_for_deleted_crds(&policy, control_plane.clone(), desired.is_ok());
 
         if let Ok(desired) = &desired {
-            self.start_kinds(&policy, desired, &spec);
+            self.start_kinds_if_recorded(&policy, desired, &spec);
         }
         let input = self.status_input(&policy, &desired, &spec, release);
         let policy = self.write_status(&policy, input).await?;
@@ -218,9 +219,9 @@ impl PolicyReconciler {
                 .get_or_insert_with(|| ReportKeeper::start(&self.context))
                 .keep(&policy, control_plane);
         }
-        // The status may only now record what the kinds will mark.
+        // Kinds start only once the status lists them, so try again now that it has been written.
         if let Ok(desired) = &desired {
-            self.start_kinds(&policy, desired, &spec);
+            self.start_kinds_if_recorded(&policy, desired, &spec);
         }
         Ok(())
     }
@@ -240,7 +241,8 @@ impl PolicyReconciler {
         }
     }
 
-    fn desired(
+    /// Compiles the spec, and remembers the clusters and the overlap that it was compiled for.
+    fn compile(
         &mut self,
         policy: &SyncPolicy,
         control_plane: Connected,
@@ -279,7 +281,7 @@ impl PolicyReconciler {
     }
 
     /// Starts the kinds that do not run, once the status records all that they may mark.
-    fn start_kinds(&mut self, policy: &Arc<SyncPolicy>, desired: &Desired, spec: &ManagedScope) {
+    fn start_kinds_if_recorded(&mut self, policy: &Arc<SyncPolicy>, desired: &Desired, spec: &ManagedScope) {
         let recorded_ids = policy.status.as_ref().and_then(|status| status.clusters.as_ref());
         if recorded_ids == Some(&desired.ids) && ManagedScope::recorded(policy).covers(spec) {
             self.kinds.start_missing(policy, &desired.rules, &desired.clusters, &self.context);

@@ -30,7 +30,8 @@ impl PolicyReconciler {
     ) -> Option<Progress> {
         self.releasing.take_if(|releasing| !releasing.is_for(policy, control_plane));
         let recorded = ManagedScope::recorded(policy);
-        // Under a glob, controllers release what they watch, but only while they can run.
+        // The status records any glob as all namespaces, so `covers` cannot tell that one was narrowed. Running
+        // controllers release such objects. If one cannot run, and the spec was ever edited, it is done here.
         let was_edited = policy.metadata.generation > Some(1);
         let is_needed =
             !spec.covers(&recorded) || was_edited && (desired.is_err() || self.kinds.has_failing_kind());
@@ -48,10 +49,10 @@ impl PolicyReconciler {
         &mut self,
         policy: &SyncPolicy,
         control_plane: Option<Arc<Cluster>>,
-        is_connected: bool,
+        can_run: bool,
     ) {
         let mut scope = ManagedScope::recorded(policy);
-        if is_connected {
+        if can_run {
             let waiting = self.context.guard.lock().waiting_kinds();
             let is_cut_off = |kind: &KindRef| {
                 let not_ready = self.kinds.report(kind).and_then(|report| report.not_ready);

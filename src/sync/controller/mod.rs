@@ -26,7 +26,7 @@ use crate::{
     api::{ProblemReason, ReadyReason, SyncPolicy},
     metrics::{Series, WorkInHand},
     object::{Key, Side},
-    plan::{Count, Peers},
+    plan::{Peers, Scan},
 };
 
 /// How soon a change is reported, and how often the metrics are refreshed when there is none.
@@ -48,7 +48,7 @@ pub struct Controller<'a> {
     reconciles: JoinSet<ReconcileResult>,
     health: CacheHealth,
     /// The deleted sources that the guard has yet to hear of, since the last gap in the kind's view.
-    uncounted: HashSet<Key>,
+    unregistered_deletions: HashSet<Key>,
     peers: Arc<Peers>,
     /// When the report that a change calls for is due.
     report_due: Option<Instant>,
@@ -78,7 +78,7 @@ impl<'a> Controller<'a> {
             notices,
             reconciles: JoinSet::new(),
             health: CacheHealth::default(),
-            uncounted: HashSet::new(),
+            unregistered_deletions: HashSet::new(),
             report_due: None,
             last_report: Instant::now(),
         }
@@ -93,10 +93,14 @@ impl<'a> Controller<'a> {
         let (stopped, timer) = (env.stop.cancelled(), tokio::time::sleep(Duration::ZERO));
         tokio::pin!(stopped, timer);
         let event_relay = event_relay::start(&env, self.links.reporter);
+        let inherited = env.context.tombstones.lock().remove(&env.kind.rules.kind);
+        for (key, last_state) in inherited.unwrap_or_default() {
+            self.pairs.changed(key, Some(last_state));
+        }
         // A shared cache may be complete already.
         self.pairs.sweep("");
         self.review_health();
-        // Once stopped, the guard's count for this kind belongs to our successor.
+        // Once stopped, this controller must not tell the guard anything more. Its successor does that.
         while !env.stop.is_cancelled() {
             self.dispatch();
             self.update_pending_work();
@@ -109,7 +113,11 @@ impl<'a> Controller<'a> {
                 () = &mut stopped => {}
                 () = &mut timer => self.tick(),
                 Some(notice) = self.notices.recv() => self.on_notice(notice),
-                Some(Ok(result)) = self.reconciles.join_next() => self.on_result(result),
+                Some(ended) = self.reconciles.join_next() => match ended {
+                    Ok(result) => self.on_result(result),
+                    // The pair's state has gone with its task, so the supervisor starts the kind again.
+                    Err(error) => std::panic::resume_unwind(Box::new(error)),
+                },
                 Ok(()) = guard.changed() => self.pairs.wake_guarded(),
                 Ok(()) = peers.changed() => self.on_peers_changed(),
                 Ok(()) = seen.changed() => self.review_policy(),
@@ -117,8 +125,19 @@ impl<'a> Controller<'a> {
             }
         }
         // The successor uses the same series, and the same shared slots.
-        drop((self.series, self.pairs, event_relay));
-        while self.reconciles.join_next().await.is_some() {}
+        let mut tombstones = self.pairs.into_tombstones();
+        drop((self.series, event_relay));
+        while let Some(ended) = self.reconciles.join_next().await {
+            if let Ok(ReconcileResult { key, tombstone: Some(tombstone), .. }) = ended {
+                tombstones.entry(key).or_insert(tombstone);
+            }
+        }
+        while let Ok(notice) = self.notices.try_recv() {
+            if let Notice::CopyDeleted(key, last_state) = notice {
+                tombstones.insert(key, last_state);
+            }
+        }
+        env.context.tombstones.lock().insert(env.kind.rules.kind.clone(), tombstones);
     }
 
     fn on_notice(&mut self, notice: Notice) {
@@ -168,6 +187,7 @@ impl<'a> Controller<'a> {
         }
     }
 
+    /// Reports failed caches, resumes the pairs that can run again, and starts the scan for the guard anew.
     fn review_health(&mut self) {
         let health = self.env.caches.health();
         if health.failed > self.health.failed {
@@ -183,16 +203,16 @@ impl<'a> Controller<'a> {
         self.pairs.resume(self.env.is_policy_in_force());
 
         // Any gap may have hidden deletions, so each that is there now must reach the guard first.
-        self.uncounted.clear();
+        self.unregistered_deletions.clear();
         if self.has_whole_view() {
             for key in self.env.caches.deleting_pairs() {
                 if self.env.caches.is_usable(key.namespace()) {
                     self.pairs.wake(key.clone(), Lane::Change);
-                    self.uncounted.insert(key);
+                    self.unregistered_deletions.insert(key);
                 }
             }
         }
-        self.update_count();
+        self.update_scan();
         self.report_due = Some(Instant::now());
     }
 
@@ -201,16 +221,16 @@ impl<'a> Controller<'a> {
         self.health.syncing == 0 && self.pairs.is_policy_in_force()
     }
 
-    fn update_count(&self) {
+    fn update_scan(&self) {
         let kind = &self.env.kind;
-        let count = if !self.has_whole_view() || !self.uncounted.is_empty() {
-            Count::Pending
+        let scan = if !self.has_whole_view() || !self.unregistered_deletions.is_empty() {
+            Scan::Pending
         } else if self.health.failed > 0 || kind.rules.suspend || kind.served.workspace.is_none() {
-            Count::Faulted
+            Scan::Faulted
         } else {
-            Count::Complete
+            Scan::Complete
         };
-        self.env.context.set_count(&kind.rules.kind, count);
+        self.env.context.set_scan(&kind.rules.kind, scan);
     }
 
     fn dispatch(&mut self) {
@@ -230,11 +250,11 @@ impl<'a> Controller<'a> {
         }
         // A reconcile that began before the gap ended is followed by another, which is the one that counts.
         let key = result.key.clone();
-        let may_count = self.uncounted.contains(&key);
+        let was_unregistered = self.unregistered_deletions.contains(&key);
         self.pairs.finish(result);
-        if may_count && !self.pairs.is_due(&key) {
-            self.uncounted.remove(&key);
-            self.update_count();
+        if was_unregistered && !self.pairs.has_pending_wake(&key) {
+            self.unregistered_deletions.remove(&key);
+            self.update_scan();
         }
         self.report_soon();
     }

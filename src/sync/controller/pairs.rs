@@ -129,7 +129,7 @@ impl Pairs {
     }
 
     /// Whether a [`Self::wake`] has yet to lead to a reconcile.
-    pub fn is_due(&self, key: &Key) -> bool {
+    pub fn has_pending_wake(&self, key: &Key) -> bool {
         self.tracked.get(key).is_some_and(|pair| pair.need == Need::Always)
     }
 
@@ -289,7 +289,7 @@ impl Pairs {
         let key = result.key;
         self.queue.done(&key);
         self.slots.finish(&key, result.state.retries.has_failed());
-        if result.outcome == Outcome::Concluded && !self.is_due(&key) {
+        if result.outcome == Outcome::Concluded && !self.has_pending_wake(&key) {
             self.set_sweep(&key, Sweep::Done);
         }
         self.queue.set_timer(&key, result.requeue_after.map(|wait| Instant::now() + wait));
@@ -297,7 +297,7 @@ impl Pairs {
         pair.state = result.state;
         // A newer tombstone may have arrived meanwhile.
         pair.tombstone = pair.tombstone.take().or(result.tombstone);
-        self.index.set(&mut pair.status, result.status, result.listed_at);
+        self.index.set(&mut pair.status, result.status, key.clone(), result.status_key);
 
         let is_out_of_sight =
             pair.state.saw_no_objects() || !self.env.kind.rules.scope().admits_name(key.namespace());
@@ -307,6 +307,11 @@ impl Pairs {
         {
             self.forget(&key);
         }
+    }
+
+    /// The tombstones that have not been acted on.
+    pub fn into_tombstones(self) -> HashMap<Key, Stored> {
+        self.tracked.into_iter().filter_map(|(key, pair)| Some((key, pair.tombstone?))).collect()
     }
 
     pub fn is_idle(&self) -> bool {

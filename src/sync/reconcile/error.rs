@@ -55,7 +55,8 @@ impl StepError {
     pub fn into_refusal(self, action: Action) -> RefusedStep {
         let (invalid, fields) = match &self {
             Self::Request(_, error) if error.kind() == ErrorKind::Invalid => (true, error.invalid_fields()),
-            // Admission may refuse an update where it would allow a create, as it does for a grown claim.
+            // Admission may refuse an update where it would allow a create, as it does for a resized
+            // PersistentVolumeClaim.
             Self::Request(_, error) if error.kind() == ErrorKind::Refused => {
                 (action == Action::Up(Up::UpdateMirror), Vec::new())
             }

@@ -32,8 +32,8 @@ impl<'a> PairEvents<'a> {
         Self { env, pair }
     }
 
-    fn listed_at(&self) -> Key {
-        self.pair.listed_at(self.env.kind.rules.scope())
+    fn status_key(&self) -> Key {
+        self.pair.status_key(self.env.kind.rules.scope())
     }
 
     /// `step` has been sent, and `result` is the server's answer. The pair is still as it was before.
@@ -166,13 +166,13 @@ impl<'a> PairEvents<'a> {
 
     fn on_policy(&self, event: &Event) {
         let context = &self.env.context;
-        let note = format!("{} {}: {}", self.env.kind.rules.kind.kind, self.listed_at(), event.note);
+        let note = format!("{} {}: {}", self.env.kind.rules.kind.kind, self.status_key(), event.note);
         context.events.record(context.reference.clone(), &Event { note, ..*event });
     }
 
     fn log(&self, event: &Event) {
         let rules = &self.env.kind.rules;
-        let (policy, kind, object) = (&rules.identity.policy, &rules.kind, self.listed_at());
+        let (policy, kind, object) = (&rules.identity.policy, &rules.kind, self.status_key());
         match event.severity {
             Severity::Normal => {
                 tracing::info!(%policy, %kind, %object, reason = event.reason, "{}", event.note)

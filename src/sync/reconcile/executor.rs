@@ -49,7 +49,7 @@ struct Prepared {
 #[derive(Default)]
 pub(super) struct Progress {
     pub writes: u32,
-    /// The gravest failure.
+    /// The gravest failure, with the longest wait that any asked for.
     pub failed: Option<Attempt>,
     pub lost_an_update: bool,
     pub requeue_after: Option<Duration>,
@@ -88,8 +88,8 @@ impl Executor for LiveExecutor<'_> {
     async fn execute(&mut self, steps: &mut StepLoop<'_>, step: &Step) -> Result<Next, StepError> {
         let (action, side) = (step.action(), step.target().side);
         self.scratch.step_started = Some(Instant::now());
-        // A source that we have just marked looks, after a restart, like one whose copy has gone. So its
-        // copy is still made.
+        // A source that we have just marked looks, after a restart, like one whose copy has gone. So that
+        // create is finished even when the controller is stopping.
         let completes_creation = self.progress.writes > 0 && action == Action::Down(Down::Create);
         if self.env.stop.is_cancelled() && !completes_creation {
             return Err(StepError::Stopping);
@@ -108,10 +108,12 @@ impl Executor for LiveExecutor<'_> {
         let cluster = writer::connection(steps, step.target()).await?;
         if action == Action::Down(Down::TryCreate) {
             dry_run(steps, step, &cluster).await?;
+            // The dry run has passed. Once it is not offered again, the planner goes on to the real create.
             steps.refusals.push(RefusedStep::without_problem(action));
             return Ok(Next::Decide);
         }
-        if self.is_noop(steps, step, &cluster).await? {
+        let would_change_nothing = self.dry_run_if_in_doubt(steps, step, &cluster).await?;
+        if would_change_nothing {
             return Ok(Next::Decide);
         }
         let permit = Permit::without_reads(step).ok_or(Denial::CacheIsStale)?;
@@ -123,17 +125,18 @@ impl Executor for LiveExecutor<'_> {
         let Some(attempt) = attempt_of(&error, self.scratch.step_started.unwrap_or(now), now) else {
             return Recovery::Stop;
         };
-        if self.progress.failed.is_none_or(|earlier| earlier.failure < attempt.failure) {
-            self.progress.failed = Some(attempt);
-        }
+        let earlier = self.progress.failed.unwrap_or(attempt);
+        let gravest = if earlier.failure < attempt.failure { attempt } else { earlier };
+        self.progress.failed =
+            Some(Attempt { retry_after: earlier.retry_after.max(attempt.retry_after), ..gravest });
         if let (StepError::Request(side, _), false) = (&error, attempt.retry_after.is_zero()) {
             self.scratch.throttled = *side;
-            self.progress.failed = Some(attempt);
         }
         let lost_to_writer = action.side() == Side::Workspace
             && matches!(&error, StepError::Request(Some(Side::Workspace), error) if error.kind() == ErrorKind::Conflict)
             && steps.pair.objects.workspace.is_some();
-        if lost_to_writer && !std::mem::replace(&mut self.progress.lost_an_update, true) {
+        if lost_to_writer && !self.progress.lost_an_update {
+            self.progress.lost_an_update = true;
             steps.state.conflicts += 1;
         }
 
@@ -160,7 +163,7 @@ impl LiveExecutor<'_> {
     /// The caches of a kind that is only related hold no content, so a pair that is in scope is read here.
     pub async fn read_content(&self, steps: &mut StepLoop<'_>) -> Result<(), StepError> {
         let kind = &self.env.kind;
-        if kind.rules.is_listed() || steps.ask(plan::check_scope) != ScopeCheck::InScope {
+        if kind.rules.is_in_spec() || steps.ask(plan::check_scope) != ScopeCheck::InScope {
             return Ok(());
         }
         let read = async |side| {
@@ -173,7 +176,8 @@ impl LiveExecutor<'_> {
         Ok(())
     }
 
-    /// A step that cannot be undone: its live reads, the deletion guard, and then the gate.
+    /// A step that cannot be undone. It waits for the deletion guard, makes its live reads, asks the guard
+    /// once more, and must then pass the gate.
     async fn execute_checked(
         &mut self,
         steps: &mut StepLoop<'_>,
@@ -194,7 +198,7 @@ impl LiveExecutor<'_> {
             }
         };
         // The guard may have tripped, or the controller been stopped, during the reads.
-        let guard = self.ask_guard(steps, step)?;
+        let guard = self.register_with_guard(steps, step)?;
         let Dated { fact, began } = &prepared.facts;
         let permit = steps.ask(|input| gate::admit(step, input, fact, began.elapsed(), guard))?;
         self.send(steps, permit, &prepared.cluster).await
@@ -206,8 +210,9 @@ impl LiveExecutor<'_> {
         step: &Step,
         check: &LiveCheck,
     ) -> Result<Prepared, StepError> {
-        // The guard counts a deletion at once. What lets its source go with no delete need not wait for it.
-        let guard = self.ask_guard(steps, step)?;
+        // The guard must hear of the deletion at once. Its answer is acted on only after the checks for a
+        // deleted CRD and a lost credential, because those let the source go without deleting the copy.
+        let guard = self.register_with_guard(steps, step)?;
         let pair_key = steps.pair.key.clone();
         let reads = LiveReads {
             kind: &self.env.kind,
@@ -234,7 +239,7 @@ impl LiveExecutor<'_> {
     /// Takes a newer version of the workspace object from the cache. Says whether there was one.
     fn refresh_copy(&self, steps: &mut StepLoop<'_>) -> bool {
         let Some(stored) = self.env.caches.object(Side::Workspace, &steps.pair.key) else { return false };
-        if stored.version() <= steps.state.versions.workspace || !self.env.kind.rules.is_listed() {
+        if stored.version() <= steps.state.versions.workspace || !self.env.kind.rules.is_in_spec() {
             return false;
         }
         let Ok(copy) = stored.parse() else { return false };
@@ -243,8 +248,12 @@ impl LiveExecutor<'_> {
         true
     }
 
-    /// Counts a workspace delete with the deletion guard. Any other step may go.
-    fn ask_guard(&mut self, steps: &mut StepLoop<'_>, step: &Step) -> Result<GuardDecision, StepError> {
+    /// Tells the deletion guard of a workspace delete, and returns its answer. Any other step may go.
+    fn register_with_guard(
+        &mut self,
+        steps: &mut StepLoop<'_>,
+        step: &Step,
+    ) -> Result<GuardDecision, StepError> {
         if self.env.stop.is_cancelled() {
             return Err(StepError::Stopping);
         }
@@ -285,8 +294,8 @@ impl LiveExecutor<'_> {
     }
 
     /// Finds out by a dry run whether the write would change nothing, or be refused, where there is
-    /// reason to think so. Restarts and retries then write nothing.
-    async fn is_noop(
+    /// reason to think so. Restarts and retries then write nothing. Returns true if it would change nothing.
+    async fn dry_run_if_in_doubt(
         &self,
         steps: &mut StepLoop<'_>,
         step: &Step,
@@ -327,7 +336,7 @@ impl LiveExecutor<'_> {
         let json = answer.map_err(StepError::on(side))?;
         self.progress.writes += 1;
         if step.action() == Action::Up(Up::RemoveFinalizer) && steps.state.guard == GuardEntry::Confirmed {
-            steps.state.guard = GuardEntry::Earlier;
+            steps.state.guard = GuardEntry::Unconfirmed;
         }
         if matches!(step.proposed_write(), Write::Delete(_)) {
             return Ok(Next::WaitForWatch);

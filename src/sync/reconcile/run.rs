@@ -36,7 +36,7 @@ pub struct ReconcileResult {
     pub state: PairState,
     pub status: PairStatus,
     /// Where the policy's status should list the pair.
-    pub listed_at: Key,
+    pub status_key: Key,
     pub outcome: Outcome,
     /// When to reconcile again even if nothing changes.
     pub requeue_after: Option<Duration>,
@@ -97,13 +97,17 @@ impl Reconcile {
         if steps.state.sighting == Sighting::First {
             recall_marks(&mut steps, &mut before);
         }
+        if before.problem.as_ref().is_some_and(|problem| problem.reason == ProblemReason::Rejected) {
+            // A field that the server dropped last time may be in its schema now.
+            steps.state.last_applied = LastApplied::default();
+        }
         let mut executor = LiveExecutor {
             env: &env,
             policy,
             seen_at: ticket.last_queued,
             saw_copy_deleted: tombstone.is_some(),
             earlier_problem: before.problem.clone(),
-            dry_run_first: dry_run_first(&mut steps.state, &before),
+            dry_run_first: dry_run_first(&steps.state, &before),
             progress: Progress::default(),
             scratch: Default::default(),
         };
@@ -123,10 +127,13 @@ impl Reconcile {
         if outcome == Outcome::Concluded {
             withdraw_unwanted_deletion(&env, &mut steps);
         }
-        remember(&env, &mut steps, &before, &status, &progress);
-        let is_tombstone_owed = steps.tombstone.is_some() && steps.state.retries.has_failed();
+        send_events(&env, &mut steps, &before, &status, &progress);
+        prepare_next_reconcile(&mut steps, &status);
+        let could_not_write =
+            steps.state.retries.has_failed() || env.kind.rules.suspend || env.stop.is_cancelled();
+        let is_tombstone_owed = steps.tombstone.is_some() && could_not_write;
         ReconcileResult {
-            listed_at: steps.pair.listed_at(env.kind.rules.scope()),
+            status_key: steps.pair.status_key(env.kind.rules.scope()),
             key: steps.pair.key,
             ticket,
             state: steps.state,
@@ -153,14 +160,10 @@ fn recall_marks(steps: &mut StepLoop<'_>, before: &mut PairStatus) {
     }
 }
 
-fn dry_run_first(state: &mut PairState, before: &PairStatus) -> DryRunFirst {
+fn dry_run_first(state: &PairState, before: &PairStatus) -> DryRunFirst {
     let is_first = state.sighting == Sighting::First;
     match &before.problem {
-        Some(problem) if problem.reason == ProblemReason::Rejected => {
-            // A field that the server dropped last time may be in its schema now.
-            state.last_applied = LastApplied::default();
-            DryRunFirst::Always
-        }
+        Some(problem) if problem.reason == ProblemReason::Rejected => DryRunFirst::Always,
         Some(_) if is_first || state.retries.would_repeat_failure() => DryRunFirst::Always,
         _ if is_first => DryRunFirst::FirstUpdate,
         _ => DryRunFirst::Never,
@@ -224,6 +227,7 @@ async fn settle(
     before: &PairStatus,
 ) -> (Decision, LoopEnd) {
     if let Err(error) = executor.read_content(steps).await {
+        // Marking is every pair's first step, so a failed read is retried and reported as that step would be.
         let (problem, end) = match executor.recover(steps, Action::Up(Up::Mark), error) {
             Recovery::Skip(refusal) => (refusal.problem, LoopEnd::Settled),
             Recovery::Stop => (None, LoopEnd::Stopped),
@@ -251,10 +255,10 @@ async fn settle(
 
 /// An orphan with no control-plane object has nowhere to record its age, so the last status does.
 fn keep_orphans_age(steps: &StepLoop<'_>, before: &PairStatus, status: &mut PairStatus) {
-    let source = steps.pair.object(Side::ControlPlane);
+    let control_plane = steps.pair.object(Side::ControlPlane);
     if let (Some(orphan), Some(earlier)) = (&mut status.orphan, before.orphan)
         && orphan.reason == earlier.reason
-        && source.is_none_or(|source| source.annotation(marks::ORPHANED_AT).is_none())
+        && control_plane.is_none_or(|object| object.annotation(marks::ORPHANED_AT).is_none())
     {
         orphan.since = earlier.since;
     }
@@ -262,15 +266,15 @@ fn keep_orphans_age(steps: &StepLoop<'_>, before: &PairStatus, status: &mut Pair
 
 /// The deletion is done, or no longer wanted, unless this reconcile asked the guard about it.
 fn withdraw_unwanted_deletion(env: &Environment, steps: &mut StepLoop<'_>) {
-    if steps.state.guard == GuardEntry::Earlier && !env.stop.is_cancelled() {
+    if steps.state.guard == GuardEntry::Unconfirmed && !env.stop.is_cancelled() {
         steps.state.guard = GuardEntry::Absent;
         env.context.guard.lock().withdraw(&env.kind.rules.kind, &steps.pair.key);
         env.context.reconciler.wake();
     }
 }
 
-/// Sends the events that mark a change of status, and updates what the next reconcile starts from.
-fn remember(
+/// Sends the events that mark a change of status, and the warning about an unknown reconcile policy.
+fn send_events(
     env: &Environment,
     steps: &mut StepLoop<'_>,
     before: &PairStatus,
@@ -294,13 +298,17 @@ fn remember(
         }
         _ => state.policy_annotation = PolicyAnnotation::Valid,
     }
-    if !is_full {
+}
+
+fn prepare_next_reconcile(steps: &mut StepLoop<'_>, status: &PairStatus) {
+    let state = &mut steps.state;
+    if status.state != Some(State::Full) {
         state.copy = CopyHistory::NeverSeen;
     } else if steps.pair.objects.workspace.is_some() {
         state.copy = CopyHistory::Existed;
     }
     if state.guard == GuardEntry::Confirmed {
-        state.guard = GuardEntry::Earlier;
+        state.guard = GuardEntry::Unconfirmed;
     }
     if *status != PairStatus::default() {
         state.sighting = Sighting::Known;

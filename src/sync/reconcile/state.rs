@@ -1,7 +1,7 @@
 //! What one reconcile of a pair leaves for the next.
 //!
-//! A restart loses all of it. That costs a dry run or an event, and makes a Job that was about to be
-//! sent `NotFound`. It never causes a wrong write.
+//! A restart loses all of it, and so does an edit of the kind's rules. That costs a dry run or an event,
+//! and makes a Job that was about to be sent `NotFound`. It never causes a wrong write.
 
 use super::retries::Retries;
 use crate::{
@@ -31,8 +31,10 @@ pub enum CopyHistory {
 pub enum GuardEntry {
     #[default]
     Absent,
-    /// From an earlier reconcile. It is withdrawn unless this one still wants the delete.
-    Earlier,
+    /// Each reconcile starts with this, and a finished deletion goes back to it. If the reconcile ends so,
+    /// the deletion is withdrawn from the guard.
+    Unconfirmed,
+    /// This reconcile has asked for the delete.
     Confirmed,
 }
 

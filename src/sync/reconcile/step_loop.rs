@@ -34,7 +34,7 @@ impl PairObjects {
 
     /// Where a policy's status lists the pair: by the control plane's name for it if it has an object
     /// there, else by the workspace's.
-    pub fn listed_at(&self, scope: &Scope) -> Key {
+    pub fn status_key(&self, scope: &Scope) -> Key {
         let side = if self.objects.control_plane.is_some() { Side::ControlPlane } else { Side::Workspace };
         scope.key_on(side, &self.key)
     }
@@ -92,6 +92,7 @@ pub struct StepLoop<'a> {
     pub state: PairState,
     /// The last state of a deleted workspace object, until what it calls for has been done.
     pub tombstone: Option<Object>,
+    /// The steps that the planner must not offer again in this reconcile.
     pub refusals: Vec<RefusedStep>,
     peers: Arc<Peers>,
     deletion_cause: DeletionCause,
@@ -112,11 +113,11 @@ impl<'a> StepLoop<'a> {
 
     /// Puts a question to the planner.
     pub fn ask<T>(&self, question: impl FnOnce(&PlanInput<'_>) -> T) -> T {
-        let source = self.pair.object(Side::ControlPlane);
+        let control_plane = self.pair.object(Side::ControlPlane);
         question(&PlanInput {
             rules: &self.kind.rules,
             key: &self.pair.key,
-            control_plane: source,
+            control_plane,
             workspace: self.pair.object(Side::Workspace),
             tombstone: self.tombstone.as_ref(),
             control_plane_namespace: self.pair.namespaces.control_plane.as_deref(),
@@ -129,8 +130,8 @@ impl<'a> StepLoop<'a> {
             contested: self.state.contest.problem(),
             last_applied: self.state.last_applied,
             conflicts: self.state.conflicts,
-            job_known_unsent: source
-                .is_some_and(|source| self.state.unsent_job.as_deref() == Some(&source.meta.uid)),
+            job_known_unsent: control_plane
+                .is_some_and(|job| self.state.unsent_job.as_deref() == Some(&job.meta.uid)),
             // Timestamps on objects have whole seconds.
             now: Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default(),
         })
@@ -157,11 +158,15 @@ impl<'a> StepLoop<'a> {
                 Ok(Next::WaitForWatch) => return (decision, LoopEnd::Settled),
                 Err(StepError::Denied(Denial::CrdDeletion)) => self.deletion_cause = DeletionCause::Crd,
                 Err(StepError::Deferred) => self.refusals.push(RefusedStep::without_problem(step.action())),
-                Err(error) if self.accept_partial_status(step.action(), &error) => {}
-                Err(error) => match executor.recover(self, step.action(), error) {
-                    Recovery::Skip(refusal) => self.refusals.push(refusal),
-                    Recovery::Stop => return (decision, LoopEnd::Stopped),
-                },
+                Err(error) => {
+                    let is_dealt_with = self.accept_partial_status(step.action(), &error);
+                    if !is_dealt_with {
+                        match executor.recover(self, step.action(), error) {
+                            Recovery::Skip(refusal) => self.refusals.push(refusal),
+                            Recovery::Stop => return (decision, LoopEnd::Stopped),
+                        }
+                    }
+                }
             }
         }
     }

@@ -99,8 +99,9 @@ impl Explanation {
         let contested = marked.filter(|problem| problem.reason == ProblemReason::Contested);
         let related = describe_role(&target.snapshot.ask(&target.pair, related::role));
         let mode = Behaviour::of(control_plane, workspace).mode();
-        let mode_left_out = mode
-            .filter(|mode| !target.allows(*mode) && related.is_none() && target.snapshot.rules().is_listed());
+        let mode_left_out = mode.filter(|mode| {
+            !target.allows(*mode) && related.is_none() && target.snapshot.rules().is_in_spec()
+        });
         let mut matrix = MatrixRow::new(target);
         if mode_left_out.is_some() || target.exclusion().is_some() {
             matrix.meaning = "this row does not apply, and nothing crosses";

@@ -103,7 +103,7 @@ impl Search<'_> {
                             .extend(self.namespaces(&scope, &resource));
                     }
                 }
-                let is_listed = |object: &&ObjectRef| {
+                let is_in_spec = |object: &&ObjectRef| {
                     let in_control_plane = scope.name_on(Side::ControlPlane, &object.namespace);
                     let listed = namespaces_by_kind.get(&object.kind);
                     listed.is_some_and(|names| {
@@ -113,7 +113,7 @@ impl Search<'_> {
                 if let Some(status) = &policy.status {
                     let problems = status.problems.iter().map(|entry| &entry.object);
                     let orphans = status.orphans.iter().map(|entry| &entry.object);
-                    sources.troubled.extend(problems.chain(orphans).filter(is_listed).cloned());
+                    sources.troubled.extend(problems.chain(orphans).filter(is_in_spec).cloned());
                 }
             }
             let mut selections = Vec::new();

@@ -117,7 +117,7 @@ impl Leftovers {
             // Another policy between the same clusters writes the same marks, and only its label tells.
             let mut held_by_others = HashSet::new();
             for (pair_key, (resource, object)) in in_control_plane {
-                if self.identity_for(kind).holds(&pair_key, &object) {
+                if self.identity_for(kind).owns(&pair_key, &object) {
                     result.still_held += 1;
                     deleting +=
                         usize::from(object.is_deleting() && object.has_finalizer(marks::OBJECT_FINALIZER));
