@@ -74,6 +74,13 @@ impl Pair {
         Ok(Self { control_plane: Cluster::start(Role::CONTROL_PLANE, &shared.options).await?, ..shared })
     }
 
+    /// The same, with that control plane at the default version, whatever the environment asks for.
+    pub async fn with_own_default_control_plane() -> Result<Self> {
+        let shared = Self::shared().await?;
+        let control_plane = Cluster::start_at(Role::CONTROL_PLANE, KUBERNETES[0], &shared.options).await?;
+        Ok(Self { control_plane, ..shared })
+    }
+
     /// The shared control plane with a second workspace, which tests share in the same way.
     pub async fn with_second_workspace() -> Result<Self> {
         static SECOND: OnceCell<Result<Cluster>> = OnceCell::const_new();

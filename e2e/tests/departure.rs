@@ -100,3 +100,24 @@ async fn nor_is_what_goes_while_the_policy_is_suspended() -> Result<()> {
     cp.wait_for("a", state("orphaned")).await?;
     ws.assert_absent("a").await
 }
+
+#[tokio::test]
+async fn nor_is_what_goes_while_only_the_write_of_its_mirror_fails() -> Result<()> {
+    let t = Scenario::new("departure-displace").await?;
+    let (cp, ws) = t.sides(WIDGET);
+    let gate = t.gate_remote().await?;
+    let _operator = t.sync(&[WIDGET]).await?;
+    t.push(WIDGET, "a", size(1)).await?;
+
+    let held = gate.hold(|call| call.method == http::Method::PUT);
+    ws.label("a", MANAGEMENT_POLICY, "observed").await?;
+    held.caught().await?;
+    ws.delete("a").await?;
+    let failure = gate.refuse(500, |call| call.method == http::Method::PUT);
+    cp.annotate("a", "makes-the-held-write", "conflict").await?;
+    drop(held);
+    cp.wait_problem("a", "Rejected").await?;
+    drop(failure);
+    cp.wait_for("a", state("orphaned")).await?;
+    ws.assert_absent("a").await
+}

@@ -16,7 +16,8 @@ fn fixture(name: &str) -> PathBuf {
 
 /// A hub whose control plane has only the released CRD, and whose user has only the released rights.
 async fn released_hub() -> Result<Scenario> {
-    let pair = Pair::with_own_control_plane().await?;
+    // The fixtures were recorded on that version, and an older one serves a Pod template with other fields.
+    let pair = Pair::with_own_default_control_plane().await?;
     let crd = serde_saphyr::from_str(&fs::read_to_string(fixture("crd.yaml"))?)?;
     pair.control_plane.install_crds(&[crd]).await?;
     let t = Scenario::on(&pair, "upgrade", Layout::Hub).await?;

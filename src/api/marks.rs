@@ -60,14 +60,14 @@ pub const IP_FAMILIES: &str = "sync.entigo.com/ip-families";
 pub const REDACTED: &str = "sync.entigo.com/redacted";
 /// Annotation on the mirror of a related object: its parents. Such an object never becomes a source.
 pub const RELATED_TO: &str = "sync.entigo.com/related-to";
-/// Annotation on a source: a parent has named it as an input, so it stays full until it is deleted.
+/// Annotation on a source: the kinds of the parents that have named it as an input. It stays full until it is deleted.
 pub const INPUT: &str = "sync.entigo.com/input";
 /// Annotation on both objects of a pair under `prefixNames`: what the control plane's name begins with.
 pub const NAME_PREFIX: &str = "sync.entigo.com/name-prefix";
 /// Annotation on a set's policy: the UID of the kubeconfig Secret that last matched the set.
 pub const WORKSPACE_UID: &str = "sync.entigo.com/workspace-uid";
-/// Annotation on a set's policy: the template suspended it, so the template may resume it.
-pub const SUSPENDED_BY_SET: &str = "sync.entigo.com/suspended-by-set";
+/// Annotation on a set's policy: what the set put there beside what people may, so that it can take that away again.
+pub const FROM_SET: &str = "sync.entigo.com/from-set";
 /// Annotation on a kubeconfig Secret: the sets that `syncer leave` took it out of, with commas between them.
 pub const LEFT: &str = "sync.entigo.com/left";
 /// Annotation on a Secret that `syncer join` made: the id of the cluster that it leads to.

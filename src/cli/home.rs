@@ -155,7 +155,8 @@ impl Home {
             });
         match recorded.filter(|recorded| *recorded != id && !policy.spec.take_over_from.contains(recorded)) {
             Some(recorded) => Err(format!(
-                "{flag} {context} is cluster {id}, but the {side} of SyncPolicy {} is cluster {recorded}",
+                "{flag} {context} is cluster {id}, but the {side} of SyncPolicy {} is cluster {recorded}; check the context, \
+                 or if that cluster was rebuilt, add its id to spec.takeOverFrom",
                 policy.name_any()
             )
             .into()),

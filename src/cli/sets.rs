@@ -10,9 +10,9 @@ use super::{
     scan::MetadataOnly,
 };
 use crate::{
-    api::{SyncPolicy, SyncPolicySet},
+    api::{SyncPolicy, SyncPolicySet, marks},
     cluster::Resource,
-    object::Object,
+    object::{Meta, Object},
     plan::set,
 };
 
@@ -21,6 +21,19 @@ pub async fn secrets(home: &Home) -> Result<Vec<Object>, Failure> {
     let listed =
         home::list_as::<MetadataOnly>(home.cluster(), &Resource::secrets().within(&home.namespace)).await;
     Ok(listed.map_err(|error| error.not_ready(HOME))?.into_iter().map(Object::from).collect())
+}
+
+/// The Secret that leads to `workspace`, or the one that `join` would make for it.
+pub async fn secret_of(home: &Home, workspace: &str) -> Result<Object, Failure> {
+    let existing =
+        secrets(home).await?.into_iter().find(|secret| secret.label(marks::WORKSPACE) == Some(workspace));
+    let meta = Meta { name: format!("workspace-{workspace}"), ..Meta::default() };
+    Ok(existing.unwrap_or(Object { meta, ..Object::default() }))
+}
+
+/// What stands for a set in the names of its roles. No policy can have such a name.
+pub fn role_owner(set: &str) -> String {
+    format!("set:{set}")
 }
 
 /// The sets in the home cluster. Somebody who may not read them, or a cluster without their CRD, has none.

@@ -13,7 +13,9 @@ use kube::{
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
+use super::client::SendBy;
 use super::resource::{Resource, Selection};
 use crate::object::{Key, Write, fields::FIELD_MANAGER};
 
@@ -22,6 +24,8 @@ pub(super) type HttpRequest = http::Request<Bytes>;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum WriteMode {
     Real,
+    /// It fails unsent if getting a connection or a credential takes until after this.
+    RealBy(Instant),
     DryRun,
 }
 
@@ -140,7 +144,7 @@ pub(super) fn write(
     let with_body = |request: http::Request<Vec<u8>>, body: &Value| request.map(|_| body.to_string().into());
     // `PostParams` has no field for this.
     let strict = |request| with_query(request, "fieldValidation=Strict");
-    Ok(match write {
+    let mut request: HttpRequest = match write {
         Write::Create(body) => strict(with_body(builder.create(&post, Vec::new())?, body))?,
         Write::Replace(body) => strict(with_body(builder.replace(name, &post, Vec::new())?, body))?,
         Write::ReplaceStatus(body) => {
@@ -164,15 +168,20 @@ pub(super) fn write(
         }
         Write::Delete(options) => {
             let request = builder.delete(name, &DeleteParams::default())?;
-            if mode == WriteMode::Real {
-                return Ok(with_body(request, options));
+            if mode == WriteMode::DryRun {
+                // The server reads only the body of a delete that has one. The query is for audit logs.
+                let mut options = options.clone();
+                options["dryRun"] = json!(["All"]);
+                with_query(with_body(request, &options), "dryRun=All")?
+            } else {
+                with_body(request, options)
             }
-            // The server reads only the body of a delete that has one. The query is for audit logs.
-            let mut options = options.clone();
-            options["dryRun"] = json!(["All"]);
-            with_query(with_body(request, &options), "dryRun=All")?
         }
-    })
+    };
+    if let WriteMode::RealBy(deadline) = mode {
+        request.extensions_mut().insert(SendBy(deadline));
+    }
+    Ok(request)
 }
 
 /// Sets the status subresource to `body`'s status, if the object is as `body`'s metadata says. The

@@ -124,6 +124,16 @@ impl Object {
         self.meta.finalizers.iter().any(|finalizer| finalizer == name)
     }
 
+    /// Whether this deleted object's deletion began before `other`, its CRD or its namespace, was created.
+    pub fn was_deleted_before_creation_of(&self, other: &Self) -> bool {
+        // Timestamps have whole seconds. A tie counts as before, unless this object is shown to be no older
+        // than `other` and to have been written after it.
+        let created = other.meta.creation_timestamp;
+        let version = |object: &Self| object.meta.resource_version.parse::<u64>().ok();
+        let may_be_older = self.meta.creation_timestamp < created || version(self) < version(other);
+        may_be_older && self.meta.deletion_timestamp <= created
+    }
+
     pub fn is_deleting(&self) -> bool {
         self.meta.deletion_timestamp.is_some()
     }

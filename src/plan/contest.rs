@@ -158,11 +158,25 @@ pub fn contested(side: Side, write: &Write, target: Option<&Object>) -> Undo {
     if let Write::Patch(_) = write {
         return Undo { by_controller: false, problem: contested_marks(target) };
     }
-    let (mut rival, mut paths) = (None, Vec::new());
-    if let Some(target) = target {
-        let (desired, live) = desired_and_live(write, target);
-        paths = fields::differences(&desired, &live);
-        rival = fields::rival(target, &desired, &live);
+    let Some(target) = target else {
+        // The server does not say who deleted an object either.
+        let message = format!(
+            "another writer keeps deleting the object in the {side}; find it in the audit log, and stop it"
+        );
+        return Undo {
+            by_controller: side == Side::Workspace,
+            problem: Problem::new(ProblemReason::Contested, message),
+        };
+    };
+    let (desired, live) = desired_and_live(write, target);
+    let mut paths = fields::differences(&desired, &live);
+    let mut rival = fields::rival(target, &desired, &live);
+    if paths.is_empty()
+        && let Some(owner) = fields::owner_of_a_difference(target, &live, &desired)
+    {
+        // It has added a key to a map that the server replaces whole, such as a Service's selector.
+        rival = Some(owner);
+        paths = fields::differences(&live, &desired);
     }
     // The server does not record who removed a field. An unknown writer counts as a controller, since a
     // loop that nobody is told about is worse than a slow repair.

@@ -89,11 +89,16 @@ fn left_to_its_publisher(
     peers: &Peers,
 ) -> Option<Publication> {
     let (name, publisher) = (&crd.meta.name, crd.label(marks::POLICY).unwrap_or_default());
-    let (ours, theirs) = (schema(source, rules.kind.version()), schema(crd, rules.kind.version()));
+    let stored = stored_version(crd).unwrap_or(rules.kind.version());
+    let (ours, theirs) = (schema(source, rules.kind.version()), schema(crd, stored));
     // Only a hub can know that a policy is gone. An agent cannot see the others' policies at all.
     let is_hub = rules.identity.kubeconfigs.control_plane.is_none();
     let is_abandoned =
         is_hub && (publisher == rules.identity.policy || !peers.publishes(publisher, &rules.kind));
+    // Taking it over would stop serving the version that another policy syncs.
+    let at_stored_version = KindRef::new(&format!("{}/{stored}", rules.kind.group()), &rules.kind.kind);
+    let is_abandoned =
+        is_abandoned && (stored == rules.kind.version() || !peers.any_publishes(&at_stored_version));
     let notice = match lost_field(theirs, ours) {
         None if is_abandoned => return None,
         // The control plane would prune that field from every source, and that would go down as a removal.

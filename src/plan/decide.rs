@@ -87,7 +87,7 @@ fn decide_with(input: &PlanInput<'_>, policy: ReconcilePolicy) -> Decision {
     match check_scope_as(input, &role) {
         ScopeCheck::InScope => {}
         ScopeCheck::Excluded(_) => return release(input),
-        ScopeCheck::NamespaceNotCached => return Decision::default(),
+        ScopeCheck::NamespaceNotCached => return without_namespace(input),
     }
     if let Some(problem) = input.control_plane_claim() {
         return report_only(problem);
@@ -129,6 +129,11 @@ fn decide_with(input: &PlanInput<'_>, policy: ReconcilePolicy) -> Decision {
         }
         return leave_alone(input, Some(mode_not_allowed(&role, mode)));
     }
+    if role == Role::Input
+        && let Some(problem) = related::credential_problem(input)
+    {
+        return leave_alone(input, Some(problem));
+    }
     for side in Side::BOTH {
         if input.object(side).is_some_and(|object| object.too_deep) {
             let message =
@@ -145,6 +150,11 @@ fn decide_with(input: &PlanInput<'_>, policy: ReconcilePolicy) -> Decision {
             leave_alone(input, None)
         }
     }
+}
+
+/// Whether the pair may be in `mode`, by its kind's `modes` or as a parent's input.
+pub fn allows_mode(input: &PlanInput<'_>, mode: Mode) -> bool {
+    is_allowed(input, &related::role(input), mode)
 }
 
 fn is_allowed(input: &PlanInput<'_>, role: &Role, mode: Mode) -> bool {
@@ -168,6 +178,21 @@ fn mode_not_allowed(role: &Role, mode: Mode) -> Problem {
         "the pair would be {mode}, which the policy's modes for this kind leave out; add {mode} there, or relabel the workspace object"
     );
     Problem::new(ProblemReason::ModeNotAllowed, message)
+}
+
+/// A namespace usually just lags its objects in the caches. But one that is forced out leaves them behind.
+fn without_namespace(input: &PlanInput<'_>) -> Decision {
+    match (input.control_plane, input.control_plane_namespace) {
+        (Some(source), None) if source.is_deleting() && source.has_finalizer(marks::OBJECT_FINALIZER) => {
+            let message = format!(
+                "the control plane's namespace {} was removed before this deletion finished; create it again, \
+                 and the deletion will wait for approval",
+                source.meta.namespace
+            );
+            report_only(Problem::new(ProblemReason::NamespaceMissing, message))
+        }
+        _ => Decision::default(),
+    }
 }
 
 /// The pair is out of scope, so our marks come off.

@@ -101,7 +101,8 @@ impl Statement {
         // A message may quote a value that the mirror hides.
         let is_shown = is_full
             || target.label(marks::STATE) == Some(State::Observed.as_str()) && rules.redacted.is_empty();
-        let is_about_it = self.uid.is_empty() || self.uid == about.meta.uid;
+        // The kubelet gives a Node's name as its UID.
+        let is_about_it = self.uid.is_empty() || self.uid == about.meta.uid || self.uid == about.meta.name;
         if !is_shown || !is_about_it || !rules.identity.owns(&self.pair_key(), target) {
             return None;
         }

@@ -16,6 +16,9 @@ use crate::{
     object::{Key, Object, Side, Write},
 };
 
+/// After this many lost updates in a row, the copy is written by a patch that no status write can beat.
+const CONFLICTS_BEFORE_PATCH: u32 = 2;
+
 #[derive(Clone, Copy)]
 pub struct PlanInput<'a> {
     pub rules: &'a KindRules,
@@ -116,12 +119,22 @@ impl<'a> PlanInput<'a> {
             }
             HoldDeletions::Always => true,
         };
+        // If a namespace is forced out and made again, its objects come back still being deleted. What the
+        // old namespace said about them is lost, so they are held whatever the kind says.
+        let went_with_old_namespace = self
+            .control_plane_namespace
+            .is_some_and(|namespace| source.was_deleted_before_creation_of(namespace));
         // The annotation makes the hold outlast a restart, and the removal of the field.
         match source.annotation(marks::DELETION_HELD) {
             Some(recorded) => Some(recorded),
             None if applies => Some(self.rules.hold_deletions.as_str()),
+            None if went_with_old_namespace => Some(HoldDeletions::OnNamespaceDeletion.as_str()),
             None => None,
         }
+    }
+
+    pub(super) fn is_copy_busy(&self) -> bool {
+        self.conflicts >= CONFLICTS_BEFORE_PATCH
     }
 
     /// A step that writes to the control plane.

@@ -42,7 +42,7 @@ pub fn set_marks(input: &PlanInput<'_>, meta: &mut Meta, status: &PairStatus) {
     let annotations = &mut meta.annotations;
     set(annotations, marks::NAME_PREFIX, identity.name_prefix().map(String::from));
     if is_full && related::role(input) == Role::Input {
-        set_flag(annotations, marks::INPUT, true);
+        annotations.insert(marks::INPUT.into(), related::parent_kinds(input).join(","));
     }
     set(annotations, marks::RESOURCE_ID, Some(identity.resource_id(Side::ControlPlane, input.key)));
     set(annotations, marks::PROBLEM, status.problem.as_ref().map(ToString::to_string));

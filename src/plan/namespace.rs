@@ -1,5 +1,7 @@
 //! Namespaces: how a missing one is made, and how `syncLabels` follow between the two of a pair.
 
+use serde_json::{Value, json};
+
 use super::{
     matrix::{self, Behaviour, Label},
     request,
@@ -10,7 +12,7 @@ use super::{
     step::{Down, Step, Up},
 };
 use crate::{
-    api::{Mode, ReconcilePolicy, marks},
+    api::{Mode, Problem, ProblemReason, ReconcilePolicy, marks},
     object::{Key, Meta, Object, PerSide, Side, Write},
 };
 
@@ -21,6 +23,11 @@ pub(super) fn creation(
     name: &str,
     counterpart: Option<&Object>,
 ) -> Write {
+    Write::Create(manifest(identity, side, name, counterpart))
+}
+
+/// That namespace, as it is created.
+pub fn manifest(identity: &PolicyIdentity, side: Side, name: &str, counterpart: Option<&Object>) -> Value {
     let scope = &identity.scope;
     let mut meta = Meta {
         name: scope.name_on(side, name),
@@ -32,7 +39,7 @@ pub(super) fn creation(
         meta.labels.insert(marks::MANAGEMENT_POLICY.into(), mode.as_str().into());
         follow(identity, side, &mut meta, counterpart);
     }
-    request::create_namespace(&meta)
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": meta})
 }
 
 /// Gives the namespace on `side` its counterpart's labels, and this policy's claim.
@@ -52,13 +59,14 @@ fn other_cluster(identity: &PolicyIdentity, side: Side) -> &str {
     }
 }
 
-/// The write that brings the labels of two namespaces in step, if they need one that is ours to make.
+/// The write that brings the labels of two namespaces in step, if they need one that is ours to make. The
+/// problem is about the workspace's namespace.
 pub fn sync_labels(
     identity: &PolicyIdentity,
     peers: &Peers,
     default: ReconcilePolicy,
     namespaces: PerSide<&Object>,
-) -> Option<Step> {
+) -> Result<Option<Step>, Problem> {
     let (scope, PerSide { control_plane, workspace }) = (&identity.scope, namespaces);
     let pair_key = Key::new(&workspace.meta.name, "");
     let is_left_alone =
@@ -69,39 +77,46 @@ pub fn sync_labels(
         || namespaces.iter().any(is_left_alone)
         || peers.namespace_claim(identity, &pair_key).is_some()
     {
-        return None;
+        return Ok(None);
     }
+    let is_another_policys = |side: Side| {
+        let holder = namespaces[side].label(marks::POLICY).filter(|name| *name != identity.policy);
+        holder.is_some_and(|name| peers.syncs_labels(name, workspace))
+    };
     let patch = |side: Side, counterpart: &Object| {
-        let target = namespaces[side];
-        let holder = target.label(marks::POLICY).filter(|name| *name != identity.policy);
-        if holder.is_some_and(|name| peers.syncs_labels(name, pair_key.namespace()))
-            || is_paired_elsewhere(identity, side, target, counterpart)
-        {
-            return None;
-        }
-        let mut meta = target.meta.clone();
+        let mut meta = namespaces[side].meta.clone();
         follow(identity, side, &mut meta, counterpart);
-        request::patch_marks(target, &meta)
+        request::patch_marks(namespaces[side], &meta)
     };
     let label = Label::of(Some(control_plane));
     match matrix::behaviour(label, Label::of(Some(workspace))) {
         Behaviour::Full(writable) => {
             let policy = control_plane.annotation(marks::RECONCILE_POLICY).and_then(ReconcilePolicy::parse);
-            if policy.unwrap_or(default) == ReconcilePolicy::Skip {
-                return None;
+            if policy.unwrap_or(default) == ReconcilePolicy::Skip || is_another_policys(Side::Workspace) {
+                return Ok(None);
             }
-            Some(Step::down(
-                scope,
-                &pair_key,
-                writable,
-                Down::LabelNamespace,
-                patch(Side::Workspace, control_plane)?,
-            ))
+            if is_paired_elsewhere(identity, Side::Workspace, workspace, control_plane) {
+                let message = format!(
+                    "its labels follow another namespace, as its annotation {} in the workspace says; if they no \
+                     longer should, remove that annotation",
+                    marks::RESOURCE_ID
+                );
+                return Err(Problem::new(ProblemReason::ClaimedElsewhere, message));
+            }
+            let write = patch(Side::Workspace, control_plane);
+            Ok(write.map(|write| Step::down(scope, &pair_key, writable, Down::LabelNamespace, write)))
         }
         Behaviour::Observe if label == Label::Observed => {
-            Some(Step::up(scope, &pair_key, Up::LabelNamespace, patch(Side::ControlPlane, workspace)?))
+            // Several workspaces may share a control-plane namespace, and then it follows the first.
+            if is_another_policys(Side::ControlPlane)
+                || is_paired_elsewhere(identity, Side::ControlPlane, control_plane, workspace)
+            {
+                return Ok(None);
+            }
+            let write = patch(Side::ControlPlane, workspace);
+            Ok(write.map(|write| Step::up(scope, &pair_key, Up::LabelNamespace, write)))
         }
-        Behaviour::Observe | Behaviour::Orphaned(_) | Behaviour::Inert => None,
+        Behaviour::Observe | Behaviour::Orphaned(_) | Behaviour::Inert => Ok(None),
     }
 }
 

@@ -1,21 +1,20 @@
 //! Related objects: the Secrets and ConfigMaps that a full parent brings into scope.
 //!
 //! Such an object is an ordinary pair of its own kind. This file answers what that pair asks about its
-//! parents, and what a parent asks about the objects that it names.
+//! parents. `parent` has the other direction.
 
 use std::collections::BTreeSet;
 
 use super::{
-    builtin,
     input::PlanInput,
     matrix::{Behaviour, Label},
     relatives::Relatives,
     scope_check::{self, ScopeCheck},
-    spec::relation::{Relation, is_valid_name},
+    spec::{claim::ResourceId, relation::Relation, rules::KindRules},
 };
 use crate::{
     api::{Direction, Mode, Problem, ProblemReason, ReconcilePolicy, marks},
-    object::{Key, Object, PerSide, Side},
+    object::{Key, Object, Side},
 };
 
 /// What a pair is to its parents.
@@ -107,34 +106,121 @@ pub fn role(input: &PlanInput<'_>) -> Role {
         return Role::Output(output);
     }
     match related_mirror {
-        Some(mirror) if rules.is_related(Direction::Up) && rules.identity.owns(input.key, mirror) => {
-            Role::FormerOutput
-        }
-        _ => Role::Unrelated,
+        Some(mirror) if is_former_output(input, mirror) => Role::FormerOutput,
+        None if is_copy_of_input(input) => Role::Input,
+        Some(_) | None => Role::Unrelated,
     }
+}
+
+/// Whether `mirror`, which no parent brings into scope, should be deleted and not only released.
+fn is_former_output(input: &PlanInput<'_>, mirror: &Object) -> bool {
+    let (rules, identity) = (input.rules, &input.rules.identity);
+    // Somebody's renamed copy of a mirror has all its marks, but not its own id.
+    let is_ours = identity.owns(input.key, mirror)
+        && ResourceId::of(mirror).is_some_and(|id| id.belongs_to(Side::ControlPlane, mirror));
+    if !is_ours || !rules.is_related(Direction::Up) {
+        return false;
+    }
+    // A parent that has only left the policy has been released, and so is its mirror.
+    let mut recorded_kinds = mirror
+        .annotation(marks::RELATED_TO)
+        .unwrap_or_default()
+        .split(',')
+        .filter_map(|parent| parent.split('/').next());
+    let kind_has_left = recorded_kinds.any(|kind| !is_parent_kind(rules, kind));
+    let is_out_of_scope = |Naming { parent, .. }: &Naming<'_>| {
+        let is_selected = parent.control_plane.is_none_or(|source| parent.rules.covers(Mode::Full, source));
+        matches!(parent.behaviour(), Behaviour::Full(_))
+            && (!is_selected || scope_check::check_place(parent) != ScopeCheck::InScope)
+    };
+    let parent_has_left =
+        kind_has_left || namings(input, Direction::Up, Side::Workspace).iter().any(is_out_of_scope);
+    input.workspace.is_none() || !parent_has_left
+}
+
+fn is_parent_kind(rules: &KindRules, kind: &str) -> bool {
+    rules.parents.iter().any(|parent| parent.kind.to_string() == kind)
 }
 
 fn is_input(input: &PlanInput<'_>, source: &Object) -> bool {
-    if is_mirror(source) || !input.rules.is_related(Direction::Down) {
+    if !input.rules.is_related(Direction::Down) {
         return false;
     }
-    let is_sender = |Naming { parent, .. }: &Naming<'_>| {
+    if is_mirror(source) {
+        // `syncer adopt` imports a lost source as a mirror.
+        return source.annotation(marks::MIRRORED_UID).is_some() && is_copy_of_input(input);
+    }
+    !senders(input).is_empty() || recorded_parent_kinds(source).any(|kind| is_parent_kind(input.rules, kind))
+}
+
+/// Whether the workspace object was sent as an input, for a parent's copy that still names it.
+fn is_copy_of_input(input: &PlanInput<'_>) -> bool {
+    let is_copy = |object: Option<&Object>| {
+        Label::of(object) == Label::Full
+            && object.is_some_and(|object| {
+                ResourceId::of(object).is_some_and(|id| id.belongs_to(Side::Workspace, object))
+            })
+    };
+    is_copy(input.workspace)
+        && input
+            .workspace
+            .is_some_and(|copy| !input.rules.covers(Mode::Full, copy) && copy.controller().is_none())
+        && namings(input, Direction::Down, Side::Workspace)
+            .iter()
+            .any(|naming| is_copy(naming.parent.workspace))
+}
+
+/// The parents that send the pair down now.
+fn senders<'a>(input: &PlanInput<'a>) -> Vec<Naming<'a>> {
+    let mut senders = namings(input, Direction::Down, Side::ControlPlane);
+    senders.retain(|Naming { parent, .. }| {
         is_full(parent)
             && parent.reconcile_policy() != ReconcilePolicy::Skip
             && !parent.control_plane.is_some_and(Object::is_deleting)
-            && !is_credential_of(parent, input.key)
-    };
-    source.annotation(marks::INPUT).is_some()
-        || namings(input, Direction::Down, Side::ControlPlane).iter().any(is_sender)
+            && !is_credential_of(parent.control_plane, input.key)
+    });
+    senders
 }
 
-fn is_mirror(object: &Object) -> bool {
+/// The kinds of the parents that have sent `source` before. A renamed copy of an input has none.
+fn recorded_parent_kinds(source: &Object) -> impl Iterator<Item = &str> {
+    let is_its_own = ResourceId::of(source).is_some_and(|id| id.belongs_to(Side::ControlPlane, source));
+    let recorded = if is_its_own { source.annotation(marks::INPUT) } else { None };
+    recorded.into_iter().flat_map(|kinds| kinds.split(','))
+}
+
+/// The kinds for an input's annotation: those of all the parents that have ever sent it.
+pub fn parent_kinds(input: &PlanInput<'_>) -> Vec<String> {
+    let mut parents = senders(input);
+    if parents.is_empty() {
+        parents = namings(input, Direction::Down, Side::Workspace);
+    }
+    let mut kinds: BTreeSet<_> = parents.iter().map(|naming| naming.parent.rules.kind.to_string()).collect();
+    kinds.extend(input.control_plane.into_iter().flat_map(recorded_parent_kinds).map(String::from));
+    kinds.into_iter().collect()
+}
+
+/// The problem, if one parent names the pair as its input while another uses it as its credential.
+pub fn credential_problem(input: &PlanInput<'_>) -> Option<Problem> {
+    let mut parents = input.relatives.parents.iter();
+    let user = parents.find(|parent| {
+        input.rules.is_secret() && is_credential_of(parent.objects.control_plane.as_ref(), input.key)
+    })?;
+    let message = format!(
+        "it is the credential of {} {}, and a credential is never sent; name another Secret as the input",
+        user.kind.kind,
+        user.key.name()
+    );
+    Some(Problem::new(ProblemReason::ModeNotAllowed, message))
+}
+
+pub(super) fn is_mirror(object: &Object) -> bool {
     [marks::MIRRORED_UID, marks::RELATED_TO].iter().any(|key| object.annotation(key).is_some())
         || Label::of(Some(object)) == Label::Observed
 }
 
-fn is_credential_of(parent: &PlanInput<'_>, key: &Key) -> bool {
-    parent.control_plane.is_some_and(|source| source.annotation(marks::CREDENTIAL_FROM) == Some(key.name()))
+pub(super) fn is_credential_of(parent: Option<&Object>, key: &Key) -> bool {
+    parent.is_some_and(|source| source.annotation(marks::CREDENTIAL_FROM) == Some(key.name()))
 }
 
 fn output(input: &PlanInput<'_>) -> Option<Output> {
@@ -154,7 +240,7 @@ fn output(input: &PlanInput<'_>) -> Option<Output> {
     if parents.is_empty() { None } else { Some(Output { parents: parents.join(","), keys }) }
 }
 
-fn proves(relatives: &Relatives, relation: &Relation, object: &Object, copy: &Object) -> bool {
+pub(super) fn proves(relatives: &Relatives, relation: &Relation, object: &Object, copy: &Object) -> bool {
     !relation.require_owner || relatives.is_owned_by(object, copy, &relation.via)
 }
 
@@ -169,9 +255,20 @@ pub enum InputUse {
 }
 
 pub fn input_use(input: &PlanInput<'_>) -> InputUse {
-    let users = namings(input, Direction::Down, Side::Workspace);
-    if users.iter().any(|user| !is_full(&user.parent)) {
-        return InputUse::ForGood;
+    let Some(source) = input.control_plane else { return InputUse::Unused };
+    let mut users = namings(input, Direction::Down, Side::Workspace);
+    if input.rules.covers(Mode::Full, source) {
+        // `kinds` decides, so it is deleted like any other object. It only lets a deleted parent's copy go first.
+        users.retain(|user| {
+            is_full(&user.parent) && user.parent.control_plane.is_some_and(Object::is_deleting)
+        });
+    } else {
+        // The copies of a kind that has left the policy can no longer be seen, and may still use it.
+        let may_have_unseen_user =
+            recorded_parent_kinds(source).any(|kind| !is_parent_kind(input.rules, kind));
+        if may_have_unseen_user || users.iter().any(|user| !is_full(&user.parent)) {
+            return InputUse::ForGood;
+        }
     }
     match users.first() {
         Some(Naming { parent, .. }) => {
@@ -179,122 +276,4 @@ pub fn input_use(input: &PlanInput<'_>) -> InputUse {
         }
         None => InputUse::Unused,
     }
-}
-
-/// Whether a parent's copy can be made.
-pub enum Inputs {
-    Ready,
-    /// An input is on its way down. Its arrival wakes the parent.
-    Pending,
-    Blocked(Problem),
-}
-
-/// The state of the inputs that the parent `source` names. One that is missing holds nothing up.
-pub fn inputs(input: &PlanInput<'_>, source: &Object) -> Inputs {
-    let mut state = Inputs::Ready;
-    for (relation, name, objects) in children(input, Direction::Down, source) {
-        let key = Key::new(input.key.namespace(), &name);
-        let Some(object) = &objects.control_plane else { continue };
-        if is_mirror(object)
-            || object.is_deleting()
-            || is_credential_of(input, &key)
-            || is_never_synced(input, relation, &key, objects)
-        {
-            continue;
-        }
-        let is_sent =
-            objects.workspace.as_ref().is_some_and(|copy| copy.annotation(marks::RESOURCE_ID).is_some());
-        let identity = &input.rules.identity;
-        let holder =
-            object.label(marks::POLICY).filter(|name| *name != identity.policy && input.peers.exists(name));
-        let problem = match object.annotation(marks::PROBLEM).and_then(Problem::parse) {
-            Some(problem) => Some(problem),
-            None if is_sent => continue,
-            None => match holder {
-                Some(other) => Some(Problem::new(
-                    ProblemReason::ClaimedElsewhere,
-                    format!("SyncPolicy {other} holds it"),
-                )),
-                None => identity.foreign_id(Side::ControlPlane, &key, object),
-            },
-        };
-        let Some(Problem { reason, message }) = problem else {
-            state = Inputs::Pending;
-            continue;
-        };
-        let message =
-            format!("no copy is made while its input, {} {name}, has a problem: {message}", relation.kind);
-        return Inputs::Blocked(Problem::new(reason, message));
-    }
-    state
-}
-
-/// The problem of a full parent with the objects that it names, if it has one.
-pub fn problem_of_parent(input: &PlanInput<'_>, source: &Object) -> Option<Problem> {
-    for relation in &input.rules.related {
-        let parent = if relation.direction == Direction::Down { Some(source) } else { input.workspace };
-        if let Some(name) =
-            parent.into_iter().flat_map(|parent| relation.names(parent)).find(|name| !is_valid_name(name))
-        {
-            let message = format!(
-                "it names the {} {name:?}, which is not a valid name; correct that field",
-                relation.kind
-            );
-            return Some(Problem::new(ProblemReason::Rejected, message));
-        }
-    }
-    let copy = input.workspace?;
-    for (relation, name, objects) in children(input, Direction::Up, copy) {
-        let Some(object) = &objects.workspace else { continue };
-        if relation.is_covered_by_kinds(object) {
-            continue;
-        }
-        let kind = &relation.kind;
-        if !proves(input.relatives, relation, object, copy) {
-            let message = format!(
-                "{kind} {name} in the workspace does not belong to this object, so it is not mirrored; name one \
-                 that this object's controller makes"
-            );
-            return Some(Problem::new(ProblemReason::RelatedNotOwned, message));
-        }
-        if objects.control_plane.as_ref().is_some_and(|other| other.annotation(marks::RELATED_TO).is_none()) {
-            let message = format!(
-                "the control plane has a {kind} {name} of its own, so the workspace's is not mirrored; delete it \
-                 there, or choose another name"
-            );
-            return Some(Problem::new(ProblemReason::Shadowed, message));
-        }
-    }
-    None
-}
-
-/// The pairs that `parent` names in `direction`.
-fn children<'a>(
-    input: &PlanInput<'a>,
-    direction: Direction,
-    parent: &Object,
-) -> Vec<(&'a Relation, String, &'a PerSide<Option<Object>>)> {
-    let mut found = Vec::new();
-    for relation in input.rules.related.iter().filter(|relation| relation.direction == direction) {
-        for name in relation.names(parent) {
-            if let Some(objects) = input.relatives.child(&relation.kind, &name) {
-                found.push((relation, name, objects));
-            }
-        }
-    }
-    found
-}
-
-fn is_never_synced(
-    parent: &PlanInput<'_>,
-    relation: &Relation,
-    key: &Key,
-    objects: &PerSide<Option<Object>>,
-) -> bool {
-    let is_credential =
-        relation.kind.group_kind() == builtin::SECRET && parent.peers.names_secret(parent.rules.scope(), key);
-    let is_excluded = |object: &Object| {
-        object.label(marks::IGNORE) == Some("true") || builtin::is_cluster_own(&relation.kind, object)
-    };
-    is_credential || objects.iter().flatten().any(is_excluded)
 }

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::spec::{relation::is_valid_name, rules::KindRules};
+use super::{
+    builtin,
+    spec::{relation::is_valid_name, rules::KindRules},
+};
 use crate::{
-    api::{Direction, KindRef},
+    api::{Direction, KindRef, marks},
     object::{Key, Object, PerSide, Side},
 };
 
@@ -29,16 +32,20 @@ pub struct Relative {
     pub objects: PerSide<Option<Object>>,
 }
 
-/// The names of the objects of `kind` that either object of a parent pair gives.
+/// The names of the objects of `kind` that either object of a parent pair gives, its credential's among them.
 pub fn names_given(
     parent: &KindRules,
     objects: &PerSide<Option<Object>>,
     kind: &KindRef,
 ) -> BTreeSet<String> {
     let relations = parent.related.iter().filter(|relation| relation.kind == *kind);
-    relations
+    let mut names: BTreeSet<_> = relations
         .flat_map(|relation| objects.iter().flatten().flat_map(|object| relation.names(object)))
-        .collect()
+        .collect();
+    if let (Some(source), builtin::SECRET) = (&objects.control_plane, kind.group_kind()) {
+        names.extend(source.annotation(marks::CREDENTIAL_FROM).map(String::from));
+    }
+    names
 }
 
 impl Relatives {

@@ -123,6 +123,22 @@ pub fn remove_label(copy: &Object, key: &str) -> Write {
     Write::JsonPatch(patch.into())
 }
 
+/// Relabels a full copy `observed` and takes our claim off, whatever is written to its status meanwhile.
+pub fn detach_busy_copy(copy: &Object) -> Write {
+    let mut patch = tests_of_full_copy(copy);
+    let label = child_path("/metadata/labels", marks::MANAGEMENT_POLICY);
+    patch.push(json!({"op": "replace", "path": label, "value": Mode::Observed.as_str()}));
+    if copy.label(marks::PROTECTED).is_some() {
+        patch.push(json!({"op": "remove", "path": child_path("/metadata/labels", marks::PROTECTED)}));
+    }
+    for key in [marks::RESOURCE_ID, marks::NAME_PREFIX] {
+        if copy.annotation(key).is_some() {
+            patch.push(json!({"op": "remove", "path": child_path("/metadata/annotations", key)}));
+        }
+    }
+    Write::JsonPatch(patch.into())
+}
+
 fn tests_of_full_copy(copy: &Object) -> Vec<Value> {
     let mut tests = vec![
         test("/metadata/uid", copy.meta.uid.as_str()),
@@ -213,8 +229,4 @@ pub fn delete_mirror(kind: &KindRef, target: &Object) -> Write {
         options["gracePeriodSeconds"] = 0.into();
     }
     Write::Delete(options)
-}
-
-pub fn create_namespace(meta: &Meta) -> Write {
-    Write::Create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": meta}))
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use kube::{ResourceExt, core::SelectorExt};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::{
     api::{ClusterRef, SecretRef, SyncPolicy, SyncPolicySet, WORKSPACE_PLACEHOLDER, marks},
@@ -85,25 +87,56 @@ pub fn policy_for(set: &SyncPolicySet, workspace: &str, secret: &Object) -> Resu
         .labels_mut()
         .extend([(marks::SET.into(), set.name_any()), (marks::WORKSPACE.into(), workspace.into())]);
     policy.annotations_mut().insert(marks::WORKSPACE_UID.into(), secret.meta.uid.clone());
-    if policy.spec.suspend {
-        policy.annotations_mut().insert(marks::SUSPENDED_BY_SET.into(), "true".into());
-    }
+    record_from_set(&mut policy, None);
     Ok(policy)
 }
 
-/// `live` with the template's spec and labels. What a person has set on it stays.
-pub fn updated(live: &SyncPolicy, desired: SyncPolicy) -> SyncPolicy {
+/// The parts of a policy that both the set and people write, as far as they came from the set.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct FromSet {
+    labels: Vec<String>,
+    suspend: bool,
+    take_over_from: Vec<String>,
+}
+
+impl FromSet {
+    fn of(policy: &SyncPolicy) -> Self {
+        let recorded = policy.annotations().get(marks::FROM_SET);
+        recorded.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
+}
+
+/// Notes all those parts of `desired`, but a suspension that a person has made on `live` stays theirs.
+fn record_from_set(desired: &mut SyncPolicy, live: Option<&SyncPolicy>) {
+    let from_set = FromSet {
+        labels: desired.labels().keys().cloned().collect(),
+        suspend: desired.spec.suspend && !live.is_some_and(is_suspended_by_person),
+        take_over_from: desired.spec.take_over_from.clone(),
+    };
+    desired.annotations_mut().insert(marks::FROM_SET.into(), json!(from_set).to_string());
+}
+
+fn is_suspended_by_person(policy: &SyncPolicy) -> bool {
+    policy.spec.suspend && !FromSet::of(policy).suspend
+}
+
+/// `live` with the template's spec and labels. What a person or admission has set on it stays.
+pub fn updated(live: &SyncPolicy, mut desired: SyncPolicy) -> SyncPolicy {
+    record_from_set(&mut desired, Some(live));
+    let earlier = FromSet::of(live);
     let mut policy = live.clone();
-    let by_template = live.annotations().contains_key(marks::SUSPENDED_BY_SET);
-    let by_person = live.spec.suspend && !by_template;
-    policy.annotations_mut().remove(marks::SUSPENDED_BY_SET);
-    let ours = desired.annotations().iter().filter(|(key, _)| !by_person || *key != marks::SUSPENDED_BY_SET);
-    policy.annotations_mut().extend(ours.map(|(key, value)| (key.clone(), value.clone())));
-    policy.metadata.labels = desired.metadata.labels;
+    policy.annotations_mut().extend(desired.annotations().clone());
+    policy.labels_mut().retain(|key, _| !earlier.labels.contains(key));
+    policy.labels_mut().extend(desired.labels().clone());
+
+    let wanted_ids = std::mem::take(&mut desired.spec.take_over_from);
     policy.spec = desired.spec;
-    policy.spec.suspend |= by_person;
-    let added = std::mem::replace(&mut policy.spec.take_over_from, live.spec.take_over_from.clone());
-    policy.spec.take_over_from.extend(added.into_iter().filter(|id| !live.spec.take_over_from.contains(id)));
+    policy.spec.suspend |= is_suspended_by_person(live);
+    let ids = &mut policy.spec.take_over_from;
+    ids.clone_from(&live.spec.take_over_from);
+    ids.retain(|id| wanted_ids.contains(id) || !earlier.take_over_from.contains(id));
+    ids.extend(wanted_ids.into_iter().filter(|id| !live.spec.take_over_from.contains(id)));
     policy
 }
 
@@ -134,11 +167,34 @@ pub fn plan<'a>(set: &SyncPolicySet, secrets: &'a [Object], policies: &[&'a Sync
         }
         // A Secret that is made again is often labelled only afterwards. It has not stopped matching.
         let last_matched = policy.annotations().get(marks::WORKSPACE_UID);
-        if let Some(secret) = secrets.iter().find(|secret| Some(&secret.meta.uid) == last_matched) {
-            plan.removals.push((policy, secret));
+        match secrets.iter().find(|secret| Some(&secret.meta.uid) == last_matched) {
+            // It has been given a name that is at fault.
+            Some(secret) if workspace_of(set, secret).is_some_and(|name| plan.faults.contains_key(name)) => {}
+            Some(secret) => plan.removals.push((policy, secret)),
+            None => plan.writes.extend(write_without_secret(set, workspace, policy)),
         }
     }
     plan
+}
+
+/// A policy whose Secret has gone must still follow the template, since it runs again as soon as that is back.
+fn write_without_secret(set: &SyncPolicySet, workspace: &str, live: &SyncPolicy) -> Option<SyncPolicy> {
+    let from_set = FromSet::of(live);
+    let mut last_seen = Object::default();
+    last_seen.meta.uid = live.annotations().get(marks::WORKSPACE_UID).cloned().unwrap_or_default();
+    last_seen.meta.labels = live.labels().clone();
+    last_seen.meta.labels.retain(|key, _| from_set.labels.contains(key));
+    let mut desired = policy_for(set, workspace, &last_seen).ok()?;
+    desired.spec.workspace.clone_from(&live.spec.workspace);
+    changed(live, desired)
+}
+
+fn changed(live: &SyncPolicy, desired: SyncPolicy) -> Option<SyncPolicy> {
+    let updated = updated(live, desired);
+    let is_current = updated.spec == live.spec
+        && updated.labels() == live.labels()
+        && updated.annotations() == live.annotations();
+    if is_current { None } else { Some(updated) }
 }
 
 fn write_for(
@@ -173,11 +229,7 @@ fn write_for(
             secret.meta.name
         ));
     }
-    let updated = updated(live, desired);
-    let is_current = updated.spec == live.spec
-        && updated.labels() == live.labels()
-        && updated.annotations() == live.annotations();
-    Ok(if is_current { None } else { Some(updated) })
+    Ok(changed(live, desired))
 }
 
 #[cfg(test)]
@@ -215,12 +267,35 @@ mod tests {
             ("twice", vec![secret("a", "1", matching("a")), secret("b", "2", matching("a"))], (0, 0, 1)),
             ("a name that is too long", vec![secret("b", "2", matching(&"b".repeat(61)))], (0, 0, 1)),
             ("a name that no namespace has", vec![secret("b", "2", matching("B.1"))], (0, 0, 1)),
+            ("relabelled with such a name", vec![secret("a", "1", matching("B.1"))], (0, 0, 1)),
             ("a new workspace", vec![secret("b", "2", matching("b"))], (1, 0, 0)),
         ];
         for (case, secrets, expected) in cases {
             let plan = plan(&set(false), &secrets, &[&member]);
             assert_eq!((plan.writes.len(), plan.removals.len(), plan.faults.len()), expected, "{case}");
         }
+    }
+
+    #[test]
+    fn a_policy_follows_the_template_while_its_secret_is_missing() {
+        let member = policy_for(&set(false), "a", &secret("a", "1", json!({"env": "prod"}))).unwrap();
+        let [written] = <[_; 1]>::try_from(plan(&set(true), &[], &[&member]).writes).unwrap();
+        assert!(written.spec.suspend);
+        assert_eq!((written.labels(), &written.spec.workspace), (member.labels(), &member.spec.workspace));
+    }
+
+    #[test]
+    fn the_set_takes_away_only_the_labels_and_ids_that_it_gave() {
+        let mut with_id = set(false);
+        with_id.spec.template.take_over_from.push("by-template".into());
+        let mut live = policy_for(&with_id, "a", &secret("a", "1", json!({"from-secret": "x"}))).unwrap();
+        live.labels_mut().insert("by-admission".into(), "x".into());
+        live.spec.take_over_from.push("by-person".into());
+        let desired = || policy_for(&set(false), "a", &secret("a", "1", json!({}))).unwrap();
+        let after = updated(&live, desired());
+        assert_eq!(Vec::from_iter(after.labels().keys()), ["by-admission", marks::SET, marks::WORKSPACE]);
+        assert_eq!(after.spec.take_over_from, ["by-person"]);
+        assert!(changed(&after, desired()).is_none());
     }
 
     #[test]

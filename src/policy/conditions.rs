@@ -48,7 +48,8 @@ pub fn summarise(policy: &SyncPolicy, input: StatusInput, now: Timestamp) -> Syn
             (None, None, Some(not_ready)) => (not_ready.reason, not_ready.message.clone()),
             (None, None, None) => while_starting(previous, generation, &id),
         };
-        let summary = report.summary.unwrap_or_else(|| KindSummary::recorded(previous, &id));
+        let summary =
+            report.summary.or(report.interim).unwrap_or_else(|| KindSummary::recorded(previous, &id));
         status.orphans.extend(summary.orphans);
         status.problems.extend(summary.problems);
         status.kinds.push(KindStatus {
@@ -197,6 +198,7 @@ mod tests {
         KindReport {
             not_ready: None,
             notice: None,
+            interim: None,
             summary: Some(KindSummary {
                 counts: Counts { orphaned, ..Counts::default() },
                 ..KindSummary::default()

@@ -13,7 +13,10 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    api::{HEARTBEAT_INTERVAL, ReportRef, SyncPolicy, SyncReport, SyncReportSpec, SyncReportStatus},
+    api::{
+        HEARTBEAT_INTERVAL, ReportRef, SyncPolicy, SyncPolicyStatus, SyncReport, SyncReportSpec,
+        SyncReportStatus,
+    },
     backoff,
     cluster::{Cluster, Event, Resource, Severity, WriteMode},
     object::{Key, Side, Write},
@@ -42,11 +45,13 @@ impl ReportKeeper {
         Self { desired, _task: AbortOnDropHandle::new(tokio::spawn(run(context.clone(), changes))) }
     }
 
-    /// `control_plane` is None while it cannot be reached.
-    pub fn keep(&self, policy: &SyncPolicy, control_plane: Option<Arc<Cluster>>) {
-        let Some(control_plane) = control_plane else { return };
+    /// `control_plane` is None while it cannot be reached. The last connection is then kept, and if that still
+    /// works, the report says why the policy has stopped.
+    pub fn keep(&self, policy: &SyncPolicy, status: &SyncPolicyStatus, control_plane: Option<Arc<Cluster>>) {
+        let last_used = self.desired.borrow().as_ref().map(|desired| desired.control_plane.clone());
+        let Some(control_plane) = control_plane.or(last_used) else { return };
         let desired = policy.spec.report.clone().map(|target| Desired {
-            report: report_of(policy, &target),
+            report: report_of(policy, status.clone(), &target),
             control_plane,
             target,
         });
@@ -64,8 +69,7 @@ impl ReportKeeper {
     }
 }
 
-fn report_of(policy: &SyncPolicy, target: &ReportRef) -> SyncReport {
-    let status = policy.status.clone().unwrap_or_default();
+fn report_of(policy: &SyncPolicy, status: SyncPolicyStatus, target: &ReportRef) -> SyncReport {
     let spec =
         SyncReportSpec { policy: policy.name_any(), workspace: status.clusters.map(|ids| ids.workspace) };
     let mut report = SyncReport::new(&target.name, spec);

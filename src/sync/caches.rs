@@ -131,9 +131,9 @@ impl Subscriber<'_> {
         caches
     }
 
-    fn relative(&self, side: Side, resource: Option<&Resource>) -> SideCaches {
+    fn relative(&self, side: Side, kind: &KindRef, resource: Option<&Resource>) -> SideCaches {
         let Some(resource) = resource else { return SideCaches::default() };
-        let (rules, kind) = (self.kind.rules.clone(), resource.kind.clone());
+        let (rules, kind) = (self.kind.rules.clone(), kind.clone());
         self.objects(side, resource, move |watched, event| match event {
             WatchEvent::Changed(key) | WatchEvent::Deleted(key, _) => {
                 Some(Notice::RelativeChanged(kind.clone(), pair_of(&rules, side, key)?))
@@ -149,7 +149,7 @@ impl KindCaches {
     pub fn new(kind: &SyncedKind, informers: &Informers, notices: &mpsc::UnboundedSender<Notice>) -> Self {
         let subscriber = Subscriber { kind, informers, notices };
         let relatives = kind.served.relatives.iter().map(|(kind, resources)| {
-            (kind.clone(), PerSide::from_fn(|side| subscriber.relative(side, resources[side].as_ref())))
+            (kind.clone(), PerSide::from_fn(|side| subscriber.relative(side, kind, resources[side].as_ref())))
         });
         Self {
             rules: kind.rules.clone(),
@@ -166,9 +166,20 @@ impl KindCaches {
     /// Whether every cache that a pair in this namespace rests on is complete and current. Nothing is
     /// decided about it until then. Other namespaces' own watches do not matter.
     pub fn is_usable(&self, namespace: &str) -> bool {
-        self.all_caches().all(|(_, caches)| {
-            caches.objects_in(namespace).into_iter().chain(&caches.namespaces).all(Subscription::is_usable)
-        })
+        let all_are = |sides: &PerSide<SideCaches>, is_fit: &dyn Fn(&Subscription) -> bool| {
+            sides
+                .iter()
+                .all(|caches| caches.objects_in(namespace).into_iter().chain(&caches.namespaces).all(is_fit))
+        };
+        let relatives_are_fit = self.relatives.iter().all(|(kind, sides)| {
+            // A parent must see its inputs. But one failed parent or owner kind must not stop the related objects
+            // of the others, and the gate reads those kinds live before anything is deleted.
+            let may_have_failed = !self.rules.related.iter().any(|relation| relation.kind == *kind);
+            all_are(sides, &|cache| {
+                cache.is_usable() || may_have_failed && matches!(cache.health(), Health::Failed(_))
+            })
+        });
+        relatives_are_fit && all_are(&self.sides, &Subscription::is_usable)
     }
 
     pub fn has_usable_namespace(&self) -> bool {

@@ -109,7 +109,7 @@ impl Supervisor {
                 self.rules.kind
             );
             self.context.guard.lock().forget(&self.rules.kind);
-            self.fail(NotReady::new(ReadyReason::Starting, message));
+            self.fail(NotReady::new(ReadyReason::Starting, message), Scan::Faulted);
             self.stop.run_until_cancelled(sleep(backoff::RECONNECT)).await;
         }
         stopped.cancel();
@@ -171,17 +171,21 @@ impl Supervisor {
             if not_ready.reason == ReadyReason::KindNotServed {
                 delay = delay.min(DISCOVERY_INTERVAL);
             }
-            self.fail(not_ready);
+            // A kind that the control plane does not serve at any version has no sources, so it hides no deletion.
+            let has_no_sources = not_ready == served::not_served(&self.rules, Side::ControlPlane)
+                && matches!(
+                    self.clusters.control_plane.discover_any_version(&self.rules.kind).await,
+                    Ok(None)
+                );
+            self.fail(not_ready, if has_no_sources { Scan::Complete } else { Scan::Faulted });
             // A kind that has said why it cannot run has no work in hand.
             drop(work.take());
             sleep(delay).await;
         }
     }
 
-    fn fail(&self, not_ready: NotReady) {
-        // A kind that the control plane does not serve has no sources, so it hides no deletion.
-        let has_no_sources = not_ready == served::not_served(&self.rules, Side::ControlPlane);
-        self.context.set_scan(&self.rules.kind, if has_no_sources { Scan::Complete } else { Scan::Faulted });
+    fn fail(&self, not_ready: NotReady, scan: Scan) {
+        self.context.set_scan(&self.rules.kind, scan);
         self.reporter.set_not_ready(not_ready);
     }
 

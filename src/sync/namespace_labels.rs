@@ -20,7 +20,7 @@ use super::{
     reconcile::writer,
 };
 use crate::{
-    api::{ObjectRef, ProblemEntry, ProblemReason, SyncPolicy},
+    api::{ObjectRef, Problem, ProblemEntry, ProblemReason, SyncPolicy},
     backoff,
     cluster::{Resource, Subscription, WatchEvent, WriteFailure},
     object::{Key, Object, PerSide, Side, Write},
@@ -157,14 +157,20 @@ impl Shared {
     }
 
     fn next_step(&self, name: &str) -> Option<Step> {
+        self.decide(name).ok().flatten()
+    }
+
+    fn decide(&self, name: &str) -> Result<Option<Step>, Problem> {
         if !self.is_policy_current() || !self.caches.iter().all(Subscription::is_usable) {
-            return None;
+            return Ok(None);
         }
         let get = |side| {
             self.caches[side].get(&Key::new("", &self.identity.scope.name_on(side, name)))?.parse().ok()
         };
-        let namespaces =
-            PerSide { control_plane: &get(Side::ControlPlane)?, workspace: &get(Side::Workspace)? };
+        let (Some(control_plane), Some(workspace)) = (&get(Side::ControlPlane), &get(Side::Workspace)) else {
+            return Ok(None);
+        };
+        let namespaces = PerSide { control_plane, workspace };
         namespace::sync_labels(
             &self.identity,
             &self.context.peers(),
@@ -198,18 +204,20 @@ impl Shared {
                         let message = format!(
                             "another writer in the {side} keeps undoing the labels; stop it, or take them out of syncLabels"
                         );
-                        self.report(&name, &step, ProblemReason::Contested, message);
+                        self.report(&name, side, ProblemReason::Contested, message);
                         // The problem stays until the labels have stood for a while.
                         sleep(UNDO_WINDOW).await;
                     }
                 }
                 Err(error) if error.outcome() == WriteFailure::Rejected || attempts > MAX_RETRIES => {
-                    self.report(&name, &step, ProblemReason::Rejected, error.on(side));
+                    self.report(&name, side, ProblemReason::Rejected, error.on(side));
                 }
                 Err(_) => {}
             }
         }
-        if self.problems.lock().remove(&name).is_some() {
+        if let Err(Problem { reason, message }) = self.decide(&name) {
+            self.report(&name, Side::Workspace, reason, message);
+        } else if self.problems.lock().remove(&name).is_some() {
             self.context.reconciler.wake();
         }
         name
@@ -236,11 +244,11 @@ impl Shared {
         );
     }
 
-    fn report(&self, name: &str, step: &Step, reason: ProblemReason, message: String) {
+    fn report(&self, name: &str, side: Side, reason: ProblemReason, message: String) {
         let object = ObjectRef {
             kind: Resource::namespaces().kind,
             namespace: String::new(),
-            name: step.target().key.name().into(),
+            name: self.identity.scope.name_on(side, name),
         };
         self.problems
             .lock()

@@ -40,6 +40,8 @@ pub struct KindReport {
     pub summary: Option<KindSummary>,
     /// What the status should say of a kind that is ready.
     pub notice: Option<String>,
+    /// Until there is a summary: the recorded one, with the further problems that have been found so far.
+    pub interim: Option<KindSummary>,
 }
 
 pub struct Reporter {
@@ -90,8 +92,25 @@ impl Reporter {
 
     /// The kind's last summary stands.
     pub fn set_not_ready(&self, not_ready: NotReady) {
-        let summary = self.report.lock().summary.clone();
-        self.set(KindReport { not_ready: Some(not_ready), summary, notice: None });
+        let report = self.report.lock().clone();
+        self.set(KindReport { not_ready: Some(not_ready), notice: None, ..report });
+    }
+
+    /// Takes the problems from the summary of only some pairs, if it has more than were reported. The other
+    /// counts stand, since they would be too low.
+    pub fn set_early_problems(&self, partial: KindSummary) {
+        let mut summary = self.last_summary();
+        if partial.counts.problems <= summary.counts.problems {
+            return;
+        }
+        (summary.counts.problems, summary.problems) = (partial.counts.problems, partial.problems);
+        let mut report = self.report.lock();
+        if report.summary.is_some() {
+            report.summary = Some(summary);
+        } else {
+            report.interim = Some(summary);
+        }
+        self.reconciler.wake();
     }
 
     pub fn set_publishing(&self, outcome: Result<Option<String>, NotReady>) {
@@ -106,6 +125,7 @@ impl Reporter {
     }
 
     pub fn last_summary(&self) -> KindSummary {
-        self.report.lock().summary.clone().unwrap_or_else(|| self.recorded.clone())
+        let report = self.report.lock();
+        report.summary.as_ref().or(report.interim.as_ref()).unwrap_or(&self.recorded).clone()
     }
 }

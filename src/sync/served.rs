@@ -99,7 +99,7 @@ pub async fn discover(
         for side in Side::BOTH {
             // An owner matters only in the workspace.
             if side == Side::Workspace || rules.is_parent_or_child(relative) {
-                let found = clusters[side].discover(relative).await.map_err(|error| error.not_ready(side))?;
+                let found = discover_relative(rules, relative, side, clusters[side]).await?;
                 served.lacks_relative |= found.is_none();
                 resources[side] = found.filter(|resource| resource.namespaced);
             }
@@ -107,4 +107,26 @@ pub async fn discover(
         served.relatives.insert(relative.clone(), resources);
     }
     Ok(served)
+}
+
+/// None only if the cluster has no objects of that kind, since deletes rest on their absence.
+async fn discover_relative(
+    rules: &KindRules,
+    kind: &KindRef,
+    side: Side,
+    cluster: &Cluster,
+) -> Result<Option<Resource>, NotReady> {
+    if let Some(resource) = cluster.discover(kind).await.map_err(|error| error.not_ready(side))? {
+        return Ok(Some(resource));
+    }
+    let other_version = cluster.discover_any_version(kind).await.map_err(|error| error.not_ready(side))?;
+    // Of an owner only the metadata is read, which is the same at every version. A parent's fields are not.
+    if other_version.is_some() && rules.is_parent_or_child(kind) {
+        let message = format!(
+            "{} is related to {kind}, which the {side} does not serve in {}; name a version that it serves",
+            rules.kind, kind.api_version
+        );
+        return Err(NotReady::new(ReadyReason::KindNotServed, message));
+    }
+    Ok(other_version)
 }

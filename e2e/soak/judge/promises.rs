@@ -4,7 +4,9 @@
 //! version. So the checks know what the operator wrote over, without trusting any cache.
 
 use super::super::features::Feature;
-use super::super::object::{PLACEHOLDER, annotation, content, is_full, is_mirror, label, ready_reason};
+use super::super::object::{
+    CHILD, PLACEHOLDER, annotation, content, is_full, is_mirror, label, ready_reason,
+};
 use super::super::world::{ClusterRef, Side};
 use super::deletes;
 use super::evidence::{Evidence, PairHistory};
@@ -85,7 +87,10 @@ fn leaves_observed_alone(pair: &PairHistory<'_>, write: &Write) -> Result<()> {
     }
     if write.tests_for_full_copy() {
         // The server has checked the label, and only an inherited one can deceive it.
-        ensure!(write.result().is_none_or(is_full), "it had only inherited its label");
+        ensure!(
+            write.result().is_none_or(|result| annotation(result, CHILD).is_none()),
+            "it had only inherited its label"
+        );
         return Ok(());
     }
     ensure!(write.precondition().is_some(), "the write is unconditional");

@@ -55,3 +55,17 @@ async fn it_touches_only_its_own_objects_and_only_after_the_release() -> Result<
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn it_leaves_the_marks_that_a_successor_needs() -> Result<()> {
+    let t = Scenario::new("leave-successor").await?;
+    let _operator = t.sync(&[WIDGET]).await?;
+    let copy = t.push(WIDGET, "db", size(1)).await?;
+    let successor = t.policy(json!({"kinds": [WIDGET.entry()], "suspend": true}));
+    t.policies().apply("leave-successor-new", successor).await?;
+    t.policies().wait_for("leave-successor-new", json!({"status": {"clusters": {}}})).await?;
+    t.syncer("leave leave-successor --yes").await?.success()?;
+    t.sides(WIDGET).1.assert_untouched(&copy).await?;
+    t.policies().patch("leave-successor-new", json!({"spec": {"suspend": false}})).await?;
+    t.sides(WIDGET).0.wait_for("db", state("full")).await.map(drop)
+}

@@ -134,3 +134,59 @@ async fn flux_may_not_prune_a_copy_and_adoption_leaves_progress_to_the_controlle
     t.settle().await?;
     ws.assert_untouched(&moved_on).await
 }
+
+#[tokio::test]
+async fn an_edit_reaches_a_terminating_copy_and_its_teardown_is_not_undone() -> Result<()> {
+    let t = Scenario::new("teardown-edit").await?;
+    let _operator = t.sync(&[WIDGET]).await?;
+    let (cp, ws) = t.sides(WIDGET);
+    t.push(WIDGET, "db", json!({"spec": {"deletionProtection": true, "replicas": 3}})).await?;
+    let provider = ws.by("provider");
+    provider.patch("db", json!({"metadata": {"finalizers": ["example.com/cloud"]}})).await?;
+    cp.delete("db").await?;
+    ws.wait_until("db", |copy| mentions(&copy["metadata"], &["deletionTimestamp"])).await?;
+
+    cp.patch("db", json!({"spec": {"deletionProtection": false}})).await?;
+    ws.wait_for("db", json!({"spec": {"deletionProtection": false}})).await?;
+    let scaled_down = provider.patch("db", json!({"spec": {"replicas": 0}})).await?;
+    t.settle().await?;
+    ws.assert_untouched(&scaled_down).await?;
+    provider.patch("db", json!({"metadata": {"finalizers": null}})).await?;
+    cp.wait_gone("db").await
+}
+
+#[tokio::test]
+async fn a_controller_that_keeps_deleting_the_copy_or_adding_to_a_selector_is_contested() -> Result<()> {
+    let t = Scenario::new("other-fights").await?;
+    let _operator = t.sync(&[WIDGET, SERVICE]).await?;
+    let ((widgets, copies), services) = (t.sides(WIDGET), t.sides(SERVICE));
+    t.push(WIDGET, "a", size(1)).await?;
+    t.push(SERVICE, "a", json!({"spec": {"selector": {"app": "a"}, "ports": [{"port": 80}]}})).await?;
+    for _ in 0..5 {
+        copies.wait_for("a", json!({})).await?;
+        copies.delete("a").await?;
+        services.1.wait_for("a", json!({"spec": {"selector": {"hash": null}}})).await?;
+        services.1.by("rollouts").patch("a", json!({"spec": {"selector": {"hash": "1"}}})).await?;
+    }
+    mentions(widgets.wait_problem("a", "Contested").await?, &["keeps deleting"])?;
+    mentions(services.0.wait_problem("a", "Contested").await?, &["rollouts", ".spec.selector.hash"])
+}
+
+#[tokio::test]
+async fn a_removal_outlasts_a_failure_to_take_its_field() -> Result<()> {
+    let t = Scenario::hub("take-refused").await?;
+    let workspace = t.gate_remote().await?;
+    let _operator = t.sync(&[CONFIG_MAP]).await?;
+    let (cp, ws) = t.sides(CONFIG_MAP);
+    let data = json!({"data": {"kept": "1", "revoked": "2"}});
+    t.push(CONFIG_MAP, "a", data.clone()).await?;
+    ws.by("helm").apply("a", data).await?;
+
+    // Only an apply is forced.
+    let failure =
+        workspace.refuse(500, |call| call.method == http::Method::PATCH && !call.query.contains("force"));
+    cp.patch("a", json!({"data": {"revoked": null}})).await?;
+    cp.wait_problem("a", "Rejected").await?;
+    drop(failure);
+    ws.wait_for("a", json!({"data": {"kept": "1", "revoked": null}})).await.map(drop)
+}

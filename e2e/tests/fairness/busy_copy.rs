@@ -68,3 +68,23 @@ async fn edits_status_and_deletions_get_past_a_busy_status_writer() -> Result<()
         done = steps => done,
     }
 }
+
+#[tokio::test]
+async fn a_busy_copy_is_detached() -> Result<()> {
+    let t = Scenario::hub("busy-detach").await?;
+    let link = t.relay_remote().await?;
+    let _operator = t.sync(&[WIDGET]).await?;
+    let (cp, ws) = t.sides(WIDGET);
+    let copy = t.push(WIDGET, "busy", annotated(RECONCILE_POLICY, "detach-on-delete", size(1))).await?;
+    link.set_delay(Duration::from_millis(150));
+    let steps = async {
+        assert_status_keeps_coming(&t).await?;
+        cp.delete("busy").await?;
+        let detached = merged(same_uid(&copy), annotations(json!({RESOURCE_ID: null})));
+        ws.wait_for("busy", labelled("observed", detached)).await.map(drop)
+    };
+    tokio::select! {
+        Err(error) = write_status_for_ever(&ws) => Err(error),
+        done = steps => done,
+    }
+}

@@ -138,3 +138,41 @@ async fn an_agent_joins_with_the_least_rights_and_reports() -> Result<()> {
     run(t.command_with_contexts(&format!("leave {} --yes", t.name))?, "").await?.success()?;
     tokio::try_join!(reports.assert_absent("edge"), secrets.assert_absent("joined")).map(drop)
 }
+
+#[tokio::test]
+async fn it_labels_new_namespaces_removes_old_fields_and_waits_for_a_new_address() -> Result<()> {
+    let t = Scenario::on(&Pair::with_own_control_plane().await?, "join-again", Layout::Agent).await?;
+    t.control_plane.install_all_crds().await?;
+    let _operator = t.launch()?.start()?;
+    let namespaces = json!({"include": ["join-again-new"], "labels": {"team": "a"}, "syncLabels": ["level"]});
+    let spec = t.policy(json!({
+        "controlPlane": {"kubeconfigSecretRef": {"name": "rejoined"}},
+        "kinds": [WIDGET.entry()],
+        "namespaces": namespaces,
+        "report": {"namespace": "default", "name": "edge"},
+    }));
+    t.policies()
+        .apply(&t.name, merged(spec.clone(), json!({"spec": {"orphans": {"deleteAfter": "1h"}}})))
+        .await?;
+    let join = async |flags: &str| {
+        let line = format!("join -f - --control-plane-context control-plane --yes {flags}");
+        run(t.command_with_contexts(&line)?, &t.policies().manifest(&t.name, spec.clone()).to_string()).await
+    };
+    join("").await?.success()?;
+    t.policies().assert(&t.name, json!({"spec": {"orphans": null}})).await?;
+    let (above, below) = t.sides(NAMESPACE);
+    above.label("join-again-new", "level", "high").await?;
+    below.wait_for("join-again-new", labels(json!({"team": "a", "level": "high"}))).await?;
+
+    // The report does not stay Ready when the policy has lost its Secret.
+    let secrets = t.home().objects(SECRET, &t.operator_namespace);
+    secrets.delete("rejoined").await?;
+    let is_stopped = |report: &Value| mentions(&report["status"]["conditions"], &["KubeconfigMissing"]);
+    t.control_plane.objects(SYNC_REPORT, "default").wait_until("edge", is_stopped).await?;
+    join("").await?.success()?;
+    let closed = Port::reserve()?;
+    mentions(
+        join(&format!("--timeout 3s --server https://{}", closed.address)).await?.failure()?,
+        &["--server"],
+    )
+}

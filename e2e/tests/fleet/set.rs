@@ -98,6 +98,8 @@ async fn three_workspaces_join_follow_the_template_and_leave_with_their_objects(
     }
     let wrong_context = format!("join prod -f - --workspace-context edge --user {} --yes", t.user);
     mentions(fleet.syncer(&wrong_context, &first).await?.failure()?, &["is cluster"])?;
+    let second_name = "join other -f - --workspace-context edge --label env=prod --yes";
+    mentions(fleet.syncer(second_name, &first).await?.failure()?, &["already joined as SyncPolicy db-edge"])?;
     fleet.wait_summary(json!({"workspaces": 3, "ready": 3, "observed": 3})).await?;
     t.policies()
         .assert("db-prod", labels(json!({"tier": "gold", "env": "prod", "app.kubernetes.io/instance": null})))
@@ -150,7 +152,18 @@ async fn three_workspaces_join_follow_the_template_and_leave_with_their_objects(
         let (cp, ws) = fleet.databases(index);
         tokio::try_join!(cp.assert("pushed", released()), ws.assert("pushed", same_uid(copy)))?;
     }
-    t.control_plane.objects(MACHINE, "").assert("prod-eu-node", released()).await.map(drop)
+    t.control_plane.objects(MACHINE, "").assert("prod-eu-node", released()).await?;
+
+    for name in ["db-prod-eu", "db-edge"] {
+        fleet
+            .syncer(&format!("leave {name} -f - --workspace-context {} --yes", &name[3..]), &second)
+            .await?
+            .success()?;
+    }
+    for kind in [SECRET, CLUSTER_ROLE] {
+        assert_eq!(t.home().objects(kind, "").select("sync.entigo.com/joined").await?, [Value::Null; 0]);
+    }
+    Ok(())
 }
 
 async fn a_secret_that_is_made_again_changes_nothing(fleet: &Fleet) -> Result<()> {

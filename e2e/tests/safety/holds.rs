@@ -133,3 +133,29 @@ async fn plan_warns_of_a_policy_that_holds_no_deletion() -> Result<()> {
     assert!(!warns(holding("onNamespaceDeletion")).await?);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_namespace_that_is_forced_out_and_made_again_deletes_nothing() -> Result<()> {
+    let t = Scenario::new("forced-namespace").await?;
+    let mut operator = t.sync(&[WIDGET]).await?;
+    let copy = t.push(WIDGET, "db", size(1)).await?;
+    operator.kill();
+    let namespaces = t.sides(NAMESPACE).0;
+    namespaces.delete(&t.name).await?;
+    t.sides(WIDGET)
+        .0
+        .wait_until("db", |source| mentions(&source["metadata"], &["deletionTimestamp"]))
+        .await?;
+    let forced = namespaces.manifest(&t.name, json!({"spec": {"finalizers": []}})).to_string();
+    let path = format!("{}/finalize", namespaces.path(&t.name));
+    t.control_plane.text(http::Method::PUT, &path, "application/json", &forced).await?;
+    namespaces.wait_gone(&t.name).await?;
+    operator.restart()?;
+    t.wait_status(json!({"problems": [{"name": "db", "reason": "NamespaceMissing"}]})).await?;
+
+    t.control_plane.create_namespace(&t.name).await?;
+    let token = t.wait_held(1).await?;
+    t.sides(WIDGET).1.assert_untouched(&copy).await?;
+    t.policies().annotate(&t.name, APPROVE_DELETIONS, token).await?;
+    t.sides(WIDGET).1.wait_gone("db").await
+}

@@ -4,3 +4,4 @@ mod events;
 mod namespaces;
 mod redact;
 mod related;
+mod related_edges;

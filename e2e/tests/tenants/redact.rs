@@ -62,3 +62,21 @@ async fn a_placeholder_never_goes_down_and_a_hidden_value_is_never_saved() -> Re
     cp.assert("b", environment("mine")).await?;
     cp.assert("b", annotations(json!({DISPLACED: null}))).await.map(drop)
 }
+
+#[tokio::test]
+async fn what_was_published_before_redact_is_reported() -> Result<()> {
+    let t = Scenario::hub("redact-later").await?;
+    let _operator = t.sync(&[WIDGET]).await?;
+    let (cp, ws) = t.sides(WIDGET);
+    t.push(WIDGET, "saved", environment("hunter2")).await?;
+    t.mirror(WIDGET, "orphan", environment("hunter2")).await?;
+    ws.label("saved", MANAGEMENT_POLICY, "observed").await?;
+    ws.delete("orphan").await?;
+    t.wait_status(json!({"summary": {"observed": 1, "orphaned": 1}})).await?;
+
+    t.apply_policy(json!({"kinds": [WIDGET.with(json!({"redact": ["/spec/environment/*/value"]}))]})).await?;
+    mentions(cp.wait_problem("saved", "Redacted").await?, &[DISPLACED])?;
+    mentions(cp.wait_problem("orphan", "Redacted").await?, &["delete it"])?;
+    cp.annotate("saved", DISPLACED, ()).await?;
+    cp.wait_no_problem("saved").await.map(drop)
+}

@@ -5,7 +5,7 @@ use crate::harness::{Operator, prelude::*};
 const HOLD: &str = "example.com/cleanup";
 
 /// Gadgets play ExternalSecrets.
-fn spec(more: Value) -> Value {
+pub fn spec(more: Value) -> Value {
     let related = json!([
         {"kind": "Secret", "direction": "down", "name": "{/spec/input}"},
         {"kind": "Secret", "direction": "up", "name": "{name}-app", "keys": ["password"], "via": [GADGET.entry()]},
@@ -20,11 +20,11 @@ async fn start(name: &str, more: Value) -> Result<(Scenario, Operator)> {
     Ok((t, operator))
 }
 
-fn with_input(name: &str) -> Value {
+pub fn with_input(name: &str) -> Value {
     json!({"spec": {"input": name}})
 }
 
-fn password(value: &str) -> Value {
+pub fn password(value: &str) -> Value {
     json!({"stringData": {"password": value, "admin": "root-only"}})
 }
 

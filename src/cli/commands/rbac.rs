@@ -9,6 +9,7 @@ use crate::{
         Failure, home, input,
         output::{self, ManifestFormat},
         rights::{self, GrantOptions, SubjectArgs},
+        sets,
     },
     object::Side,
 };
@@ -54,7 +55,9 @@ impl Args {
         };
         let mut objects = Vec::new();
         for manifest in &manifests {
-            let name = format!("syncer-{}-{}", manifest.policy.name_any(), side.map_or("home", Side::as_str));
+            let name = manifest.policy.name_any();
+            let owner = if manifest.set.is_some() { sets::role_owner(&name) } else { name };
+            let name = format!("syncer-{owner}-{}", side.map_or("home", Side::as_str));
             let grants = rights::grants(&home, manifest, side, self.options, &subjects).await?;
             objects.extend(grants.objects(&name, &subjects));
         }

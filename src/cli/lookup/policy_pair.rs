@@ -35,7 +35,7 @@ impl PolicyPair {
     }
 
     pub fn allows(&self, mode: Mode) -> bool {
-        self.snapshot.rules().modes.contains(&mode)
+        self.snapshot.ask(&self.pair, |input| plan::allows_mode(input, mode))
     }
 
     /// The object as the policy's status would list it.

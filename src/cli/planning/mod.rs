@@ -205,12 +205,12 @@ impl Plan {
                 continue;
             };
             let namespaces = PerSide { control_plane, workspace };
-            if let Some(step) = namespace::sync_labels(
-                identity,
-                &connection.peers,
-                policy.spec.default_reconcile_policy,
-                namespaces,
-            ) {
+            let default = policy.spec.default_reconcile_policy;
+            let decided = namespace::sync_labels(identity, &connection.peers, default, namespaces);
+            if let Err(problem) = &decided {
+                output::warn(format_args!("namespace {}: {}", workspace.meta.name, problem.message));
+            }
+            if let Ok(Some(step)) = decided {
                 let Target { side, key, .. } = step.target();
                 let answer = clusters
                     .cluster(*side)

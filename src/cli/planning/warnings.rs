@@ -11,7 +11,7 @@ use crate::{
 pub fn of_policy(policy: &SyncPolicy, rules: &[KindRules]) -> Vec<String> {
     let mut warnings = Vec::new();
     // An object's annotation can override defaultReconcilePolicy, so only the modes rule deletes out.
-    let can_delete = rules.iter().any(|rules| rules.modes.contains(&Mode::Full));
+    let can_delete = rules.iter().any(|rules| rules.may_be(Mode::Full));
     let holds_deletions = rules.iter().any(|rules| rules.hold_deletions != HoldDeletions::Never);
     if can_delete && !holds_deletions && policy.spec.deletion_guard.is_none() {
         warnings.push(format!(

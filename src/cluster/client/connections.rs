@@ -96,6 +96,10 @@ impl Slot {
     }
 }
 
+/// In a request's extensions: it must not be sent after this.
+#[derive(Clone)]
+pub struct SendBy(pub Instant);
+
 /// One connection, which is dialled again when it has closed.
 struct Connection {
     dialer: Dialer,
@@ -136,7 +140,12 @@ impl Connection {
     async fn send(&self, mut request: Request<Body>) -> Result<Response<Incoming>, BoxError> {
         let mut may_retry = true;
         loop {
-            let mut sender = match self.sender(request.uri()).await? {
+            let sender = self.sender(request.uri()).await?;
+            if request.extensions().get::<SendBy>().is_some_and(|SendBy(deadline)| Instant::now() > *deadline)
+            {
+                return Err("connecting took so long that the write must be decided again".into());
+            }
+            let mut sender = match sender {
                 Sender::Http2(sender) => sender,
                 Sender::Http1(pool) => return Ok(pool.request(request).await?),
             };

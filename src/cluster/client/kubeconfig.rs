@@ -77,7 +77,10 @@ pub fn with_token(config: &Config, server: Option<&str>, token: &str) -> serde_j
     if config.accept_invalid_certs {
         cluster["insecure-skip-tls-verify"] = true.into();
     }
-    if let (Some(name), None) = (&config.tls_server_name, server) {
+    // The name goes with the address that it was given for.
+    let has_own_address =
+        server.is_none_or(|server| server.trim_end_matches('/') == own.trim_end_matches('/'));
+    if has_own_address && let Some(name) = &config.tls_server_name {
         cluster["tls-server-name"] = name.as_str().into();
     }
     serde_json::json!({

@@ -15,6 +15,7 @@ mod service_account;
 mod tls;
 mod transport;
 
+pub use connections::SendBy;
 pub use lifetime::Lifetime;
 pub use secret::{KubeconfigSecret, Renewal};
 pub use transport::{Origin, Transport};

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{full, status};
+use super::{full, status, update::CopyUpdate};
 use crate::{
     api::{Mode, ProblemReason, ReconcilePolicy, State, marks},
     object::Object,
@@ -43,7 +43,7 @@ pub fn decide(
         ReconcilePolicy::Skip => return Decision::new(pair_status, remove_finalizer(input, source)),
         ReconcilePolicy::DetachOnDelete | ReconcilePolicy::Manage if !has_credential => None,
         ReconcilePolicy::DetachOnDelete => detach(input, copy, writable),
-        ReconcilePolicy::Manage if copy.is_deleting() => None,
+        ReconcilePolicy::Manage if copy.is_deleting() => edit_terminating_copy(input, source, copy, writable),
         ReconcilePolicy::Manage => match related::input_use(input) {
             InputUse::Unused => {
                 record_hold(input, source, &pair_status).or_else(|| delete(input, source, copy, writable))
@@ -74,7 +74,24 @@ fn record_hold(input: &PlanInput<'_>, source: &Object, pair_status: &PairStatus)
     marking::mark(input, source, pair_status)
 }
 
+/// The workspace's controller may be refusing the teardown because of a field such as `deletionProtection`.
+/// So edits still go down, but what a controller changes while it tears the copy down is not set back.
+fn edit_terminating_copy(
+    input: &PlanInput<'_>,
+    source: &Object,
+    copy: &Object,
+    writable: Writable,
+) -> Option<Step> {
+    let was_edited = !source.too_deep
+        && !copy.too_deep
+        && CopyUpdate::from_source(input, source, copy).is_edit_of_source();
+    if was_edited { full::update_copy(input, source, copy, writable) } else { None }
+}
+
 fn detach(input: &PlanInput<'_>, copy: &Object, writable: Writable) -> Option<Step> {
+    if input.is_copy_busy() {
+        return input.offer(input.down(writable, Down::Detach, request::detach_busy_copy(copy)));
+    }
     let relabel = json!({
         "labels": {marks::MANAGEMENT_POLICY: Mode::Observed.as_str(), marks::PROTECTED: null},
         "annotations": {marks::RESOURCE_ID: null, marks::NAME_PREFIX: null},

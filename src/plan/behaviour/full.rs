@@ -14,7 +14,7 @@ use crate::{
         last_applied::{DesiredHash, Part},
         marking,
         matrix::Writable,
-        related::{self, Inputs},
+        parent::{self, Inputs},
         request,
         step::{Down, Step},
     },
@@ -36,7 +36,7 @@ pub fn decide(
 
     let mut obstacle = credential_problem.or_else(|| redact::problem(input.rules, source));
     if obstacle.is_none() && writable.is_some() && input.workspace.is_none() {
-        match related::inputs(input, source) {
+        match parent::inputs(input, source) {
             Inputs::Ready => {}
             // The source is not marked yet, since a marked Job counts as one that may have run.
             Inputs::Pending => return Decision::new(input.pair_status(Some(State::Full), None), None),
@@ -56,8 +56,7 @@ pub fn decide(
             (obstacle.or(problem), step)
         }
     };
-    let problem =
-        problem.or_else(|| input.refusal_problem()).or_else(|| related::problem_of_parent(input, source));
+    let problem = problem.or_else(|| input.refusal_problem()).or_else(|| parent::problem(input, source));
     let pair_status = input.pair_status(Some(State::Full), problem);
     // Nothing goes down before the finalizer and the claim are on. The other marks wait for the step's
     // outcome, so that a problem is not taken off and put back with each retry.

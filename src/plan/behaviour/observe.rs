@@ -123,7 +123,8 @@ impl Mirroring<'_> {
         let mut mirror = content::replace(&self.input.rules.kind, target, self.desired.clone());
         self.add_mirror_marks(&mut mirror.meta);
         self.record_redaction(&mut mirror.meta);
-        marking::set_marks(self.input, &mut mirror.meta, &self.pair_status(None));
+        let problem = redact::exposed_in_saved_content(self.input.rules, target);
+        marking::set_marks(self.input, &mut mirror.meta, &self.pair_status(problem));
         // With no subresource the status travels along, in a write that raises the generation.
         let raises_generation = target.meta.uid.is_empty() || mirror.body != target.body;
         if !self.input.status_subresource && raises_generation {
@@ -150,7 +151,7 @@ impl Mirroring<'_> {
 
     fn update(&self, mirror: &Object) -> Decision {
         let (input, kind) = (self.input, &self.input.rules.kind);
-        let mut pair_status = self.pair_status(None);
+        let mut pair_status = self.pair_status(redact::exposed_in_saved_content(input.rules, mirror));
         // With the finalizer on, our own delete could later pass for a wish to delete the workspace object.
         if self.must_be_replaced(mirror) && !mirror.has_finalizer(marks::OBJECT_FINALIZER) {
             if mirror.annotation(marks::DISPLACED).is_some() {
@@ -214,6 +215,12 @@ impl Mirroring<'_> {
         }
         match self.content_step(Up::Displace, request::replace(&self.input.rules.kind, mirror)) {
             Some(step) => Decision::new(self.pair_status(None), Some(step)),
+            // The workspace object has gone. Without its finalizer the source would be provisioned again.
+            None if self.input.tombstone.is_some() => {
+                let pair_status = self.input.pair_status(Some(State::Full), None);
+                let step = marking::mark(self.input, intent, &pair_status);
+                Decision::new(pair_status, step)
+            }
             None => self.leave_alone(intent, None),
         }
     }

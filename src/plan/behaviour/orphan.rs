@@ -8,6 +8,7 @@ use crate::{
     api::{OrphanReason, State, marks},
     object::Object,
     plan::{
+        content::redact,
         input::{Decision, Orphan, PlanInput},
         marking, request,
         step::Up,
@@ -17,7 +18,8 @@ use crate::{
 pub fn decide(input: &PlanInput<'_>, reason: OrphanReason) -> Decision {
     let marked = input.control_plane.and_then(|object| object.annotation(marks::ORPHANED_AT)?.parse().ok());
     let since = marked.unwrap_or(input.now);
-    let mut pair_status = input.pair_status(Some(State::Orphaned), None);
+    let problem = input.control_plane.and_then(|object| redact::exposed_in_orphan(input.rules, object));
+    let mut pair_status = input.pair_status(Some(State::Orphaned), problem);
     pair_status.orphan = Some(Orphan { reason, since });
     let Some(object) = input.control_plane else { return Decision::new(pair_status, None) };
 

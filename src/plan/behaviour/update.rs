@@ -15,9 +15,6 @@ use crate::{
     },
 };
 
-/// After this many lost updates in a row, the copy is written by a patch that no status write can beat.
-const CONFLICTS_BEFORE_PATCH: u32 = 2;
-
 /// All that we apply to the copy of `source`: its content, and the syncer's marks.
 pub fn desired_copy(input: &PlanInput<'_>, source: &Object, destination: Destination<'_>) -> Value {
     let mut desired = content::desired(input.rules, source, destination);
@@ -107,9 +104,8 @@ impl<'a> CopyUpdate<'a> {
                 return self.write(Down::Update, writable);
             }
             let write = request::patch_metadata(self.copy.object, json!({"managedFields": entries}));
-            if let Some(step) = self.input.offer(self.input.down(writable, Down::TakeFields, write)) {
-                return Some(step);
-            }
+            // If that is refused, the apply must wait. It would give up the fields, and they would stay for good.
+            return self.input.offer(self.input.down(writable, Down::TakeFields, write));
         }
         if *comparison == Comparison::InStep { None } else { self.write(Down::Update, writable) }
     }
@@ -128,7 +124,14 @@ impl<'a> CopyUpdate<'a> {
     /// An apply must carry the resourceVersion, as nothing else keeps it off an object that was handed
     /// back. It cannot win against a controller that writes the status faster than a round trip.
     fn is_busy(&self) -> bool {
-        self.input.conflicts >= CONFLICTS_BEFORE_PATCH
+        self.input.is_copy_busy()
+    }
+
+    /// Whether the copy differs in a way that no other writer is known to have caused.
+    pub fn is_edit_of_source(&self) -> bool {
+        let LiveCopy { object, content: live, .. } = &self.copy;
+        self.compare() == Comparison::Differs
+            && fields::owner_of_a_difference(object, &self.desired, live).is_none()
     }
 
     /// A JSON patch that leaves the content and its owners as the takeover and the apply together would.

@@ -125,6 +125,13 @@ pub fn keep(kind: &KindRef, target: &Object, live: &Value, content: &mut Value) 
     if kind.group_kind() == ACCOUNT {
         keep_pull_secrets(target, content);
     }
+    // The control plane gives its default class to the mirror of a claim that has none, and that is immutable.
+    if kind.group_kind() == CLAIM
+        && content["spec"].get("storageClassName").is_none()
+        && was_filled_in(target, "storageClassName")
+    {
+        pointer::insert(content, "/spec/storageClassName", live["spec"]["storageClassName"].clone());
+    }
 }
 
 /// An update that leaves `clusterIP` out keeps `None`, and the server does not say so.

@@ -65,9 +65,10 @@ impl ListShapes {
 
     /// Puts the annotation into the `content` that is applied to `copy`.
     pub fn record(&self, content: &mut Value, copy: Option<&LiveCopy<'_>>) {
-        // A copy that lacks the annotation gains it when another writer takes a list, in a write that
-        // we make anyway.
+        // A copy that lacks the annotation gains it in a write that we make anyway: when it is adopted, or
+        // when another writer takes a list.
         if let Some(copy) = copy
+            && !copy.ours.is_leaf()
             && copy.object.annotation(marks::APPLIED_GENERATION).is_none()
             && owns_every_list(Some(&copy.ours), content)
         {

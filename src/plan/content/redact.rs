@@ -70,6 +70,40 @@ pub fn problem(rules: &KindRules, source: &Object) -> Option<Problem> {
     Some(Problem::new(ProblemReason::Redacted, message))
 }
 
+/// The problem, if content was saved on `mirror` before `redact` covered it. It may be the only record of
+/// that content, so a person must remove it.
+pub fn exposed_in_saved_content(rules: &KindRules, mirror: &Object) -> Option<Problem> {
+    if rules.redacted.is_empty() {
+        return None;
+    }
+    let field = first_exposed(rules, &document::parse_saved(mirror.annotation(marks::DISPLACED)?)?)?;
+    let message = format!(
+        "the annotation {} shows {field}, which should be hidden; copy it if you need it, and remove it",
+        marks::DISPLACED
+    );
+    Some(Problem::new(ProblemReason::Redacted, message))
+}
+
+/// The same, for a mirror that was orphaned before `redact` covered it.
+pub fn exposed_in_orphan(rules: &KindRules, orphan: &Object) -> Option<Problem> {
+    if rules.redacted.is_empty() || orphan.annotation(marks::MIRRORED_UID).is_none() {
+        return None;
+    }
+    let Some(field) = first_exposed(rules, &document::whole(orphan)) else {
+        return exposed_in_saved_content(rules, orphan);
+    };
+    let message =
+        format!("this orphaned mirror shows {field}, which should be hidden; delete it, or provision it");
+    Some(Problem::new(ProblemReason::Redacted, message))
+}
+
+fn first_exposed<'a>(rules: &'a KindRules, content: &Value) -> Option<&'a String> {
+    rules.redacted.iter().find(|text| {
+        let placeholder = placeholder(&rules.kind, text);
+        pointer::values(content, &Pointer::parse(text).0).iter().any(|value| *value != placeholder)
+    })
+}
+
 /// Gives `content` the values that `workspace` has in the fields that were hidden from `mirror`.
 pub fn fill(rules: &KindRules, mirror: &Object, content: &mut Value, workspace: &Value) {
     // The spec may have changed since the mirror was written, so its annotation counts too.
@@ -94,10 +128,16 @@ fn fill_at(content: &mut Value, workspace: &Value, path: &[Segment]) {
         // Items that were left out have moved the others, so the whole list is taken.
         (Value::Array(items), Value::Array(live)) if rest.is_empty() => items.clone_from(live),
         (Value::Array(items), Value::Array(live)) => {
+            let names: Vec<_> = items.iter().map(|item| item.get("name").cloned()).collect();
             for (index, item) in items.iter_mut().enumerate().filter(|(index, _)| first.matches_index(*index))
             {
                 let counterpart = match item.get("name") {
-                    Some(name) => live.iter().find(|other| other.get("name") == Some(name)),
+                    Some(name) => {
+                        // A name may be given twice, and then the items with that name are paired in order.
+                        let earlier =
+                            names[..index].iter().filter(|other| other.as_ref() == Some(name)).count();
+                        live.iter().filter(|other| other.get("name") == Some(name)).nth(earlier)
+                    }
                     None => live.get(index),
                 };
                 if let Some(counterpart) = counterpart {
@@ -106,5 +146,21 @@ fn fill_at(content: &mut Value, workspace: &Value, path: &[Segment]) {
             }
         }
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_item_is_filled_from_its_own_counterpart() {
+        let users = |users: &[(&str, &str)]| -> Value {
+            users.iter().map(|(name, password)| json!({"name": name, "password": password})).collect()
+        };
+        let live = users(&[("app", "x"), ("app", "y"), ("admin", "z")]);
+        let mut content = users(&[("admin", PLACEHOLDER), ("app", PLACEHOLDER), ("app", PLACEHOLDER)]);
+        fill_at(&mut content, &live, &Pointer::parse("/*/password").0);
+        assert_eq!(content, users(&[("admin", "z"), ("app", "x"), ("app", "y")]));
     }
 }

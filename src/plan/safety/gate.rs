@@ -12,17 +12,21 @@ use crate::{
     object::{Object, Write},
     plan::{
         input::PlanInput,
-        related::{self, InputUse, Role},
+        related::{self, Role},
         relatives::Relatives,
         step::{Action, LiveCheck, Step, Up},
     },
 };
 
-/// A write is sent within 5 s of the reads that it rests on. This leaves time to send it.
-pub const MAX_AGE: Duration = Duration::from_millis(4500);
+/// A write is sent within this time of the reads that it rests on, or not at all.
+pub const MAX_AGE: Duration = Duration::from_secs(5);
 
 /// Shows that a step may be sent.
-pub struct Permit<'a>(&'a Step);
+pub struct Permit<'a> {
+    step: &'a Step,
+    /// How soon it must be sent, if it rests on live reads.
+    time_left: Option<Duration>,
+}
 
 impl<'a> Permit<'a> {
     /// The permit for a step that needs no live read, or `None` if it needs one.
@@ -30,11 +34,15 @@ impl<'a> Permit<'a> {
         // A deleted Pod is deleted again only to end its grace period.
         let deletes = matches!(step.proposed_write(), Write::Delete(_))
             && step.action() != Action::Up(Up::RemoveFinalizer);
-        if step.check().is_some() || deletes { None } else { Some(Self(step)) }
+        if step.check().is_some() || deletes { None } else { Some(Self { step, time_left: None }) }
     }
 
     pub fn step(&self) -> &'a Step {
-        self.0
+        self.step
+    }
+
+    pub fn time_left(&self) -> Option<Duration> {
+        self.time_left
     }
 }
 
@@ -120,10 +128,8 @@ pub fn admit<'a>(
     if step.action().is_guarded() && guard != GuardDecision::Go {
         return Err(Denial::Held);
     }
-    if age > MAX_AGE {
-        return Err(Denial::ReadsTooOld);
-    }
-    Ok(Permit(step))
+    let time_left = MAX_AGE.checked_sub(age).ok_or(Denial::ReadsTooOld)?;
+    Ok(Permit { step, time_left: Some(time_left) })
 }
 
 /// Whether `facts` agree with the `input` that called for `check`.
@@ -139,9 +145,8 @@ pub fn verify(check: &LiveCheck, input: &PlanInput<'_>, facts: &Facts) -> Result
                 live.meta.uid == cached.meta.uid && live.meta.resource_version == cached.meta.resource_version
             };
             stale_unless(source.as_deref().is_some_and(is_same))?;
-            // To detach a copy that is no longer in use does no harm. To delete one that is, does.
-            let is_unused = |input: &PlanInput<'_>| related::input_use(input) == InputUse::Unused;
-            stale_unless(!is_unused(input) || is_unused(&PlanInput { relatives, ..*input }))?;
+            let kind_of_use = |input: &PlanInput<'_>| std::mem::discriminant(&related::input_use(input));
+            stale_unless(kind_of_use(input) == kind_of_use(&PlanInput { relatives, ..*input }))?;
             stale_unless(
                 deletion_settings(namespace.as_deref()) == deletion_settings(input.control_plane_namespace),
             )
@@ -180,15 +185,7 @@ pub fn is_crd_deletion(crd: &CrdFact, source: &Object) -> bool {
     match crd {
         CrdFact::None => false,
         CrdFact::Unreadable { is_deleting } => *is_deleting,
-        CrdFact::Exists(crd) if crd.is_deleting() => true,
-        CrdFact::Exists(crd) => {
-            // Timestamps have whole seconds. In a tie the copy stays, unless the source is shown to be
-            // no older than the CRD and to have been written after it.
-            let (crd_created, meta) = (crd.meta.creation_timestamp, &source.meta);
-            let version = |object: &Object| object.meta.resource_version.parse::<u64>().ok();
-            let may_be_older = meta.creation_timestamp < crd_created || version(source) < version(crd);
-            may_be_older && meta.deletion_timestamp <= crd_created
-        }
+        CrdFact::Exists(crd) => crd.is_deleting() || source.was_deleted_before_creation_of(crd),
     }
 }
 
@@ -208,8 +205,9 @@ fn verify_policy(policy: &PolicyFact) -> Result<(), Denial> {
 }
 
 /// All that a control-plane namespace has to say about a deletion in it.
-fn deletion_settings(namespace: Option<&Object>) -> Option<(Option<&str>, bool)> {
-    namespace.map(|namespace| (namespace.annotation(marks::RECONCILE_POLICY), namespace.is_deleting()))
+fn deletion_settings(namespace: Option<&Object>) -> Option<(&str, Option<&str>, bool)> {
+    let namespace = namespace?;
+    Some((&namespace.meta.uid, namespace.annotation(marks::RECONCILE_POLICY), namespace.is_deleting()))
 }
 
 fn stale_unless(agrees: bool) -> Result<(), Denial> {

@@ -100,12 +100,20 @@ pub struct Guard {
     scans: BTreeMap<KindRef, Scan>,
     /// When a deletion first had to wait for the kinds that are faulted now.
     waiting_for_faulted_since: Option<Instant>,
+    /// The token that the status had at the start, until all the deletions that it stands for have been found.
+    inherited_token: Option<String>,
+    /// The kinds that were stopped with deletions waiting, and have not completed a scan since.
+    interrupted: BTreeSet<KindRef>,
 }
 
 impl Guard {
     /// `recorded` is what the policy's status says is held. It carries a tripped guard over a restart.
     pub fn new(recorded: Option<&HeldDeletions>) -> Self {
-        Self { tripped: recorded.is_some_and(|held| held.guard_tripped != Some(false)), ..Self::default() }
+        Self {
+            tripped: recorded.is_some_and(|held| held.guard_tripped != Some(false)),
+            inherited_token: recorded.map(|held| held.token.clone()),
+            ..Self::default()
+        }
     }
 
     /// Counts the deletion of the source `uid`, and says whether its copy may be deleted.
@@ -154,6 +162,9 @@ impl Guard {
 
     /// The kind's controller has stopped. Its successor will scan again.
     pub fn forget(&mut self, kind: &KindRef) {
+        if self.has_waiting(kind) {
+            self.interrupted.insert(kind.clone());
+        }
         self.waiting.retain(|(other, _), _| other != kind);
         self.recount();
         self.set_scan(kind, Scan::Pending);
@@ -166,7 +177,23 @@ impl Guard {
     /// Says whether that is a change.
     pub fn set_scan(&mut self, kind: &KindRef, scan: Scan) -> bool {
         let Some(known) = self.scans.get_mut(kind) else { return false };
-        std::mem::replace(known, scan) != scan
+        let is_change = std::mem::replace(known, scan) != scan;
+        if scan == Scan::Complete {
+            self.interrupted.remove(kind);
+            if self.scans.values().all(|scan| *scan == Scan::Complete) {
+                self.inherited_token = None;
+            }
+        }
+        is_change
+    }
+
+    /// Whether deletions may be held that the guard has not been told of again.
+    fn may_have_missed_holds(&self) -> bool {
+        self.scans.iter().any(|(kind, scan)| match scan {
+            Scan::Pending => true,
+            Scan::Faulted => self.inherited_token.is_some() || self.interrupted.contains(kind),
+            Scan::Complete => false,
+        })
     }
 
     /// One more watch has failed, which may hide further deletions. The window for faulted kinds starts again.
@@ -187,8 +214,7 @@ impl Guard {
             self.scans.entry((*kind).clone()).or_insert(Scan::Pending);
         }
         let approved_more = approval.is_some_and(|token| self.approve(token));
-        let all_are_gone =
-            self.counted == 0 && !self.has_scan(Scan::Pending) && !self.has_scan(Scan::Faulted);
+        let all_are_gone = self.counted == 0 && !self.may_have_missed_holds();
         if limits.is_none() || all_are_gone {
             self.tripped = false;
         }
@@ -229,6 +255,9 @@ impl Guard {
             return None;
         }
         let token = format!("{}-{:016x}", uids.len(), hash(&uids));
+        if self.inherited_token.as_ref() == Some(&token) {
+            self.inherited_token = None;
+        }
         self.tokens.retain(|(known, _)| *known != token);
         self.tokens.push_front((token.clone(), number));
         self.tokens.truncate(TOKENS_KEPT);
@@ -247,7 +276,7 @@ impl Guard {
             return recorded;
         }
         match self.offer_token() {
-            None if self.has_scan(Scan::Pending) || self.has_scan(Scan::Faulted) => recorded,
+            None if self.may_have_missed_holds() => recorded,
             held => held,
         }
     }

@@ -13,7 +13,7 @@ use crate::{
     api::{
         ClusterIds, KindRef, KindSpec, NotReady, Problem, ProblemReason, ReadyReason, SecretRef, SyncPolicy,
     },
-    object::{Key, PerSide, Side},
+    object::{Key, Object, PerSide, Side},
 };
 
 /// The part of a policy that concerns other policies.
@@ -50,17 +50,24 @@ impl Peer {
     }
 
     /// Whether this policy leads from the same control plane as `ours` to another workspace.
+    ///
+    /// Its recorded ids are missing or out of date until it has reached both clusters, so its Secrets count too.
     fn has_another_workspace(&self, ours: &PolicyIdentity) -> bool {
-        match &self.clusters {
-            Some(ids) => {
-                ids.control_plane == ours.clusters.control_plane && ids.workspace != ours.clusters.workspace
-            }
-            // It has not connected yet, so its Secrets are all there is to go by.
-            None => {
-                self.kubeconfigs.control_plane == ours.kubeconfigs.control_plane
-                    && self.kubeconfigs.workspace != ours.kubeconfigs.workspace
-            }
-        }
+        self.is_same(Side::ControlPlane, ours) && !self.is_same(Side::Workspace, ours)
+    }
+
+    /// The same, but a policy that has never connected is taken to have our control plane.
+    fn may_have_another_workspace(&self, ours: &PolicyIdentity) -> bool {
+        (self.clusters.is_none() || self.is_same(Side::ControlPlane, ours))
+            && !self.is_same(Side::Workspace, ours)
+    }
+
+    fn is_same(&self, side: Side, ours: &PolicyIdentity) -> bool {
+        let has_same_id = self.clusters.as_ref().is_some_and(|ids| match side {
+            Side::ControlPlane => ids.control_plane == ours.clusters.control_plane,
+            Side::Workspace => ids.workspace == ours.clusters.workspace,
+        });
+        has_same_id || self.kubeconfigs[side] == ours.kubeconfigs[side]
     }
 
     fn admits(&self, control_plane_namespace: &str) -> bool {
@@ -145,7 +152,7 @@ impl Peers {
         let namespace = ours.scope.name_on(Side::ControlPlane, pair_key.namespace());
         let our_length = ours.scope.prefix(Side::ControlPlane).len();
         let (owner, peer) = self.readable().find(|(_, peer)| {
-            peer.prefix.len() > our_length && peer.admits(&namespace) && peer.has_another_workspace(ours)
+            peer.prefix.len() > our_length && peer.admits(&namespace) && peer.may_have_another_workspace(ours)
         })?;
         let message = format!(
             "namespace {namespace} in the control plane belongs to SyncPolicy {owner}, which has another \
@@ -165,7 +172,7 @@ impl Peers {
             peer.prefix.len() > ours.scope.name_prefix(Side::ControlPlane).len()
                 && key.name().starts_with(&peer.prefix)
                 && has_kind(&peer.kinds_with_prefixed_names, kind)
-                && peer.has_another_workspace(ours)
+                && peer.may_have_another_workspace(ours)
         })?;
         let message = format!(
             "the name {key} in the control plane belongs to SyncPolicy {owner}, which has another workspace and \
@@ -182,11 +189,18 @@ impl Peers {
             .is_some_and(|peer| peer.as_ref().is_none_or(|peer| has_kind(&peer.published_kinds, kind)))
     }
 
+    /// Whether any policy publishes the kind at this very version.
+    pub fn any_publishes(&self, kind: &KindRef) -> bool {
+        self.readable().any(|(_, peer)| peer.published_kinds.contains(kind))
+    }
+
     /// Whether the policy `name` is there to keep the labels of a workspace namespace in step.
-    pub fn syncs_labels(&self, name: &str, namespace: &str) -> bool {
+    pub fn syncs_labels(&self, name: &str, namespace: &Object) -> bool {
         let Some(peer) = self.policies.get(name) else { return false };
         let scope = peer.as_ref().and_then(|peer| peer.scope.as_ref());
-        scope.is_none_or(|scope| scope.syncs_labels() && scope.admits_name(namespace))
+        scope.is_none_or(|scope| {
+            scope.syncs_labels() && scope.admits_name(&namespace.meta.name) && scope.admits_labels(namespace)
+        })
     }
 
     /// Stalls the newer of two policies that would map different workspaces onto the same namespaces.
@@ -256,6 +270,19 @@ mod tests {
                 "{case}"
             );
         }
+    }
+
+    #[test]
+    fn a_claim_outlasts_a_rebuilt_control_plane_that_its_policy_has_yet_to_see() {
+        let ids = |control_plane: &str, workspace: &str| ClusterIds {
+            control_plane: control_plane.into(),
+            workspace: workspace.into(),
+        };
+        let (dev, mut prod) = (policy("dev", "dev", "", "*"), policy("prod", "prod", "prod-", "team-*"));
+        prod.status.get_or_insert_default().clusters = Some(ids("old", "prod"));
+        let identity = PolicyIdentity::new(&dev, ids("new", "dev"), "syncer-system").unwrap();
+        let peers = Peers::new("syncer-system", [&dev, &prod]);
+        assert!(peers.namespace_claim(&identity, &Key::new("prod-team-q", "a")).is_some());
     }
 
     #[test]

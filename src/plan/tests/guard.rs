@@ -135,3 +135,22 @@ fn a_kinds_holds_neither_trip_the_guard_nor_approve_what_it_is_timing() {
     policy.approve(&recorded.token);
     assert_eq!(["held-1", "held-4", "a"].map(|name| policy.ask(name)), [Go, Held, Wait(WINDOW)]);
 }
+
+#[test]
+fn a_faulted_kind_keeps_the_guard_tripped_only_if_it_had_deletions_waiting() {
+    let mut policy = Policy::running();
+    policy.scan([Scan::Complete, Scan::Faulted]);
+    let _ = ["a", "b", "c"].map(|name| policy.ask(name));
+    let held = policy.held();
+    policy.approve(&held.token);
+    assert_eq!((policy.guard.status(Some(&held)), policy.ask("later")), (None, Wait(WINDOW)));
+
+    let _ = ["d", "e"].map(|name| policy.ask(name));
+    let held = policy.held();
+    policy.guard.forget(&kind("A"));
+    policy.scan([Scan::Faulted, Scan::Complete]);
+    policy.approve("");
+    assert_eq!(policy.guard.status(Some(&held)), Some(held));
+    policy.scan([Scan::Complete; 2]);
+    assert_eq!(policy.ask("d"), Held);
+}

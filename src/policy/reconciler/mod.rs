@@ -213,12 +213,7 @@ impl PolicyReconciler {
             self.start_kinds_if_recorded(&policy, desired, &spec);
         }
         let input = self.status_input(&policy, &desired, &spec, release);
-        let policy = self.write_status(&policy, input).await?;
-        if policy.spec.report.is_some() || self.report.is_some() {
-            self.report
-                .get_or_insert_with(|| ReportKeeper::start(&self.context))
-                .keep(&policy, control_plane);
-        }
+        let policy = self.write_status(&policy, input, control_plane).await?;
         // Kinds start only once the status lists them, so try again now that it has been written.
         if let Ok(desired) = &desired {
             self.start_kinds_if_recorded(&policy, desired, &spec);

@@ -7,10 +7,11 @@ use jiff::Timestamp;
 use super::{Desired, PolicyReconciler, recorded_holds};
 use crate::{
     api::{HeldDeletions, KindRef, NotReady, ReadyReason, Servers, SyncPolicy},
-    cluster::Health,
+    cluster::{Cluster, Health},
     policy::{
         conditions::{self, StatusInput},
         releases::{ManagedScope, Progress},
+        report::ReportKeeper,
         writer::Requeue,
     },
     sync::KindReport,
@@ -69,10 +70,15 @@ impl PolicyReconciler {
         &mut self,
         policy: &Arc<SyncPolicy>,
         input: StatusInput,
+        control_plane: Option<Arc<Cluster>>,
     ) -> Result<Arc<SyncPolicy>, Requeue> {
         let status = conditions::summarise(policy, input, Timestamp::now());
         self.series
             .set_policy(status.is_ready(), status.held_deletions.as_ref().map_or(0, |held| held.count));
+        if policy.spec.report.is_some() || self.report.is_some() {
+            let report = self.report.get_or_insert_with(|| ReportKeeper::start(&self.context));
+            report.keep(policy, &status, control_plane);
+        }
         self.writer.set_status(policy, status).await
     }
 
@@ -91,6 +97,6 @@ impl PolicyReconciler {
             held_deletions: held.cloned(),
             ..StatusInput::default()
         };
-        self.write_status(policy, input).await.map(drop)
+        self.write_status(policy, input, None).await.map(drop)
     }
 }

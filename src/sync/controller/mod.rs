@@ -124,20 +124,20 @@ impl<'a> Controller<'a> {
                 Ok(()) = in_force.changed() => self.review_policy(),
             }
         }
-        // The successor uses the same series, and the same shared slots.
-        let mut tombstones = self.pairs.into_tombstones();
+        // The successor does not wait for the writes in flight, so it is given what it needs now.
+        self.take_last_tombstones();
+        env.context.tombstones.lock().insert(env.kind.rules.kind.clone(), self.pairs.into_tombstones());
+        // It uses the same series.
         drop((self.series, event_relay));
-        while let Some(ended) = self.reconciles.join_next().await {
-            if let Ok(ReconcileResult { key, tombstone: Some(tombstone), .. }) = ended {
-                tombstones.entry(key).or_insert(tombstone);
-            }
-        }
+        while self.reconciles.join_next().await.is_some() {}
+    }
+
+    fn take_last_tombstones(&mut self) {
         while let Ok(notice) = self.notices.try_recv() {
             if let Notice::CopyDeleted(key, last_state) = notice {
-                tombstones.insert(key, last_state);
+                self.pairs.changed(key, Some(last_state));
             }
         }
-        env.context.tombstones.lock().insert(env.kind.rules.kind.clone(), tombstones);
     }
 
     fn on_notice(&mut self, notice: Notice) {
@@ -305,14 +305,19 @@ impl<'a> Controller<'a> {
         // While a kind cannot run, or has not reconciled every pair that a list found, its last report stands.
         let cannot_run =
             self.health.failed > 0 && !caches.has_usable_namespace() || kind.served.workspace.is_none();
-        if cannot_run || !self.has_whole_view() || !self.pairs.is_swept() {
+        if cannot_run || !self.has_whole_view() {
+            return;
+        }
+        if !self.pairs.is_swept() {
+            // Slow writes can draw a sweep out for minutes, and new problems must not wait for its end.
+            self.links.reporter.set_early_problems(self.pairs.summary());
             return;
         }
         let summary = self.pairs.summarise(&mut self.series, self.health.failed == 0);
         self.links.reporter.set(KindReport {
             not_ready: self.health.not_ready.clone(),
             summary: Some(summary),
-            notice: None,
+            ..KindReport::default()
         });
     }
 }

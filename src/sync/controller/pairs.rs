@@ -58,6 +58,8 @@ pub(super) struct Pairs {
     slots: KindSlots,
     /// Pairs that need a reconcile and cannot have one, because a cache that they rest on is not usable.
     parked: HashMap<Key, Lane>,
+    /// The tombstones that running reconciles are acting on.
+    lent_tombstones: HashMap<Key, Stored>,
     is_policy_in_force: bool,
     outstanding: usize,
     index: StatusIndex,
@@ -74,6 +76,7 @@ impl Pairs {
             tracked: BTreeMap::new(),
             queue: Queue::default(),
             parked: HashMap::new(),
+            lent_tombstones: HashMap::new(),
             is_policy_in_force: false,
             outstanding: 0,
             index: StatusIndex::default(),
@@ -273,6 +276,9 @@ impl Pairs {
             let recalled = self.recalled.remove(&self.env.kind.rules.scope().key_on(side, &key));
             let before = recalled.unwrap_or_else(|| self.index.status(&pair.status));
             let (state, tombstone) = (pair.state.lend(), pair.tombstone.take());
+            if let Some(tombstone) = &tombstone {
+                self.lent_tombstones.insert(key.clone(), tombstone.clone());
+            }
             let mut reconcile =
                 Reconcile::new(self.env.clone(), key, ticket, objects, state, tombstone, before);
             let pair = reconcile.pair_mut();
@@ -287,6 +293,7 @@ impl Pairs {
 
     pub fn finish(&mut self, result: ReconcileResult) {
         let key = result.key;
+        self.lent_tombstones.remove(&key);
         self.queue.done(&key);
         self.slots.finish(&key, result.state.retries.has_failed());
         if result.outcome == Outcome::Concluded && !self.has_pending_wake(&key) {
@@ -311,7 +318,8 @@ impl Pairs {
 
     /// The tombstones that have not been acted on.
     pub fn into_tombstones(self) -> HashMap<Key, Stored> {
-        self.tracked.into_iter().filter_map(|(key, pair)| Some((key, pair.tombstone?))).collect()
+        let waiting = self.tracked.into_iter().filter_map(|(key, pair)| Some((key, pair.tombstone?)));
+        self.lent_tombstones.into_iter().chain(waiting).collect()
     }
 
     pub fn is_idle(&self) -> bool {
@@ -322,13 +330,17 @@ impl Pairs {
         self.queue.len()
     }
 
+    pub fn summary(&self) -> KindSummary {
+        self.index.summary(&self.env.kind.rules.kind)
+    }
+
     /// The kind's counts and lists, which are also put in `series`. `is_complete` says that every
     /// namespace has been swept.
     pub fn summarise(&mut self, series: &mut Series, is_complete: bool) -> KindSummary {
         if is_complete {
             self.recalled.clear();
         }
-        let summary = self.index.summary(&self.env.kind.rules.kind);
+        let summary = self.summary();
         series.set_counts(summary.counts, &self.index.by_reason);
         summary
     }

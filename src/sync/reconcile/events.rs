@@ -122,7 +122,9 @@ impl<'a> PairEvents<'a> {
 
     /// Only what the kind's `modes` allow is a remedy.
     fn orphan_remedy(&self, reason: OrphanReason) -> &'static str {
-        let allows = |mode| self.env.kind.rules.modes.contains(&mode);
+        // An input's kind need not be in the spec at all.
+        let rules = &self.env.kind.rules;
+        let allows = |mode| rules.modes.contains(&mode) || mode == Mode::Full && !rules.is_in_spec();
         match reason {
             OrphanReason::MissingInWorkspace if allows(Mode::Full) => {
                 "delete the mirror, or label it full to provision it"

@@ -129,8 +129,7 @@ impl Reconcile {
         }
         send_events(&env, &mut steps, &before, &status, &progress);
         prepare_next_reconcile(&mut steps, &status);
-        let could_not_write =
-            steps.state.retries.has_failed() || env.kind.rules.suspend || env.stop.is_cancelled();
+        let could_not_write = steps.state.retries.has_failed() || env.kind.rules.suspend;
         let is_tombstone_owed = steps.tombstone.is_some() && could_not_write;
         ReconcileResult {
             status_key: steps.pair.status_key(env.kind.rules.scope()),

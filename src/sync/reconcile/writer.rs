@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use tokio::time::Instant;
 
 use super::{error::StepError, step_loop::StepLoop};
 use crate::{
@@ -40,7 +41,11 @@ pub async fn send(
 ) -> Result<Bytes, cluster::Error> {
     let step = permit.step();
     let (Target { side, key, .. }, write) = (step.target(), step.proposed_write());
-    let answer = cluster.write_once(resource, key, write, WriteMode::Real).await;
+    let mode = match permit.time_left() {
+        Some(left) => WriteMode::RealBy(Instant::now() + left),
+        None => WriteMode::Real,
+    };
+    let answer = cluster.write_once(resource, key, write, mode).await;
     let result = match answer.as_ref().map_err(cluster::Error::outcome) {
         Ok(_) => "ok",
         Err(WriteFailure::Conflict) => "conflict",

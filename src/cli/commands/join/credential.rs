@@ -81,6 +81,11 @@ impl Credential {
         Ok(Self { remote, account, data_key: reference.key.clone(), secret, server })
     }
 
+    /// The host and port that the operator should use, if they are not simply the context's.
+    pub fn chosen_server(&self) -> Option<String> {
+        Some(self.server.as_ref()?.parse::<http::Uri>().ok()?.authority()?.to_string())
+    }
+
     pub fn account_manifest(&self) -> Value {
         json!({
             "apiVersion": "v1",

@@ -10,14 +10,14 @@ use crate::{
         joined::{self, HomeTag, Place},
     },
     cluster::{ErrorKind, Resource, WriteMode},
-    object::{Key, Object, Write},
+    object::{Key, Object, Write, pointer},
 };
 
 pub struct Installation {
     pub place: Place,
     role_name: String,
-    /// The namespaces that the objects need and the cluster lacks. They get no mark, and are never deleted.
-    namespaces: Vec<Value>,
+    /// The namespaces that the objects need and the cluster lacks. They are never deleted.
+    pub namespaces: Vec<Value>,
     objects: Vec<Value>,
     /// The roles and bindings that an earlier run made.
     earlier: Vec<(Resource, Object)>,
@@ -50,6 +50,25 @@ pub async fn apply(place: &Place, manifest: &Value, mode: WriteMode) -> Result<(
         _ => "",
     };
     Err(format!("{}{remedy}", error.on(place.name())).into())
+}
+
+/// Removes from an applied policy or set the fields that `manifest` lacks. An apply leaves those that kubectl
+/// also wrote. `suspend` and `takeOverFrom` stay, since people set them by hand around a restore.
+pub async fn replace_spec(place: &Place, manifest: &Value) -> Result<(), Failure> {
+    let (resource, key) = (resource_of(manifest), key_of(manifest));
+    let Some(live) = place.get(&resource, &key).await? else { return Ok(()) };
+    let (mut spec, live_spec) = (manifest["spec"].clone(), live.body.get("spec").unwrap_or(&Value::Null));
+    for field in ["/suspend", "/takeOverFrom", "/template/suspend", "/template/takeOverFrom"] {
+        if let Some(value) = live_spec.pointer(field) {
+            pointer::insert(&mut spec, field, value.clone());
+        }
+    }
+    let patch = json!([
+        {"op": "test", "path": "/metadata/generation", "value": live.meta.generation},
+        {"op": "replace", "path": "/spec", "value": spec},
+    ]);
+    let answer = place.cluster.write(&resource, &key, &Write::JsonPatch(patch), WriteMode::Real).await;
+    Ok(answer.map(drop).map_err(|error| error.not_ready(place.name()))?)
 }
 
 impl Installation {

@@ -2,6 +2,8 @@
 
 mod credential;
 mod installation;
+mod namespaces;
+mod set;
 mod wait;
 
 use std::{collections::BTreeMap, process::ExitCode, time::Duration};
@@ -12,6 +14,7 @@ use serde_json::{Value, json};
 use self::{
     credential::{Credential, SecretOptions},
     installation::Installation,
+    wait::Expected,
 };
 use crate::{
     api::{SyncPolicySet, marks},
@@ -27,8 +30,7 @@ use crate::{
         sets,
     },
     cluster::{Resource, WriteMode},
-    object::{Key, Meta, Object, Side, Write},
-    plan::set,
+    object::{Key, Side, Write},
 };
 
 #[derive(clap::Args)]
@@ -46,7 +48,7 @@ pub struct Args {
     /// With a SyncPolicySet: a label for the workspace's Secret; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = label, requires = "name")]
     label: Vec<(String, String)>,
-    /// The other cluster's address, as the operator reaches it [default: as your context does]
+    /// The other cluster's address, as the operator reaches it [default: the last run's, else your context's]
     #[arg(long, value_name = "URL", value_parser = server)]
     server: Option<String>,
     /// How long to wait for the policy to be Ready
@@ -94,7 +96,10 @@ impl Args {
         };
         let home = self.home.clone().open().await?;
         let (manifest, labels) = match (&written.set, &self.name) {
-            (Some(set), Some(workspace)) => self.member(&home, &written, set, workspace).await?,
+            (Some(set), Some(workspace)) => {
+                let (policy, labels) = set::member(&home, set, workspace, &self.label).await?;
+                (written.for_member(policy), labels)
+            }
             (Some(_), None) => {
                 return Err("name the workspace that joins the set, as in: syncer join NAME -f FILE".into());
             }
@@ -126,7 +131,12 @@ impl Args {
             return Ok(ExitCode::SUCCESS);
         }
         join.carry_out(written.set.as_deref()).await?;
-        wait::until_ready(&home, &manifest.policy, self.timeout).await?;
+        let expected = Expected {
+            policy: &manifest.policy,
+            set: written.set.as_deref(),
+            servers: join.credentials.iter().filter_map(Credential::chosen_server).collect(),
+        };
+        wait::until_ready(&home, &expected, self.timeout).await?;
         for installation in &join.installations {
             // A set's other policies may still be releasing under the rights that they share at home.
             if written.set.is_none() || installation.place.side == Some(Side::Workspace) {
@@ -135,38 +145,6 @@ impl Args {
         }
         Text::default().line(GOOD, format_args!("SyncPolicy {name} is Ready")).print()?;
         Ok(ExitCode::SUCCESS)
-    }
-
-    /// The policy that the set will make for the workspace, and the labels that its Secret needs.
-    async fn member(
-        &self,
-        home: &Home,
-        written: &PolicyManifest,
-        set: &SyncPolicySet,
-        workspace: &str,
-    ) -> Result<(PolicyManifest, BTreeMap<String, String>), Failure> {
-        let existing = sets::secrets(home)
-            .await?
-            .into_iter()
-            .find(|secret| secret.label(marks::WORKSPACE) == Some(workspace));
-        let new = || Object {
-            meta: Meta { name: format!("workspace-{workspace}"), ..Meta::default() },
-            ..Object::default()
-        };
-        let mut secret = existing.unwrap_or_else(new);
-        secret.meta.annotations.remove(marks::LEFT);
-        secret
-            .meta
-            .labels
-            .extend(self.label.iter().cloned().chain([(marks::WORKSPACE.into(), workspace.into())]));
-        if set::workspace_of(set, &secret).is_none() {
-            let selector =
-                set.spec.workspaces.selector.as_ref().map(|selector| selector.compile()).unwrap_or_default();
-            return Err(format!("SyncPolicySet {} selects workspaces with {selector}; give this one those labels with --label", set.name_any()).into());
-        }
-        let policy =
-            sets::member(set, workspace, &secret, &home.installed_policies().await?.unwrap_or_default())?;
-        Ok((written.for_member(policy), secret.meta.labels))
     }
 
     /// `manifest` is the policy that will run: `written` itself, or a member of it.
@@ -183,10 +161,9 @@ impl Args {
         let options = GrantOptions { renew_token: true, ..self.options };
         let live = home.installed_policies().await?.unwrap_or_default();
         // Its status says which clusters it had, so that a wrong context is noticed.
-        let known = live
-            .iter()
-            .find(|live| live.name_any() == manifest.policy.name_any())
-            .unwrap_or(&manifest.policy);
+        let mut known = manifest.policy.clone();
+        let live = live.into_iter().find(|live| live.name_any() == known.name_any());
+        known.status = live.and_then(|live| live.status);
 
         let (mut installations, mut credentials) = (Vec::new(), Vec::new());
         // A set's control plane is shared by all its workspaces, so it is not one workspace's to connect.
@@ -196,7 +173,7 @@ impl Args {
             let context = home
                 .own_context(side)
                 .ok_or_else(|| format!("name your context for the {side} with {flag}"))?;
-            let place = Place { cluster: home.side(known, side).await?, side: Some(side) };
+            let place = Place { cluster: home.side(&known, side).await?, side: Some(side) };
             if home_side.is_some() && place.cluster.id().await? == home.cluster().id().await? {
                 return Err(format!("{flag} {context} is the cluster that the operator runs in; name the other one, or change --context").into());
             }
@@ -218,12 +195,15 @@ impl Args {
         if self.server.is_some() && credentials.len() > 1 {
             return Err("--server fits one cluster, and this policy reaches two; correct the contexts' addresses instead".into());
         }
+        let name = written.policy.name_any();
+        let owner = if written.set.is_some() { sets::role_owner(&name) } else { name };
         let (subjects, role_name) =
-            (self.subjects.subjects(&home.namespace), tag.role_name(&written.policy.name_any(), home_side));
+            (self.subjects.subjects(&home.namespace), tag.role_name(&owner, home_side));
         let objects = rights::grants(home, manifest, home_side, options, &subjects)
             .await?
             .objects(&role_name, &subjects);
         installations.push(Installation::new(home_place.clone(), &tag, role_name, objects).await?);
+        namespaces::label(home, &known, &mut installations).await?;
 
         let as_written = written.as_written();
         let metadata = &as_written["metadata"];
@@ -296,7 +276,8 @@ impl Join {
                 self.forget_leaving(set, &secret).await?;
             }
         }
-        installation::apply(&self.home, &self.object, WriteMode::Real).await
+        installation::apply(&self.home, &self.object, WriteMode::Real).await?;
+        installation::replace_spec(&self.home, &self.object).await
     }
 
     /// Undoes a `syncer leave` that took the workspace out of the set and kept its Secret.

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use kube::ResourceExt;
 
 use crate::{
-    api::{ReadyReason, SyncPolicy},
+    api::{ReadyReason, SyncPolicy, SyncPolicySet},
     cli::{
         Failure,
         home::{self, HOME, Home},
-        output,
+        output, sets,
     },
     cluster::Resource,
     object::Key,
@@ -19,15 +19,28 @@ use crate::{
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Returns once the policy has `expected`'s kinds and namespaces, is Ready, and has released all others.
-pub async fn until_ready(home: &Home, expected: &SyncPolicy, timeout: Duration) -> Result<(), Failure> {
-    let (name, start) = (expected.name_any(), Instant::now());
+/// What `join` has applied.
+pub struct Expected<'a> {
+    pub policy: &'a SyncPolicy,
+    /// The set that makes the policy, if one does.
+    pub set: Option<&'a SyncPolicySet>,
+    /// Hosts and ports that the operator must have reached. Until then, its status is about the old ones.
+    pub servers: Vec<String>,
+}
+
+/// Returns once the policy is as `expected`, is Ready, and has released the kinds and namespaces that left it.
+pub async fn until_ready(home: &Home, expected: &Expected<'_>, timeout: Duration) -> Result<(), Failure> {
+    let (name, start) = (expected.policy.name_any(), Instant::now());
     let spinner = output::spinner("Waiting for the operator");
     let selection = Resource::policies().only(&Key::new("", &name));
     loop {
+        // The set is read first, because it writes its policies before its status.
+        let is_set_current = is_set_current(home, expected).await?;
         let live = home::list_as::<SyncPolicy>(home.cluster(), &selection).await;
         let live = live.map_err(|error| error.not_ready(HOME))?.pop();
-        let Some(why) = obstacle(home, expected, live.as_ref()) else { return Ok(()) };
+        let Some(why) = obstacle(home, expected, if is_set_current { live.as_ref() } else { None }) else {
+            return Ok(());
+        };
         if start.elapsed() >= timeout {
             return Err(format!(
                 "SyncPolicy {name} is not Ready after {timeout:?}: {why}\nMend that, and run join again."
@@ -39,7 +52,15 @@ pub async fn until_ready(home: &Home, expected: &SyncPolicy, timeout: Duration) 
     }
 }
 
-fn obstacle(home: &Home, expected: &SyncPolicy, live: Option<&SyncPolicy>) -> Option<String> {
+async fn is_set_current(home: &Home, expected: &Expected<'_>) -> Result<bool, Failure> {
+    let Some(set) = expected.set else { return Ok(true) };
+    let live = sets::installed(home).await?.into_iter().find(|live| live.name_any() == set.name_any());
+    Ok(live
+        .is_some_and(|live| live.status.map(|status| status.observed_generation) == live.metadata.generation))
+}
+
+fn obstacle(home: &Home, expected: &Expected<'_>, live: Option<&SyncPolicy>) -> Option<String> {
+    let Expected { policy: expected, servers, .. } = expected;
     let no_operator = || {
         Some(format!(
             "no operator has acted on it; check that one runs in namespace {} and selects it, and pass its identity \
@@ -61,6 +82,12 @@ fn obstacle(home: &Home, expected: &SyncPolicy, live: Option<&SyncPolicy>) -> Op
     }
     if ready.status != "True" {
         return Some(ready.message.clone());
+    }
+    let reached = status.and_then(|status| status.servers.as_ref());
+    for server in servers {
+        if reached.is_some_and(|reached| reached.control_plane != *server && reached.workspace != *server) {
+            return Some(format!("the operator has not reached {server}; check --server"));
+        }
     }
     let identity = PolicyIdentity::new(expected, Default::default(), &home.namespace).ok();
     let is_released =

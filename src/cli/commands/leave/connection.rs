@@ -11,7 +11,7 @@ use crate::{
         joined::{self, HomeTag, Place},
         output, sets,
     },
-    cluster::{Resource, WriteMode},
+    cluster::{Cluster, Resource, WriteMode},
     object::{Key, Object, Side, Write},
 };
 
@@ -74,8 +74,20 @@ impl Joined {
                 continue;
             };
             let place = own_way_to(home, policy, side, &secret).await?;
+            let mut sharers = others.iter().filter(|other| uses(other, reference)).peekable();
+            let is_shared = sharers.peek().is_some();
+            // A policy that was applied beside this one, and not joined, runs on this one's rights.
+            for other in sharers {
+                if place.roles(&tag, &tag.role_name(&other.name_any(), Some(side))).await?.is_empty() {
+                    output::note(format_args!(
+                        "what join made stays, because SyncPolicy {} uses it",
+                        other.name_any()
+                    ));
+                    return Ok(Self::default());
+                }
+            }
             found.add(&place, place.roles(&tag, &tag.role_name(&name, Some(side))).await?);
-            if !others.iter().any(|other| uses(other, reference)) {
+            if !is_shared {
                 let (accounts, key) = (
                     joined::service_accounts(),
                     Key::new(&home.namespace, &tag.account_name(&reference.name)),
@@ -90,10 +102,8 @@ impl Joined {
         if !sets::installed(home).await?.iter().any(|live| live.metadata.name.as_ref() == set)
             && !others.iter().any(|other| set.is_some() && other.labels().get(marks::SET) == set)
         {
-            found.add(
-                &home_place,
-                home_place.roles(&tag, &tag.role_name(set.unwrap_or(&name), home_side)).await?,
-            );
+            let owner = set.map_or(name, |set| sets::role_owner(set));
+            found.add(&home_place, home_place.roles(&tag, &tag.role_name(&owner, home_side)).await?);
         }
         // The Secret goes last, because a run that was interrupted finds the rest by it.
         found.add(&home_place, secrets);
@@ -127,8 +137,13 @@ async fn own_way_to(home: &Home, policy: &SyncPolicy, side: Side, secret: &Objec
     } else if let Some(context) = secret.annotation(marks::JOINED_CONTEXT) {
         cluster = home.context(context).await;
     }
+    // A Secret that was made again by hand may have lost the annotation.
+    let is_joined = async |cluster: &Cluster| {
+        let id = cluster.id().await.ok();
+        id.is_some() && secret.annotation(marks::JOINED_CLUSTER).is_none_or(|joined| Some(joined) == id)
+    };
     match cluster {
-        Some(cluster) if cluster.id().await.ok() == secret.annotation(marks::JOINED_CLUSTER) => Ok(Place { cluster, side: Some(side) }),
+        Some(cluster) if is_joined(&cluster).await => Ok(Place { cluster, side: Some(side) }),
         _ => Err(format!(
             "join made a ServiceAccount and roles in the {side}, which only your own rights can remove; name your \
              context for that cluster with --{}-context",

@@ -9,7 +9,7 @@ use std::{
 use futures::{StreamExt, stream};
 
 use crate::{
-    api::{ClusterIds, KindRef, SyncPolicy, marks},
+    api::{ClusterIds, KindRef, Mode, SyncPolicy, marks},
     cli::{
         Failure,
         home::{self, CONCURRENCY, Home},
@@ -19,7 +19,7 @@ use crate::{
     cluster::{Cluster, Error, Resource, WriteFailure, WriteMode},
     object::{Key, Object, PerSide, Side},
     plan::{
-        PolicyIdentity,
+        self, KindRules, Peers, PolicyIdentity,
         manual::{self, ManualWrite},
     },
     policy::ManagedScope,
@@ -31,6 +31,8 @@ const MAX_ATTEMPTS: usize = 8;
 const MAX_ROUNDS: usize = 5;
 
 pub struct Leftovers {
+    /// The kinds of the other policies that have the same clusters and prefix.
+    successors: Vec<KindRules>,
     identity: PolicyIdentity,
     clusters: PerSide<Arc<Cluster>>,
     kinds: Vec<KindRef>,
@@ -83,7 +85,24 @@ impl Leftovers {
             control_plane: control_plane.id().await?.into(),
             workspace: workspace.id().await?.into(),
         };
+        // A policy that covers the same pairs will take them up once they are released, and needs their marks.
+        let all = home.installed_policies().await?.unwrap_or_default();
+        let peers = Peers::new(&home.namespace, &all);
+        let mut successors = Vec::new();
+        for other in &all {
+            let has_same_pairs =
+                other.status.as_ref().is_some_and(|status| status.clusters.as_ref() == Some(&ids))
+                    && other.spec.prefix() == policy.spec.prefix();
+            if has_same_pairs
+                && other.metadata.name != policy.metadata.name
+                && other.metadata.deletion_timestamp.is_none()
+            {
+                successors
+                    .extend(plan::compile(other, ids.clone(), &home.namespace, &peers).unwrap_or_default());
+            }
+        }
         Ok(Self {
+            successors,
             identity: PolicyIdentity::new(policy, ids, &home.namespace)?,
             clusters: PerSide { control_plane, workspace },
             kinds: ManagedScope::of_spec(policy, None).plus(&ManagedScope::recorded(policy)).kinds,
@@ -106,6 +125,14 @@ impl Leftovers {
         }
     }
 
+    fn has_successor(&self, kind: &KindRef, pair_key: &Key, source: &Object) -> bool {
+        self.successors.iter().any(|rules| {
+            rules.kind.group_kind() == kind.group_kind()
+                && rules.scope().admits_name(pair_key.namespace())
+                && rules.covers(Mode::Full, source)
+        })
+    }
+
     pub async fn find(&self) -> Result<SearchResult, Failure> {
         let (mut result, mut deleting) = (SearchResult::default(), 0);
         let bar = output::progress("Reading both clusters", self.kinds.len());
@@ -117,11 +144,15 @@ impl Leftovers {
             // Another policy between the same clusters writes the same marks, and only its label tells.
             let mut held_by_others = HashSet::new();
             for (pair_key, (resource, object)) in in_control_plane {
-                if self.identity_for(kind).owns(&pair_key, &object) {
+                let is_ours = self.identity_for(kind).owns(&pair_key, &object);
+                if is_ours {
                     result.still_held += 1;
                     deleting +=
                         usize::from(object.is_deleting() && object.has_finalizer(marks::OBJECT_FINALIZER));
-                } else if object.label(marks::POLICY).is_some() {
+                }
+                if !is_ours && object.label(marks::POLICY).is_some()
+                    || self.has_successor(kind, &pair_key, &object)
+                {
                     held_by_others.insert(pair_key);
                     continue;
                 }

@@ -30,6 +30,7 @@ use crate::{
         input,
         operation::parse_duration,
         output::{self, GOOD, PLAIN, Text, cell},
+        sets,
     },
     cluster::{Resource, WriteMode},
     object::{Key, Side, Write},
@@ -44,7 +45,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
   syncer leave -f policy.yaml --yes")]
 #[command(mut_arg("filename", |arg| arg.required(false)))]
 pub struct Args {
-    /// The SyncPolicy; for one that no longer exists, pass its file with -f
+    /// The SyncPolicy; for one that no longer exists, pass its file, or its set's, with -f
     #[arg(required_unless_present = "filename")]
     policy: Option<String>,
     #[command(flatten)]
@@ -79,7 +80,22 @@ impl Args {
                 .map_err(|error| format!("{error}\nIf it is already deleted, pass its file with -f."))?;
             return Ok(chosen.into_iter().cloned().collect());
         }
-        let in_files = self.input.read_policies()?;
+        let mut in_files = Vec::new();
+        for manifest in self.input.read()? {
+            let Some(set) = &manifest.set else {
+                in_files.push(manifest.policy);
+                continue;
+            };
+            let prefix = format!("{}-", set.name_any());
+            let Some(name) = &self.policy else {
+                return Err(manifest
+                    .at("kind", format!("name the set's policy to leave, as in {prefix}WORKSPACE"))
+                    .into());
+            };
+            if let Some(workspace) = name.strip_prefix(&prefix) {
+                in_files.push(sets::member(set, workspace, &sets::secret_of(home, workspace).await?, &[])?);
+            }
+        }
         let live = home.installed_policies().await?.unwrap_or_default();
         let mut policies = Vec::new();
         for policy in home::select(&in_files, self.policy.as_deref())? {
