@@ -6,7 +6,7 @@ use crate::harness::prelude::*;
 use crate::{bare, hub, probe, report};
 
 const POLICIES: usize = 500;
-/// Long enough for every watch to be renewed, which is most of an idle hub's work.
+/// Watches are renewed from 90 s after their start, which is most of an idle hub's work.
 const IDLE: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(500);
 

@@ -1,6 +1,6 @@
 //! A hub at its most costly: every policy has its own credential and namespace, so no watch is shared.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::harness::prelude::*;
 use crate::harness::{Layout, Pair, Scenario};
@@ -62,16 +62,10 @@ pub async fn measure(pair: &Pair) -> Result<()> {
     for index in 0..POLICIES {
         add_policy(&t, &format!("w{index:03}"), &kinds).await?;
     }
-    let started = Instant::now();
     let operator = t.launch()?.quiet().start()?;
     probe::passed(&operator, POLICIES * KINDS.len(), Duration::from_millis(500)).await?;
-    let (seconds, peak) = (started.elapsed().as_secs_f64(), probe::peak_memory(&operator)?);
+    let peak = probe::peak_memory(&operator)?;
     let measure = format!("Peak RSS, {POLICIES} policies × {} kinds, a mirror each", KINDS.len());
-    report::row(
-        &measure,
-        &format!("{peak:.1} MiB; all in step after {seconds:.0} s"),
-        "150 MiB",
-        peak <= 150.0,
-    );
+    report::row(&measure, &format!("{peak:.1} MiB"), "150 MiB", peak <= 150.0);
     Ok(())
 }

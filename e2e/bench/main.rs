@@ -102,10 +102,7 @@ async fn main() -> Result<()> {
         scale::compare(&points);
         args.plot.as_deref().map(|file| plot::draw(file, &points)).transpose()?;
     }
-    if wanted(Part::Hub) {
-        hub::measure(&servers().await?).await?;
-    }
-    // Neither of these measures how long something takes, and the fleet mostly idles, so they overlap.
+    // None of these measures how long something takes, and the fleet mostly idles, so they overlap.
     let fleet = async {
         if wanted(Part::Fleet) {
             fleet::measure(&servers().await?, shrink).await?;
@@ -113,6 +110,9 @@ async fn main() -> Result<()> {
         anyhow::Ok(())
     };
     let memory = async {
+        if wanted(Part::Hub) {
+            hub::measure(&servers().await?).await?;
+        }
         if wanted(Part::Memory) {
             memory::measure(&servers().await?, shrink).await?;
         }

@@ -150,5 +150,8 @@ impl Task {
 /// share a Secret renew it before the others ask.
 fn interval(lifetime: Option<Lifetime>) -> Duration {
     let wanted = lifetime.map_or(LONGEST_INTERVAL, |lifetime| lifetime.length() / 40);
-    wanted.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL).mul_f64(1.0 - fastrand::f64() / 4.0)
+    // A hub has a thousand of these tasks, which need not wake up every minute while nothing is due.
+    let is_young = lifetime.is_some_and(|lifetime| !lifetime.is_due_for_renewal(Timestamp::now()));
+    let longest = if is_young { 10 * LONGEST_INTERVAL } else { LONGEST_INTERVAL };
+    wanted.clamp(SHORTEST_INTERVAL, longest).mul_f64(1.0 - fastrand::f64() / 4.0)
 }

@@ -288,6 +288,13 @@ impl KindCaches {
         last.as_ref().map(|(_, namespace)| namespace.clone())
     }
 
+    /// Frees the parsed namespaces, which an idle kind has no use for.
+    pub fn shrink(&self) {
+        for caches in self.sides.iter() {
+            *caches.last_namespace.lock() = None;
+        }
+    }
+
     /// Takes in the server's answer to our own write, so that its echo on the watch costs no reconcile.
     pub fn written(&self, pair_key: &Key, target: &Target, result: &Object, json: &[u8]) {
         let caches = &self.sides[target.side];

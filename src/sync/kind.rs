@@ -117,14 +117,18 @@ impl Supervisor {
     }
 
     async fn run_once(&self) {
-        let publish = publish::keep_published(&self.rules, &self.clusters, &self.context, &self.reporter);
         let publish_until_stopped = async {
-            self.stop.run_until_cancelled(publish).await;
+            // Boxed, or every kind would keep room for this large future.
+            if self.rules.publish_crd {
+                let publish =
+                    publish::keep_published(&self.rules, &self.clusters, &self.context, &self.reporter);
+                self.stop.run_until_cancelled(Box::pin(publish)).await;
+            }
             std::future::pending::<Infallible>().await
         };
         tokio::select! {
             () = self.run_controllers() => {}
-            never = Box::pin(publish_until_stopped) => match never {},
+            never = publish_until_stopped => match never {},
         }
     }
 
@@ -156,7 +160,8 @@ impl Supervisor {
     }
 
     async fn discover(&self) -> Result<Served, NotReady> {
-        served::discover(&self.rules, &self.clusters.control_plane, &self.clusters.workspace).await
+        // Boxed, or a kind that only waits for a change would keep room for it.
+        Box::pin(served::discover(&self.rules, &self.clusters.control_plane, &self.clusters.workspace)).await
     }
 
     async fn wait_until_served(&self) -> Served {

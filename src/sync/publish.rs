@@ -28,7 +28,7 @@ pub async fn keep_published(
     context: &PolicyContext,
     reporter: &Reporter,
 ) -> Infallible {
-    if !rules.publish_crd || rules.suspend {
+    if rules.suspend {
         return std::future::pending().await;
     }
     let Some(key) = crd_of(rules, clusters).await else { return std::future::pending().await };

@@ -11,7 +11,10 @@ mod stream;
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use jiff::Timestamp;
@@ -42,6 +45,8 @@ pub struct Informers {
     running: Mutex<HashMap<(usize, Selection), Weak<SharedInformer>>>,
     /// By the server's URL, which connections under different credentials share.
     signals: Mutex<HashMap<String, Weak<ServerSignals>>>,
+    /// About how many are running.
+    count: Arc<AtomicUsize>,
 }
 
 impl Informers {
@@ -61,12 +66,15 @@ impl Informers {
 
     fn informer(&self, cluster: &Arc<Cluster>, selection: Selection) -> Arc<SharedInformer> {
         let id = (Arc::as_ptr(cluster).addr(), selection.clone());
-        find_or_insert(&mut self.running.lock(), id, || {
+        let mut running = self.running.lock();
+        self.count.store(running.len(), Ordering::Relaxed);
+        find_or_insert(&mut running, id, || {
             let url = cluster.transport.config().cluster_url.to_string();
             let signals = find_or_insert(&mut self.signals.lock(), url, ServerSignals::default);
             let cache = Arc::new(Mutex::new(Cache::new()));
             let keep = selection.keep;
-            let reflector = Reflector::new(cluster.clone(), selection, cache.clone(), signals);
+            let reflector =
+                Reflector::new(cluster.clone(), selection, cache.clone(), signals, self.count.clone());
             let task = AbortOnDropHandle::new(tokio::spawn(reflector.run()));
             SharedInformer { cache, keep, _reflector: task }
         })

@@ -6,7 +6,10 @@
 use std::{
     convert::Infallible,
     panic::AssertUnwindSafe,
-    sync::{Arc, atomic::Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::Duration,
 };
 
@@ -90,6 +93,7 @@ pub(super) struct Reflector {
     selection: Selection,
     cache: Arc<Mutex<Cache>>,
     signals: Arc<ServerSignals>,
+    watches_in_process: Arc<AtomicUsize>,
     /// Marked as seen when a list begins.
     restores: watch::Receiver<()>,
     tracker: Arc<Mutex<HealthTracker>>,
@@ -109,6 +113,7 @@ impl Reflector {
         selection: Selection,
         cache: Arc<Mutex<Cache>>,
         signals: Arc<ServerSignals>,
+        watches_in_process: Arc<AtomicUsize>,
     ) -> Self {
         Self {
             cluster,
@@ -116,6 +121,7 @@ impl Reflector {
             cache,
             restores: signals.history_went_back.subscribe(),
             signals,
+            watches_in_process,
             tracker: Arc::new(Mutex::new(HealthTracker::new(Instant::now()))),
             listed: 0,
             last_event: String::new(),
@@ -368,7 +374,9 @@ impl Reflector {
         if is_resuming || self.catching_up_to.is_some() {
             CATCH_UP_LIFETIME
         } else if self.cluster.pings.load(Ordering::Relaxed) {
-            Duration::from_secs(fastrand::u64(90..110))
+            // Renewals are most of an idle hub's work, so the more watches there are, the longer they last.
+            let longest = (self.watches_in_process.load(Ordering::Relaxed) / 4).clamp(110, 540);
+            Duration::from_secs(fastrand::usize(90..longest) as u64)
         } else {
             // Without pings, only a watch that should have ended shows that the connection is dead.
             Duration::from_secs(20)

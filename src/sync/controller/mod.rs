@@ -3,7 +3,11 @@
 mod pairs;
 mod relations;
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use tokio::{
     sync::{Notify, mpsc, watch},
@@ -33,6 +37,14 @@ use crate::{
 const REPORT_DELAY: Duration = Duration::from_millis(100);
 const IDLE_REPORT: Duration = Duration::from_secs(30);
 
+/// The same instant for all controllers, so that an idle process with thousands of them wakes up once.
+fn next_idle_report(now: Instant) -> Instant {
+    static FIRST: OnceLock<Instant> = OnceLock::new();
+    let first = *FIRST.get_or_init(|| now);
+    let periods = now.saturating_duration_since(first).as_secs() / IDLE_REPORT.as_secs() + 1;
+    first + Duration::from_secs(periods * IDLE_REPORT.as_secs())
+}
+
 /// How a controller reaches the supervisor that runs it.
 pub struct ControllerLinks<'a> {
     pub reporter: &'a Arc<Reporter>,
@@ -52,7 +64,7 @@ pub struct Controller<'a> {
     peers: Arc<Peers>,
     /// When the report that a change calls for is due.
     report_due: Option<Instant>,
-    last_report: Instant,
+    idle_report_due: Instant,
     series: Series,
     work: Option<WorkInHand>,
 }
@@ -80,7 +92,7 @@ impl<'a> Controller<'a> {
             health: CacheHealth::default(),
             unregistered_deletions: HashSet::new(),
             report_due: None,
-            last_report: Instant::now(),
+            idle_report_due: next_idle_report(Instant::now()),
         }
     }
 
@@ -264,7 +276,7 @@ impl<'a> Controller<'a> {
     }
 
     fn next_report(&self) -> Instant {
-        self.report_due.unwrap_or(self.last_report + IDLE_REPORT)
+        self.report_due.unwrap_or(self.idle_report_due)
     }
 
     fn next_wake(&self) -> Instant {
@@ -275,6 +287,7 @@ impl<'a> Controller<'a> {
         let is_starting = self.health.syncing > 0 && self.health.failed == 0;
         if self.pairs.is_idle() && self.report_due.is_none() && !is_starting {
             self.work = None;
+            self.env.caches.shrink();
         } else if self.work.is_none() {
             self.work = Some(self.env.context.pending.begin());
         }
@@ -288,7 +301,7 @@ impl<'a> Controller<'a> {
             while let Ok(notice) = self.notices.try_recv() {
                 self.on_notice(notice);
             }
-            (self.report_due, self.last_report) = (None, now);
+            (self.report_due, self.idle_report_due) = (None, next_idle_report(now));
             self.report();
         }
     }
