@@ -1,6 +1,13 @@
 //! The Prometheus metrics. No label holds an object's name.
 
-use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        LazyLock,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use prometheus_client::{
@@ -108,8 +115,12 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
 });
 
 pub fn encode() -> Result<String, std::fmt::Error> {
-    let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &METRICS.registry).map(|()| text)
+    // A hub's text has megabytes, and growing a string to that size would take twice as many.
+    static LAST_LENGTH: AtomicUsize = AtomicUsize::new(0);
+    let mut text = String::with_capacity(LAST_LENGTH.load(Ordering::Relaxed) * 9 / 8);
+    prometheus_client::encoding::text::encode(&mut text, &METRICS.registry)?;
+    LAST_LENGTH.store(text.len(), Ordering::Relaxed);
+    Ok(text)
 }
 
 pub fn set_leader(leading: bool) {

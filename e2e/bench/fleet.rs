@@ -26,10 +26,9 @@ pub async fn measure(pair: &Pair, shrink: usize) -> Result<()> {
     let summary = json!({"workspaces": policies, "ready": policies, "observed": pairs});
     t.home().objects(SYNC_POLICY_SET, "").wait_for("fleet", json!({"status": {"summary": summary}})).await?;
 
-    let percent = probe::idle_cpu(&operator, IDLE.div_f64(shrink as f64)).await?;
-
     // The new policy has a kind of its own, so any request for these kinds is one for the others. In the
-    // control plane Secrets do not count, since it reads its kubeconfig there.
+    // control plane Secrets do not count, since it reads its kubeconfig there. This comes before the
+    // idling, because the renewal of a watch makes a request too.
     let requests = async || {
         let mut total = probe::requests(&[&t.workspace], SECRET, &["WATCH"]).await?;
         for kind in &custom {
@@ -44,6 +43,8 @@ pub async fn measure(pair: &Pair, shrink: usize) -> Result<()> {
     t.policies().wait_for("other-added", json!({"status": {"summary": {"observed": 1}}})).await?;
     probe::passed(&operator, pairs + 1, POLL).await?;
     let requests = requests().await? - before;
+
+    let percent = probe::idle_cpu(&operator, IDLE.div_f64(shrink as f64)).await?;
 
     let fleet = format!("{policies} policies × {} kinds", kinds.len());
     let peak = probe::peak_memory(&operator)?;

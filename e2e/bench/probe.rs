@@ -64,15 +64,12 @@ fn mebibytes(operator: &Operator, field: &str) -> Result<f64> {
 }
 
 /// How many requests for a kind these servers have answered, by anybody, other than with these verbs.
-/// The read of one object that checks a server's history is part of a watch's renewal, and does not count.
 pub async fn requests(clusters: &[&Cluster], kind: Kind, except: &[&str]) -> Result<f64> {
     let mut total = 0.0;
     for cluster in clusters {
         let metrics = cluster.text(Method::GET, "/metrics", "", "").await?;
         total += sum(&metrics, "apiserver_request_total{", |line| {
-            let checks_history = line.contains("verb=\"LIST\"") && line.contains("scope=\"resource\"");
             line.contains(&format!("resource=\"{}\"", kind.plural))
-                && !checks_history
                 && !except.iter().any(|verb| line.contains(&format!("verb=\"{verb}\"")))
         });
     }

@@ -63,7 +63,7 @@ impl Metadata {
     }
 
     /// Whether the manager's marks were copied from the workspace, and no such tool deploys to the control plane.
-    pub(super) fn was_adopted(&self) -> bool {
+    pub fn was_adopted(&self) -> bool {
         self.managed_fields.contains(&Writer::SyncerCopyingMarks)
             && !self.managed_fields.contains(&Writer::DeploymentTool)
     }

@@ -65,15 +65,22 @@ impl DesiredHash {
 pub struct LastApplied {
     content: u64,
     status: u64,
+    /// What that content write asked for, or 0 if there has been none.
+    desired_content: u64,
 }
 
 impl LastApplied {
     pub fn record(&mut self, desired: DesiredHash, result: &Object) {
         match desired.part {
-            Part::Content => self.content = desired.hash_with(result),
+            Part::Content => (self.content, self.desired_content) = (desired.hash_with(result), desired.hash),
             Part::Status => self.status = desired.hash_with(result),
             Part::Marks => {}
         }
+    }
+
+    /// Whether the last content write is known to have asked for something else.
+    pub(super) fn asked_for_other_than(&self, desired: DesiredHash) -> bool {
+        self.desired_content != 0 && self.desired_content != desired.hash
     }
 
     /// Whether `object` is still what the server made of the same request last time.

@@ -56,11 +56,7 @@ fn problem_of_input(
     copy: Option<&Object>,
 ) -> Option<Problem> {
     let identity = &parent.rules.identity;
-    // That policy would delete the input with no regard for this parent.
-    if let Some(other) = source.label(marks::POLICY)
-        && other != identity.policy
-        && parent.peers.exists(other)
-    {
+    if let Some(other) = other_holder(parent, source) {
         return Some(Problem::new(ProblemReason::ClaimedElsewhere, format!("SyncPolicy {other} holds it")));
     }
     let marked = source.annotation(marks::PROBLEM).and_then(Problem::parse);
@@ -73,6 +69,13 @@ fn problem_of_input(
     let message = "the workspace has an object of that name that is not a copy; choose another name, or label \
                    the workspace object full";
     Some(Problem::new(ProblemReason::ModeNotAllowed, message))
+}
+
+/// Another policy that holds the input. It would delete the input with no regard for this parent.
+fn other_holder<'a>(parent: &PlanInput<'_>, source: &'a Object) -> Option<&'a str> {
+    source
+        .label(marks::POLICY)
+        .filter(|name| *name != parent.rules.identity.policy && parent.peers.exists(name))
 }
 
 /// The problem of a full parent with the objects that it names, if it has one.
@@ -90,6 +93,17 @@ pub fn problem(input: &PlanInput<'_>, source: &Object) -> Option<Problem> {
         }
     }
     let copy = input.workspace?;
+    for (relation, name, objects) in children(input, Direction::Down, source) {
+        let held = objects.control_plane.as_ref().filter(|object| !is_mirror(object));
+        if let Some(other) = held.and_then(|object| other_holder(input, object)) {
+            let message = format!(
+                "SyncPolicy {other} holds its input, {} {name}, and may delete that while it is in use; name another, \
+                 or sync both kinds with one policy",
+                relation.kind
+            );
+            return Some(Problem::new(ProblemReason::ClaimedElsewhere, message));
+        }
+    }
     for (relation, name, objects) in children(input, Direction::Up, copy) {
         let Some(object) = &objects.workspace else { continue };
         if relation.is_covered_by_kinds(object) {

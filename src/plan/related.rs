@@ -127,7 +127,7 @@ fn is_former_output(input: &PlanInput<'_>, mirror: &Object) -> bool {
         .unwrap_or_default()
         .split(',')
         .filter_map(|parent| parent.split('/').next());
-    let kind_has_left = recorded_kinds.any(|kind| !is_parent_kind(rules, kind));
+    let kind_has_left = recorded_kinds.any(|kind| !is_parent_kind(rules, kind, Direction::Up));
     let is_out_of_scope = |Naming { parent, .. }: &Naming<'_>| {
         let is_selected = parent.control_plane.is_none_or(|source| parent.rules.covers(Mode::Full, source));
         matches!(parent.behaviour(), Behaviour::Full(_))
@@ -138,8 +138,12 @@ fn is_former_output(input: &PlanInput<'_>, mirror: &Object) -> bool {
     input.workspace.is_none() || !parent_has_left
 }
 
-fn is_parent_kind(rules: &KindRules, kind: &str) -> bool {
-    rules.parents.iter().any(|parent| parent.kind.to_string() == kind)
+/// Whether the policy still has parents of `kind` that name this kind's objects in `direction`.
+fn is_parent_kind(rules: &KindRules, kind: &str, direction: Direction) -> bool {
+    let parents = rules.parents.iter().filter(|parent| parent.kind.to_string() == kind);
+    parents
+        .flat_map(|parent| &parent.related)
+        .any(|relation| relation.kind == rules.kind && relation.direction == direction)
 }
 
 fn is_input(input: &PlanInput<'_>, source: &Object) -> bool {
@@ -150,7 +154,8 @@ fn is_input(input: &PlanInput<'_>, source: &Object) -> bool {
         // `syncer adopt` imports a lost source as a mirror.
         return source.annotation(marks::MIRRORED_UID).is_some() && is_copy_of_input(input);
     }
-    !senders(input).is_empty() || recorded_parent_kinds(source).any(|kind| is_parent_kind(input.rules, kind))
+    !senders(input).is_empty()
+        || recorded_parent_kinds(source).any(|kind| is_parent_kind(input.rules, kind, Direction::Down))
 }
 
 /// Whether the workspace object was sent as an input, for a parent's copy that still names it.
@@ -265,7 +270,7 @@ pub fn input_use(input: &PlanInput<'_>) -> InputUse {
     } else {
         // The copies of a kind that has left the policy can no longer be seen, and may still use it.
         let may_have_unseen_user =
-            recorded_parent_kinds(source).any(|kind| !is_parent_kind(input.rules, kind));
+            recorded_parent_kinds(source).any(|kind| !is_parent_kind(input.rules, kind, Direction::Down));
         if may_have_unseen_user || users.iter().any(|user| !is_full(&user.parent)) {
             return InputUse::ForGood;
         }

@@ -87,7 +87,13 @@ pub fn policy_for(set: &SyncPolicySet, workspace: &str, secret: &Object) -> Resu
         .labels_mut()
         .extend([(marks::SET.into(), set.name_any()), (marks::WORKSPACE.into(), workspace.into())]);
     policy.annotations_mut().insert(marks::WORKSPACE_UID.into(), secret.meta.uid.clone());
-    record_from_set(&mut policy, None);
+    let from_set = FromSet {
+        labels: policy.labels().keys().cloned().collect(),
+        secret_labels: secret.meta.labels.keys().filter(|key| is_passed_on(key)).cloned().collect(),
+        suspend: policy.spec.suspend,
+        take_over_from: policy.spec.take_over_from.clone(),
+    };
+    from_set.record(&mut policy);
     Ok(policy)
 }
 
@@ -96,6 +102,8 @@ pub fn policy_for(set: &SyncPolicySet, workspace: &str, secret: &Object) -> Resu
 #[serde(default, rename_all = "camelCase")]
 struct FromSet {
     labels: Vec<String>,
+    /// Those of `labels` that are the Secret's.
+    secret_labels: Vec<String>,
     suspend: bool,
     take_over_from: Vec<String>,
 }
@@ -105,16 +113,10 @@ impl FromSet {
         let recorded = policy.annotations().get(marks::FROM_SET);
         recorded.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
     }
-}
 
-/// Notes all those parts of `desired`, but a suspension that a person has made on `live` stays theirs.
-fn record_from_set(desired: &mut SyncPolicy, live: Option<&SyncPolicy>) {
-    let from_set = FromSet {
-        labels: desired.labels().keys().cloned().collect(),
-        suspend: desired.spec.suspend && !live.is_some_and(is_suspended_by_person),
-        take_over_from: desired.spec.take_over_from.clone(),
-    };
-    desired.annotations_mut().insert(marks::FROM_SET.into(), json!(from_set).to_string());
+    fn record(&self, policy: &mut SyncPolicy) {
+        policy.annotations_mut().insert(marks::FROM_SET.into(), json!(self).to_string());
+    }
 }
 
 fn is_suspended_by_person(policy: &SyncPolicy) -> bool {
@@ -123,7 +125,9 @@ fn is_suspended_by_person(policy: &SyncPolicy) -> bool {
 
 /// `live` with the template's spec and labels. What a person or admission has set on it stays.
 pub fn updated(live: &SyncPolicy, mut desired: SyncPolicy) -> SyncPolicy {
-    record_from_set(&mut desired, Some(live));
+    if is_suspended_by_person(live) {
+        FromSet { suspend: false, ..FromSet::of(&desired) }.record(&mut desired);
+    }
     let earlier = FromSet::of(live);
     let mut policy = live.clone();
     policy.annotations_mut().extend(desired.annotations().clone());
@@ -183,7 +187,7 @@ fn write_without_secret(set: &SyncPolicySet, workspace: &str, live: &SyncPolicy)
     let mut last_seen = Object::default();
     last_seen.meta.uid = live.annotations().get(marks::WORKSPACE_UID).cloned().unwrap_or_default();
     last_seen.meta.labels = live.labels().clone();
-    last_seen.meta.labels.retain(|key, _| from_set.labels.contains(key));
+    last_seen.meta.labels.retain(|key, _| from_set.secret_labels.contains(key));
     let mut desired = policy_for(set, workspace, &last_seen).ok()?;
     desired.spec.workspace.clone_from(&live.spec.workspace);
     changed(live, desired)

@@ -24,7 +24,7 @@ pub enum Notice {
     CopyDeleted(Key, Stored),
     NamespaceChanged(String),
     /// A parent, a related object or an owner has changed.
-    RelativeChanged(KindRef, Key),
+    RelativeChanged(Arc<KindRef>, Key),
     /// Any pair in this namespace may have changed, or any at all if the name is empty.
     Listed(String),
     HealthChanged,
@@ -133,7 +133,7 @@ impl Subscriber<'_> {
 
     fn relative(&self, side: Side, kind: &KindRef, resource: Option<&Resource>) -> SideCaches {
         let Some(resource) = resource else { return SideCaches::default() };
-        let (rules, kind) = (self.kind.rules.clone(), kind.clone());
+        let (rules, kind) = (self.kind.rules.clone(), Arc::new(kind.clone()));
         self.objects(side, resource, move |watched, event| match event {
             WatchEvent::Changed(key) | WatchEvent::Deleted(key, _) => {
                 Some(Notice::RelativeChanged(kind.clone(), pair_of(&rules, side, key)?))
@@ -166,20 +166,20 @@ impl KindCaches {
     /// Whether every cache that a pair in this namespace rests on is complete and current. Nothing is
     /// decided about it until then. Other namespaces' own watches do not matter.
     pub fn is_usable(&self, namespace: &str) -> bool {
-        let all_are = |sides: &PerSide<SideCaches>, is_fit: &dyn Fn(&Subscription) -> bool| {
-            sides
-                .iter()
-                .all(|caches| caches.objects_in(namespace).into_iter().chain(&caches.namespaces).all(is_fit))
+        let all_are_fit = |caches: &SideCaches, may_have_failed: bool| {
+            let is_fit = |cache: &Subscription| {
+                cache.is_usable() || may_have_failed && matches!(cache.health(), Health::Failed(_))
+            };
+            caches.objects_in(namespace).into_iter().chain(&caches.namespaces).all(is_fit)
         };
         let relatives_are_fit = self.relatives.iter().all(|(kind, sides)| {
-            // A parent must see its inputs. But one failed parent or owner kind must not stop the related objects
-            // of the others, and the gate reads those kinds live before anything is deleted.
-            let may_have_failed = !self.rules.related.iter().any(|relation| relation.kind == *kind);
-            all_are(sides, &|cache| {
-                cache.is_usable() || may_have_failed && matches!(cache.health(), Health::Failed(_))
-            })
+            // A parent must see its inputs, and an input must see every source that may use it as a credential.
+            // But a parent or owner kind that fails in the workspace must not stop the related objects of the
+            // others. The gate reads those kinds live before anything is deleted.
+            let is_child = self.rules.related.iter().any(|relation| relation.kind == *kind);
+            all_are_fit(&sides.control_plane, false) && all_are_fit(&sides.workspace, !is_child)
         });
-        relatives_are_fit && all_are(&self.sides, &Subscription::is_usable)
+        relatives_are_fit && self.sides.iter().all(|caches| all_are_fit(caches, false))
     }
 
     pub fn has_usable_namespace(&self) -> bool {

@@ -283,3 +283,19 @@ async fn a_hubs_administrator_can_plan_adopt_and_release_under_admission() -> Re
     let exempt = ["--as=system:serviceaccount:syncer-system:syncer", "--as-group=system:masters"];
     t.control_plane.kubectl(&[&delete[..], &exempt].concat()).await.map(drop)
 }
+
+#[tokio::test]
+async fn a_tool_that_deploys_to_the_control_plane_is_not_retired() -> Result<()> {
+    let t = Scenario::new("adopt-live-tool").await?;
+    let _operator = t.sync(&[WIDGET]).await?;
+    let tracked = |application: &str, name: &str| {
+        let id = format!("{application}:test.example.com/Widget:{}/{name}", t.name);
+        annotated("argocd.argoproj.io/tracking-id", &id, size(1))
+    };
+    t.sides(WIDGET).0.by("argocd-controller").create("source", tracked("from-git", "source")).await?;
+    t.sides(WIDGET).1.wait_for("source", json!({})).await?;
+    t.mirror(WIDGET, "running", tracked("legacy", "running")).await?;
+    let printed = t.syncer_here("adopt all --yes").await?.success()?;
+    ensure!(printed.contains("legacy") && !printed.contains("from-git"), "{printed}");
+    Ok(())
+}

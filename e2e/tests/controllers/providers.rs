@@ -151,6 +151,8 @@ async fn an_edit_reaches_a_terminating_copy_and_its_teardown_is_not_undone() -> 
     let scaled_down = provider.patch("db", json!({"spec": {"replicas": 0}})).await?;
     t.settle().await?;
     ws.assert_untouched(&scaled_down).await?;
+    cp.patch("db", json!({"spec": {"skipFinalSnapshot": true}})).await?;
+    ws.wait_for("db", json!({"spec": {"skipFinalSnapshot": true}})).await?;
     provider.patch("db", json!({"metadata": {"finalizers": null}})).await?;
     cp.wait_gone("db").await
 }

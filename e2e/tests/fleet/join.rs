@@ -136,6 +136,11 @@ async fn an_agent_joins_with_the_least_rights_and_reports() -> Result<()> {
     mentions(run(status, "").await?.success()?, &["agents/edge", "Quiet"])?;
     operator.restart()?;
     run(t.command_with_contexts(&format!("leave {} --yes", t.name))?, "").await?.success()?;
+    let file = t.policies().manifest(&t.name, t.policy(spec(json!([WIDGET.entry()])))).to_string();
+    mentions(
+        run(t.command_with_contexts("leave -f - --yes")?, &file).await?.success()?,
+        &["nothing is left"],
+    )?;
     tokio::try_join!(reports.assert_absent("edge"), secrets.assert_absent("joined")).map(drop)
 }
 

@@ -28,16 +28,19 @@ async fn two_policies_keep_to_their_own_inputs() -> Result<()> {
     mentions(gadgets.0.wait_problem("borrower", "ClaimedElsewhere").await?, &["Secret a"])?;
     gadgets.1.assert_absent("borrower").await?;
     gadgets.0.delete("borrower").await?;
+    gadgets.0.patch("b", with_input("a")).await?;
+    mentions(gadgets.0.wait_problem("b", "ClaimedElsewhere").await?, &["SyncPolicy two-senders holds"])?;
 
-    // The Widget is released and runs on, so its input must stay.
+    // The Widget runs on after its entry is gone, so its input must stay.
     t.policies().delete("two-senders-b").await?;
     t.apply_policy(json!({"kinds": [down_only(WIDGET), down_only(GADGET)]})).await?;
-    gadgets.0.patch("b", with_input("a")).await?;
     secrets
         .wait_until("a", |input| mentions(&input["metadata"]["annotations"], &["Gadget.", "Widget."]))
         .await?;
-    t.apply_policy(json!({"kinds": [down_only(GADGET)]})).await?;
-    t.sides(WIDGET).0.wait_for("a", released()).await?;
+    let up_only =
+        WIDGET.with(json!({"related": [{"kind": "Secret", "direction": "up", "name": "{name}-app"}]}));
+    t.apply_policy(json!({"kinds": [up_only, down_only(GADGET)]})).await?;
+    t.wait_ready().await?;
     gadgets.0.delete("b").await?;
     secrets.delete("a").await?;
     secrets.wait_gone("a").await?;

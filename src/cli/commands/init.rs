@@ -197,14 +197,14 @@ fn policy_yaml(
         Layout::Agent => (Side::Workspace, Side::ControlPlane, "controlPlane", "control-plane"),
         Layout::Hub => (Side::ControlPlane, Side::Workspace, "workspace", name),
     };
+    let remote_flag = remote.as_str();
     // In JSON's quotes, a name such as `no` or `1` stays text.
     let (name, quoted_secret, include) = (json!(name), json!(secret), json!(namespaces));
     Ok(format!(
         "\
 # This policy only observes: the control plane gets read-only mirrors, and the workspace is not written to.
-# Apply it in the {home}, where the operator runs, with a kubeconfig for the {remote}:
-#   kubectl -n syncer-system create secret generic {secret} --from-file=kubeconfig=FILE
-# `syncer rbac` prints the rights that it needs, and `syncer plan` shows what it would do.
+# It belongs in the {home}, where the operator runs. This shows the plan, connects the {remote} and applies it:
+#   syncer join -f FILE --{remote_flag}-context CONTEXT
 apiVersion: sync.entigo.com/v1alpha1
 kind: SyncPolicy
 metadata:

@@ -53,7 +53,7 @@ impl Application<'_> {
             let namesakes: Vec<_> = seen.iter().filter(|id| self.is(id, None)).collect();
             if namesakes.len() > 1 {
                 let namesakes = output::short_list(namesakes, 5);
-                return Err(format!("{name} may be any of {namesakes}; write it as NAMESPACE/NAME").into());
+                return Err(format!("{name} may be any of {namesakes}; write it as NAMESPACE/NAME, or as /NAME if it is in Argo CD's own namespace").into());
             }
         }
 
@@ -106,7 +106,11 @@ impl Application<'_> {
             Self::HelmRelease { name, .. } => {
                 id.name() == *name && Some(id.namespace()) == workspace_namespace
             }
-            Self::ArgoCd { name, .. } => id.name() == *name || id.to_string() == name.replacen('_', "/", 1),
+            Self::ArgoCd { name, .. } => {
+                // An application in Argo CD's own namespace has none in its marks, and is written `/NAME`.
+                id.name() == *name
+                    || format!("{}/{}", id.namespace(), id.name()) == name.replacen('_', "/", 1)
+            }
         }
     }
 

@@ -127,11 +127,13 @@ impl<'a> CopyUpdate<'a> {
         self.input.is_copy_busy()
     }
 
-    /// Whether the copy differs in a way that no other writer is known to have caused.
+    /// Whether the copy differs because its source has changed. After a restart, that is assumed only if no
+    /// other writer is known to have caused a difference.
     pub fn is_edit_of_source(&self) -> bool {
         let LiveCopy { object, content: live, .. } = &self.copy;
         self.compare() == Comparison::Differs
-            && fields::owner_of_a_difference(object, &self.desired, live).is_none()
+            && (self.input.last_applied.asked_for_other_than(self.desired_hash())
+                || fields::owner_of_a_difference(object, &self.desired, live).is_none())
     }
 
     /// A JSON patch that leaves the content and its owners as the takeover and the apply together would.

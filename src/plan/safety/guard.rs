@@ -100,8 +100,8 @@ pub struct Guard {
     scans: BTreeMap<KindRef, Scan>,
     /// When a deletion first had to wait for the kinds that are faulted now.
     waiting_for_faulted_since: Option<Instant>,
-    /// The token that the status had at the start, until all the deletions that it stands for have been found.
-    inherited_token: Option<String>,
+    /// Deletions were held before this process began, and not every kind has completed a scan since.
+    has_inherited_holds: bool,
     /// The kinds that were stopped with deletions waiting, and have not completed a scan since.
     interrupted: BTreeSet<KindRef>,
 }
@@ -111,7 +111,7 @@ impl Guard {
     pub fn new(recorded: Option<&HeldDeletions>) -> Self {
         Self {
             tripped: recorded.is_some_and(|held| held.guard_tripped != Some(false)),
-            inherited_token: recorded.map(|held| held.token.clone()),
+            has_inherited_holds: recorded.is_some(),
             ..Self::default()
         }
     }
@@ -181,7 +181,7 @@ impl Guard {
         if scan == Scan::Complete {
             self.interrupted.remove(kind);
             if self.scans.values().all(|scan| *scan == Scan::Complete) {
-                self.inherited_token = None;
+                self.has_inherited_holds = false;
             }
         }
         is_change
@@ -191,7 +191,7 @@ impl Guard {
     fn may_have_missed_holds(&self) -> bool {
         self.scans.iter().any(|(kind, scan)| match scan {
             Scan::Pending => true,
-            Scan::Faulted => self.inherited_token.is_some() || self.interrupted.contains(kind),
+            Scan::Faulted => self.has_inherited_holds || self.interrupted.contains(kind),
             Scan::Complete => false,
         })
     }
@@ -255,9 +255,6 @@ impl Guard {
             return None;
         }
         let token = format!("{}-{:016x}", uids.len(), hash(&uids));
-        if self.inherited_token.as_ref() == Some(&token) {
-            self.inherited_token = None;
-        }
         self.tokens.retain(|(known, _)| *known != token);
         self.tokens.push_front((token.clone(), number));
         self.tokens.truncate(TOKENS_KEPT);

@@ -1,5 +1,7 @@
 //! The fields that every kind ignores, unless `manageFields` names them.
 
+use std::sync::{Arc, LazyLock};
+
 use crate::object::pointer::{Pointer, Segment};
 
 /// What workspace operators write about themselves.
@@ -18,6 +20,12 @@ fn defaults() -> Vec<Pointer> {
         Pointer::keys(annotations, "serviceoperator.azure.com/owner-"),
         Pointer::keys(labels, "serviceoperator.azure.com/owner-"),
     ]
+}
+
+/// The defaults, in one allocation for all the kinds that change nothing about them.
+pub fn shared() -> Arc<[Pointer]> {
+    static SHARED: LazyLock<Arc<[Pointer]>> = LazyLock::new(|| defaults().into());
+    SHARED.clone()
 }
 
 /// The defaults without the fields in `manageFields`, or the first of those that is not among them.

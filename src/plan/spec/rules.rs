@@ -28,7 +28,7 @@ pub struct KindRules {
     /// Empty for a kind that `kinds` does not name, whose objects only a parent brings into scope.
     pub modes: Vec<Mode>,
     pub selector: Selector,
-    pub ignored: Vec<Pointer>,
+    pub ignored: Arc<[Pointer]>,
     pub publish_crd: bool,
     pub delete_orphans_after: Option<Duration>,
     pub default_reconcile_policy: ReconcilePolicy,
@@ -164,7 +164,11 @@ impl KindRules {
             kind: kind.id.clone(),
             modes: kind.modes.clone().unwrap_or_else(|| builtin::default_modes(&kind.id)),
             selector: kind.selector.as_ref().map(|selector| selector.compile()).unwrap_or_default(),
-            ignored: [ignored, ignored_by_default].concat(),
+            ignored: if ignored.is_empty() && kind.manage_fields.is_empty() {
+                default_ignores::shared()
+            } else {
+                [ignored, ignored_by_default].concat().into()
+            },
             publish_crd: kind.publish_crd,
             delete_orphans_after: delete_after
                 .map(|span| span.parse().map_err(|error| format!("orphans.deleteAfter: {error}")))

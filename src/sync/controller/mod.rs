@@ -27,7 +27,7 @@ use super::{
     served::SyncedKind,
 };
 use crate::{
-    api::{ProblemReason, ReadyReason, SyncPolicy},
+    api::{KindRef, ProblemReason, ReadyReason, SyncPolicy},
     metrics::{Series, WorkInHand},
     object::{Key, Side},
     plan::{Peers, Scan},
@@ -163,7 +163,7 @@ impl<'a> Controller<'a> {
                     self.review_health();
                 }
             }
-            Notice::RelativeChanged(kind, key) => self.pairs.relative_changed(kind, key),
+            Notice::RelativeChanged(kind, key) => self.pairs.relative_changed(KindRef::clone(&kind), key),
             Notice::Listed(namespace) => self.pairs.sweep(&namespace),
             Notice::HealthChanged => self.review_health(),
             Notice::SchemaChanged => {

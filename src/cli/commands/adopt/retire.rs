@@ -29,6 +29,9 @@ fn by_tool<'a>(
 ) -> BTreeMap<(String, &'a str), ToolGroup<'a>> {
     let mut groups = BTreeMap::new();
     for target in targets {
+        if is_deployed_to_control_plane(target) {
+            continue;
+        }
         let Some(metadata) = target.pair.object(Side::Workspace).map(Metadata::from) else { continue };
         let Some(tool @ (Manager::ArgoCd(_) | Manager::Flux(_) | Manager::Helm(_))) = Manager::of(&metadata)
         else {
@@ -40,6 +43,15 @@ fn by_tool<'a>(
     groups
 }
 
+/// The copy of such a source has the tool's marks too, but that tool must not be retired.
+fn is_deployed_to_control_plane(target: &PolicyPair) -> bool {
+    let Some(source) = target.pair.object(Side::ControlPlane) else { return false };
+    let metadata = Metadata::from(source);
+    source.has_finalizer(marks::OBJECT_FINALIZER)
+        && matches!(Manager::of(&metadata), Some(Manager::ArgoCd(_) | Manager::Flux(_) | Manager::Helm(_)))
+        && !metadata.was_adopted()
+}
+
 pub fn warnings(targets: &[&PolicyPair]) -> Vec<String> {
     let mut warnings = Vec::new();
     for ((tool, _), group) in by_tool(targets.iter().copied()) {
@@ -49,7 +61,7 @@ pub fn warnings(targets: &[&PolicyPair]) -> Vec<String> {
         };
         warnings.push(format!(
             "{tool} still manages {objects} in the workspace. It can undo changes from the control plane, and \
-             uninstalling or pruning there deletes what was adopted, unless the kind has protectCopies"
+             uninstalling or pruning there deletes what was adopted"
         ));
     }
     warnings
@@ -137,7 +149,11 @@ fn unmark(kubectl: &str, targets: &[&PolicyPair], keeps_managed_by: bool) -> Vec
     for (namespace, targets) in by_namespace {
         let flag = if namespace.is_empty() { namespace } else { format!(" -n {namespace}") };
         let names = targets.iter().map(|target| {
-            quoted(&format!("{}/{}", target.kind().to_string().to_lowercase(), target.pair.key.name()))
+            quoted(&format!(
+                "{}/{}",
+                target.kind().to_string().to_lowercase(),
+                target.control_plane_key().name()
+            ))
         });
         let names = names.collect::<Vec<_>>().join(" ");
         let objects: Vec<&Object> =

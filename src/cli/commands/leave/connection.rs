@@ -40,6 +40,20 @@ pub async fn leave_set(home: &Home, policy: &SyncPolicy) -> Result<(), Failure> 
     Ok(answer.map(drop).map_err(|error| error.not_ready(HOME))?)
 }
 
+/// A side that cannot be reached, because its kubeconfig Secret does not exist and no context stands in for it.
+pub async fn missing_secret(home: &Home, policy: &SyncPolicy) -> Result<Option<(Side, Key)>, Failure> {
+    for side in Side::BOTH.into_iter().filter(|side| !home.has_own_context(*side)) {
+        let Some(reference) = policy.spec.kubeconfig(side) else { continue };
+        let key = Key::new(&home.namespace, &reference.name);
+        let secret =
+            home.cluster().get(&Resource::secrets(), &key).await.map_err(|error| error.not_ready(HOME))?;
+        if secret.is_none() {
+            return Ok(Some((side, key)));
+        }
+    }
+    Ok(None)
+}
+
 /// What `join` made for one policy, and no other policy uses, in the order in which to delete it.
 #[derive(Default)]
 pub struct Joined(pub Vec<(Place, Resource, Object)>);

@@ -114,6 +114,14 @@ impl Args {
         if !exists && self.has_lost_its_way(home, policy, &joined).await {
             return self.finish_removal(&name, &joined).await;
         }
+        if !exists && let Some((side, secret)) = connection::missing_secret(home, policy).await? {
+            output::note(format_args!(
+                "SyncPolicy {name} and its Secret {secret} are gone, as they are after a finished leave; to look for \
+                 its marks all the same, pass --{}-context",
+                side.as_str()
+            ));
+            return self.finish_removal(&name, &joined).await;
+        }
         let leftovers = Leftovers::open(home, policy, self.delete_mirrors).await.map_err(|error| {
             format!("{error}\nNothing was changed. If the workspace is gone for good, see `syncer release --help`.")
         })?;
