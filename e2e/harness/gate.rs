@@ -168,6 +168,17 @@ pub struct Gate {
 
 impl Gate {
     pub async fn start(cluster: &Cluster) -> Result<Self> {
+        Self::start_with(cluster, cluster.serving_identity()?.server_config()?).await
+    }
+
+    /// A gate that speaks only HTTP/1.1, as many proxies do.
+    pub async fn start_without_http2(cluster: &Cluster) -> Result<Self> {
+        let mut tls = cluster.serving_identity()?.server_config()?;
+        tls.alpn_protocols.retain(|protocol| protocol != b"h2");
+        Self::start_with(cluster, tls).await
+    }
+
+    async fn start_with(cluster: &Cluster, tls: rustls::ServerConfig) -> Result<Self> {
         let shared = Shared {
             upstream: Mutex::new(Upstream::new(cluster)?),
             rules: Mutex::default(),
@@ -177,7 +188,7 @@ impl Gate {
         let shared = Arc::new(shared);
         let served = shared.clone();
         let server =
-            Https::serve(cluster, service_fn(move |request| forward(request, served.clone()))).await?;
+            Https::serve_with(tls, service_fn(move |request| forward(request, served.clone()))).await?;
         Ok(Self { cluster: cluster.via(server.address), shared, _server: server })
     }
 

@@ -11,6 +11,7 @@ use hyper::body::Incoming;
 use hyper::service::Service;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
+use rustls::ServerConfig;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
@@ -31,9 +32,18 @@ impl Https {
         S::Future: Send,
         S::Error: Into<Box<dyn Error + Send + Sync>>,
     {
+        Self::serve_with(cluster.serving_identity()?.server_config()?, service).await
+    }
+
+    pub async fn serve_with<S>(tls: ServerConfig, service: S) -> Result<Self>
+    where
+        S: Service<Request<Incoming>, Response = Response> + Clone + Send + 'static,
+        S::Future: Send,
+        S::Error: Into<Box<dyn Error + Send + Sync>>,
+    {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = listener.local_addr()?;
-        let tls = TlsAcceptor::from(Arc::new(cluster.serving_identity()?.server_config()?));
+        let tls = TlsAcceptor::from(Arc::new(tls));
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             loop {

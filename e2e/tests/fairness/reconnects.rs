@@ -46,3 +46,29 @@ async fn a_reset_link_and_a_proxys_idle_timeout_cost_no_list_and_no_outage() -> 
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_watch_resumes_even_if_checking_its_history_takes_longer_than_it_lasts() -> Result<()> {
+    /// Two such reads outlast a resumed watch.
+    const SLOWNESS: std::time::Duration = std::time::Duration::from_millis(4500);
+    let t = Scenario::new("slow-history").await?;
+    let gate = Gate::start_without_http2(&t.remote().as_admin(&t.user)?).await?;
+    t.connect_through(&gate.cluster).await?;
+    let _operator = t.sync(&[WIDGET]).await?;
+    let (cp, ws) = t.sides(WIDGET);
+    t.push(WIDGET, "a", size(1)).await?;
+    t.settle().await?;
+
+    let hold_list = || gate.hold(|call| call.is_list_of(WIDGET));
+    let (mut held, events) = (hold_list(), gate.hold_events(WIDGET));
+    cp.patch("a", size(2)).await?;
+    gate.reset_watches();
+    drop(events);
+    for _ in 0..2 {
+        held.caught().await?;
+        tokio::time::sleep(SLOWNESS).await;
+        held = hold_list();
+    }
+    // Any further list is held, so the edit must come from this watch.
+    ws.wait_for("a", size(2)).await.map(drop)
+}

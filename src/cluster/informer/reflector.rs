@@ -267,7 +267,11 @@ impl Reflector {
 
         // The history is compared once the watch is open, so that it speaks for the server that has it.
         if phase != Phase::FirstWatch {
-            match Box::pin(history::compare(&self.cluster, &self.selection, &self.landmarks())).await? {
+            let began = Instant::now();
+            let history =
+                Box::pin(history::compare(&self.cluster, &self.selection, &self.landmarks())).await?;
+            stream.allow_for(began.elapsed());
+            match history {
                 History::Same(present) if is_resuming => self.catching_up_to = Some(present),
                 History::Same(_) => {}
                 History::Unknown => return Ok(Phase::List),

@@ -104,6 +104,11 @@ impl WatchStream {
         }
     }
 
+    /// The stream has not been read for `unread_for`, so that time must not count as the server's silence.
+    pub fn allow_for(&mut self, unread_for: Duration) {
+        self.latest_end += unread_for;
+    }
+
     /// Whether the watch has run for as long as it was asked to.
     pub fn has_run_its_time(&self) -> bool {
         Instant::now() >= self.earliest_end
