@@ -36,11 +36,10 @@ pub fn check(document: &Document) -> Result<Option<Checked>, String> {
     if document.has_repeated_kind() {
         return twice("kind");
     }
-    let is_set = document.kind.as_deref() == Some(&SyncPolicySet::kind(&()))
-        && document.api_version.as_deref() == Some(&SyncPolicySet::api_version(&()));
-    if !is_set && !is_policy(document)? {
+    if !is_policy_or_set(document)? {
         return Ok(None);
     }
+    let is_set = document.kind.as_deref() == Some(&SyncPolicySet::kind(&()));
     if document.root.size() > MAX_POLICY_VALUES {
         return Err(format!("{}: this SyncPolicy has over {MAX_POLICY_VALUES} values", document.place("")));
     }
@@ -67,26 +66,31 @@ pub fn check(document: &Document) -> Result<Option<Checked>, String> {
     checked.map(Some).map_err(|error| format!("{}: {error}", document.place("")))
 }
 
-fn is_policy(document: &Document) -> Result<bool, String> {
-    let (kind, version) = (SyncPolicy::kind(&()), SyncPolicy::api_version(&()));
+/// A near miss is an error, because skipping it would leave a policy out without a word.
+fn is_policy_or_set(document: &Document) -> Result<bool, String> {
     let mistake = |field, message| Err(format!("{}: {message}", document.place(field)));
-    let (Some(its_kind), Some(its_version)) = (document.kind.as_deref(), document.api_version.as_deref())
-    else {
+    let (Some(kind), Some(version)) = (document.kind.as_deref(), document.api_version.as_deref()) else {
         return mistake("", "this is not a Kubernetes object: it needs apiVersion and kind".into());
     };
-    let our_group = its_version.split('/').next() == Some(&SyncPolicy::group(&()));
-    let alike = |ours: &str, its: &str| names::closest(its, [ours]).is_some();
-    match (its_kind == kind, its_version == version) {
-        (true, true) => Ok(true),
-        (false, _) if our_group && its_kind != "SyncReport" && !its_kind.ends_with("List") => {
-            mistake("kind", format!("{its_version} has no kind {its_kind:?}; did you mean {kind}?"))
+    let (policy, set) = (SyncPolicy::kind(&()), SyncPolicySet::kind(&()));
+    let our_kinds = [&*policy, &*set];
+    let our_version = &*SyncPolicy::api_version(&());
+    let is_our_group = version.split('/').next() == Some(&SyncPolicy::group(&()));
+    if !our_kinds.contains(&kind) {
+        if is_our_group && kind != "SyncReport" && !kind.ends_with("List") {
+            let guess = names::closest(kind, our_kinds).map_or_else(|| our_kinds.join(" or "), String::from);
+            return mistake("kind", format!("{version} has no kind {kind:?}; did you mean {guess}?"));
         }
-        // Other projects have a SyncPolicy too.
-        (true, false) if our_group || alike(&version, its_version) || !its_version.contains('/') => {
-            mistake("apiVersion", format!("{kind} is not in {its_version:?}; did you mean {version}?"))
-        }
-        _ => Ok(false),
+        return Ok(false);
     }
+    if version == our_version {
+        return Ok(true);
+    }
+    // Other projects have a SyncPolicy too.
+    if is_our_group || names::closest(version, [our_version]).is_some() || !version.contains('/') {
+        return mistake("apiVersion", format!("{kind} is not in {version:?}; did you mean {our_version}?"));
+    }
+    Ok(false)
 }
 
 fn schema(mut crd: Value) -> Value {

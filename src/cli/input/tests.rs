@@ -73,6 +73,26 @@ fn a_mistake_is_named_with_its_line() {
             "f:2: sync.entigo.com/v1alpha1 has no kind \"SyncPolcy\"; did you mean SyncPolicy?",
         ),
         (
+            "SyncPolicy",
+            "SyncPolicyset",
+            "f:2: sync.entigo.com/v1alpha1 has no kind \"SyncPolicyset\"; did you mean SyncPolicySet?",
+        ),
+        (
+            "SyncPolicy",
+            "Policy",
+            "f:2: sync.entigo.com/v1alpha1 has no kind \"Policy\"; did you mean SyncPolicy or SyncPolicySet?",
+        ),
+        (
+            "v1alpha1\nkind: SyncPolicy",
+            "v1\nkind: SyncPolicySet",
+            "f:1: SyncPolicySet is not in \"sync.entigo.com/v1\"; did you mean sync.entigo.com/v1alpha1?",
+        ),
+        (
+            "entigo.com/v1alpha1\nkind: SyncPolicy",
+            "entgo.com/v1alpha1\nkind: SyncPolicySet",
+            "f:1: SyncPolicySet is not in \"sync.entgo.com/v1alpha1\"; did you mean sync.entigo.com/v1alpha1?",
+        ),
+        (
             "v1alpha1",
             "v1",
             "f:1: SyncPolicy is not in \"sync.entigo.com/v1\"; did you mean sync.entigo.com/v1alpha1?",
