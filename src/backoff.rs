@@ -18,7 +18,8 @@ pub fn reconnect_delay(outage: Duration) -> Duration {
     with_jitter((outage / 5).clamp(Duration::from_millis(100), Duration::from_secs(30)))
 }
 
-fn with_jitter(wait: Duration) -> Duration {
+/// `wait`, less up to a quarter at random.
+pub fn with_jitter(wait: Duration) -> Duration {
     wait.mul_f64(1.0 - fastrand::f64() / 4.0)
 }
 

@@ -91,7 +91,10 @@ pub fn parse_selector(text: &str) -> Result<Selector, String> {
         expression(term)
             .ok_or_else(|| format!("{term:?} is not like key=value, key!=value, key in (a,b), key or !key"))
     };
-    terms.map(str::trim).filter(|_| !text.trim().is_empty()).map(parse).collect()
+    if text.trim().is_empty() {
+        return Ok(Selector::default());
+    }
+    terms.map(str::trim).map(parse).collect()
 }
 
 fn expression(term: &str) -> Option<Expression> {

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use serde::de::DeserializeOwned;
+use tokio::sync::OnceCell;
 
 use super::{Failure, connection, names};
 use crate::{
     api::{ClusterIds, NotReady, ReadyReason, SyncPolicy},
     cluster::{Cluster, Error, Pool, Resource, Selection},
-    object::{Key, Side},
+    object::{Key, PerSide, Side},
     plan::{self, KindRules, Limits, Scope},
     policy::connect,
     preview::Connection,
@@ -42,7 +43,8 @@ pub struct Args {
 
 impl Args {
     pub async fn open(self) -> Result<Home, Failure> {
-        Ok(Home { pool: self.connection.connect().await?, namespace: self.namespace(), args: self })
+        let pool = self.connection.connect().await?;
+        Ok(Home { pool, own: PerSide::default(), namespace: self.namespace(), args: self })
     }
 
     pub fn namespace(&self) -> String {
@@ -69,6 +71,8 @@ impl Args {
 
 pub struct Home {
     pool: Pool,
+    /// The connections by the person's own contexts, each opened on first use.
+    own: PerSide<OnceCell<Option<Arc<Cluster>>>>,
     /// The operator's namespace.
     pub namespace: String,
     args: Args,
@@ -104,6 +108,10 @@ impl Home {
         self.args.context(side).is_some()
     }
 
+    async fn own(&self, side: Side) -> Result<Option<Arc<Cluster>>, String> {
+        self.own[side].get_or_try_init(|| self.args.own(side)).await.cloned()
+    }
+
     /// The control plane of somebody who cannot read the policies: the context that they named for it, or else
     /// their current one.
     pub async fn presumed_control_plane(&self) -> Result<Arc<Cluster>, Failure> {
@@ -125,7 +133,7 @@ impl Home {
 
     /// A connection to one of the policy's clusters, which has not been asked anything yet.
     pub async fn dial(&self, policy: &SyncPolicy, side: Side) -> Result<Arc<Cluster>, Failure> {
-        match self.args.own(side).await? {
+        match self.own(side).await? {
             Some(cluster) => Ok(cluster),
             None => Ok(self.stored(policy, side).await?),
         }
@@ -141,7 +149,7 @@ impl Home {
             let advice = format!("Check --operator-namespace, or use a context of your own with {flag}.");
             NotReady { message: format!("{error}\n{advice}"), ..error }
         };
-        let cluster = match self.args.own(side).await? {
+        let cluster = match self.own(side).await? {
             Some(cluster) => cluster,
             None => self.stored(policy, side).await.map_err(with_advice)?,
         };
@@ -238,15 +246,6 @@ pub async fn list_as<T: DeserializeOwned>(cluster: &Cluster, selection: &Selecti
     let mut listing = cluster.list(selection);
     while listing.next_page(&mut keep).await? {}
     Ok(objects)
-}
-
-/// The workspace namespaces to list a resource in. An empty name stands for all. Named namespaces are
-/// listed one by one, because the credential may have only Roles.
-pub fn namespaces_to_list(scope: &Scope, resource: &Resource) -> Vec<String> {
-    match scope.named() {
-        Some(names) if resource.namespaced => names,
-        _ => vec![String::new()],
-    }
 }
 
 /// The workspace's name for a namespace that was typed as either side calls it, if `scope` admits it.

@@ -93,9 +93,8 @@ impl Place {
     }
 
     pub async fn delete(&self, resource: &Resource, object: &Object) -> Result<(), Failure> {
-        let options =
-            json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": object.meta.uid}});
-        match self.cluster.write(resource, &object.key(), &Write::Delete(options), WriteMode::Real).await {
+        let delete = Write::delete_by_uid(&object.meta.uid);
+        match self.cluster.write(resource, &object.key(), &delete, WriteMode::Real).await {
             Err(error) if error.code() != Some(404) => Err(error.not_ready(self.name()).into()),
             _ => Ok(()),
         }

@@ -162,7 +162,8 @@ pub fn first_missing(desired: &Value, live: &Value, ours: Option<&FieldSet>) -> 
                 let keyed = ours.and_then(|set| set.item(item));
                 let live = match keyed {
                     Some((element, _)) => select(live, element)?,
-                    None => items.get(index).filter(|_| items.len() == desired.len())?,
+                    None if items.len() == desired.len() => &items[index],
+                    None => return None,
                 };
                 Some(format!("[{index}]{}", first_missing(item, live, keyed.map(|(_, set)| set))?))
             })

@@ -1,6 +1,7 @@
 //! The writes that the pure core asks for and a cluster carries out.
 
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::{Value, json};
 
 /// One request, conditional on the state that decided it: a create never overwrites, and every
 /// other body carries the UID and resourceVersion of the object that it was made for.
@@ -28,6 +29,11 @@ pub enum Write {
 }
 
 impl Write {
+    /// Deletes the object with this UID, at whatever version it has.
+    pub fn delete_by_uid(uid: impl Serialize) -> Self {
+        Self::Delete(json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": uid}}))
+    }
+
     /// As the writes metric spells it.
     pub fn verb(&self) -> &'static str {
         match self {

@@ -240,7 +240,10 @@ impl Case {
             Setting => kubectl_action,
         };
         ensure!(verdict == expected, "{}: expected {expected}, got {verdict} {message}", self.title);
-        for phrase in self.says.iter().filter(|_| verdict != "Allow") {
+        if verdict == "Allow" {
+            return Ok(());
+        }
+        for phrase in self.says.iter() {
             ensure!(message.contains(phrase), "{}: {message:?} lacks {phrase:?}", self.title);
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    input::{PairStatus, PlanInput},
+    input::{Decision, PairStatus, PlanInput},
     last_applied::{DesiredHash, Part, labels_but_problem},
     matrix,
     related::{self, Role},
@@ -12,7 +12,7 @@ use super::{
     step::{Step, Up},
 };
 use crate::{
-    api::{State, marks},
+    api::{Problem, State, marks},
     object::{Key, Meta, Object, Side},
 };
 
@@ -25,6 +25,13 @@ fn set(map: &mut BTreeMap<String, String>, key: &str, value: Option<String>) {
 
 fn set_flag(map: &mut BTreeMap<String, String>, key: &str, is_set: bool) {
     set(map, key, is_set.then(|| "true".into()));
+}
+
+/// The control plane's `object` gets no state and no finalizer, and shows the problem if there is one.
+pub fn leave_alone(input: &PlanInput<'_>, object: &Object, problem: Option<Problem>) -> Decision {
+    let status = input.pair_status(None, problem);
+    let step = mark(input, object, &status);
+    Decision::new(status, step)
 }
 
 /// Makes `meta` show `status`. Only a full object has the finalizer.

@@ -1,15 +1,15 @@
 //! What a full parent asks about the Secrets and ConfigMaps that it names.
 
 use super::{
-    builtin,
     input::PlanInput,
     matrix::Label,
     related::{is_credential_of, is_mirror, proves},
-    spec::relation::{Relation, is_valid_name},
+    scope_check,
+    spec::relation::Relation,
 };
 use crate::{
     api::{Direction, Problem, ProblemReason, marks},
-    object::{Key, Object, PerSide, Side},
+    object::{Key, Object, PerSide, Side, is_valid_name},
 };
 
 /// Whether a parent's copy can be made.
@@ -151,10 +151,6 @@ fn is_never_synced(
     key: &Key,
     objects: &PerSide<Option<Object>>,
 ) -> bool {
-    let is_credential =
-        relation.kind.group_kind() == builtin::SECRET && parent.peers.names_secret(parent.rules.scope(), key);
-    let is_excluded = |object: &Object| {
-        object.label(marks::IGNORE) == Some("true") || builtin::is_cluster_own(&relation.kind, object)
-    };
-    is_credential || objects.iter().flatten().any(is_excluded)
+    let objects = Side::BOTH.map(|side| objects[side].as_ref());
+    scope_check::never_synced(parent, &relation.kind, key, objects).is_some()
 }

@@ -2,13 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    builtin,
-    spec::{relation::is_valid_name, rules::KindRules},
-};
+use super::{builtin, spec::rules::KindRules};
 use crate::{
     api::{Direction, KindRef, marks},
-    object::{Key, Object, PerSide, Side},
+    object::{Key, Object, PerSide, Side, is_valid_name},
 };
 
 /// How many owners may stand between a related object and its parent.

@@ -1,7 +1,10 @@
 //! Whether a pair is one that its policy syncs.
 
 use super::{builtin, input::PlanInput};
-use crate::{api::marks, object::Side};
+use crate::{
+    api::{KindRef, marks},
+    object::{Key, Object, Side},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ScopeCheck {
@@ -13,16 +16,31 @@ pub enum ScopeCheck {
     NamespaceNotCached,
 }
 
+/// Why the pair of `kind` at `key` is never synced, if it is not. It is `input`'s own pair, or a related one.
+pub fn never_synced(
+    input: &PlanInput<'_>,
+    kind: &KindRef,
+    key: &Key,
+    objects: [Option<&Object>; 2],
+) -> Option<&'static str> {
+    let objects = || objects.into_iter().flatten();
+    if objects().any(|object| object.label(marks::IGNORE) == Some("true")) {
+        return Some("it has the label sync.entigo.com/ignore=true");
+    }
+    let is_credential =
+        kind.group_kind() == builtin::SECRET && input.peers.names_secret(input.rules.scope(), key);
+    if is_credential || objects().any(|object| builtin::is_cluster_own(kind, object)) {
+        return Some("it is a cluster's, Helm's or a policy's own, and is never synced");
+    }
+    None
+}
+
 /// Whether the pair is in the policy's namespaces, and is none of the objects that are never synced.
 pub fn check_place(input: &PlanInput<'_>) -> ScopeCheck {
     let (rules, scope) = (input.rules, input.rules.scope());
-    let objects = || Side::BOTH.into_iter().filter_map(|side| input.object(side));
-    if objects().any(|object| object.label(marks::IGNORE) == Some("true")) {
-        return ScopeCheck::Excluded("it has the label sync.entigo.com/ignore=true");
-    }
-    let is_credential = rules.is_secret() && input.peers.names_secret(scope, input.key);
-    if is_credential || objects().any(|object| builtin::is_cluster_own(&rules.kind, object)) {
-        return ScopeCheck::Excluded("it is a cluster's, Helm's or a policy's own, and is never synced");
+    let objects = Side::BOTH.map(|side| input.object(side));
+    if let Some(reason) = never_synced(input, &rules.kind, input.key, objects) {
+        return ScopeCheck::Excluded(reason);
     }
     if !scope.admits_name(input.key.namespace()) {
         return ScopeCheck::Excluded("spec.namespaces leaves its namespace out");

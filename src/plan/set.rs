@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{
     api::{ClusterRef, SecretRef, SyncPolicy, SyncPolicySet, WORKSPACE_PLACEHOLDER, marks},
-    object::Object,
+    object::{Object, is_dns_label},
 };
 
 /// A tool that saw its own tracking labels on a policy would prune it, or take it over.
@@ -62,11 +62,7 @@ pub fn policy_for(set: &SyncPolicySet, workspace: &str, secret: &Object) -> Resu
     {
         *text = text.replace(WORKSPACE_PLACEHOLDER, workspace);
     }
-    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    if !workspace.starts_with(is_plain)
-        || !workspace.ends_with(is_plain)
-        || !workspace.chars().all(|c| is_plain(c) || c == '-')
-    {
+    if !is_dns_label(workspace) {
         return Err(format!(
             "{workspace:?} cannot be part of a namespace's name; use lower-case letters, digits and -"
         ));

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
+    backoff,
     cluster::{Cluster, Event, Lifetime, Recorder, RenewalError, Severity, StoredKubeconfig},
     metrics::CredentialSeries,
     object::Side,
@@ -153,5 +154,5 @@ fn interval(lifetime: Option<Lifetime>) -> Duration {
     // A hub has a thousand of these tasks, which need not wake up every minute while nothing is due.
     let is_young = lifetime.is_some_and(|lifetime| !lifetime.is_due_for_renewal(Timestamp::now()));
     let longest = if is_young { 10 * LONGEST_INTERVAL } else { LONGEST_INTERVAL };
-    wanted.clamp(SHORTEST_INTERVAL, longest).mul_f64(1.0 - fastrand::f64() / 4.0)
+    backoff::with_jitter(wanted.clamp(SHORTEST_INTERVAL, longest))
 }

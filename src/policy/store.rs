@@ -22,7 +22,7 @@ use crate::{
 pub struct PolicyStore {
     cache: Subscription,
     events: tokio::sync::Mutex<mpsc::UnboundedReceiver<WatchEvent>>,
-    is_in_spec: AtomicBool,
+    has_listed: AtomicBool,
     /// The watch's health, as of the last event that has been taken in.
     health: Mutex<Health>,
     /// Each policy has a channel of its own, so that a change to one wakes no other.
@@ -46,7 +46,7 @@ impl PolicyStore {
         Self {
             cache,
             events: events.into(),
-            is_in_spec: AtomicBool::new(false),
+            has_listed: AtomicBool::new(false),
             health: Mutex::new(Health::Syncing),
             policies: Mutex::default(),
             peers: watch::Sender::new(Arc::new(Peers::new(operator_namespace, []))),
@@ -54,8 +54,8 @@ impl PolicyStore {
         }
     }
 
-    pub fn is_in_spec(&self) -> bool {
-        self.is_in_spec.load(Ordering::Relaxed)
+    pub fn has_listed(&self) -> bool {
+        self.has_listed.load(Ordering::Relaxed)
     }
 
     /// Whether the policies are all known, and current.
@@ -105,7 +105,7 @@ impl PolicyStore {
                     WatchEvent::Listed => {
                         names.extend(self.cache.keys().iter().map(|key| key.name().to_owned()));
                         names.extend(self.policies.lock().keys().cloned());
-                        self.is_in_spec.store(true, Ordering::Relaxed);
+                        self.has_listed.store(true, Ordering::Relaxed);
                     }
                     WatchEvent::HealthChanged | WatchEvent::SchemaChanged => {}
                 }

@@ -111,7 +111,7 @@ impl KindSnapshot {
     /// Every pair that the operator would look at, or those in one workspace namespace.
     pub async fn pairs(&self, only: Option<&str>) -> Result<Vec<PairObjects>, NotReady> {
         let (rules, scope) = (self.rules(), self.rules().scope());
-        let mut namespaces = sync::namespaces_to_read(rules, self.resource());
+        let mut namespaces = sync::namespaces_to_read(rules.scope(), self.resource());
         if let Some(only) = only {
             let is_read =
                 self.resource().namespaced && namespaces.iter().any(|name| name.is_empty() || name == only);

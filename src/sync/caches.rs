@@ -14,7 +14,7 @@ use crate::{
     api::{KindRef, NotReady, ReadyReason},
     cluster::{Error, Health, Informers, Keep, Resource, Selection, Stored, Subscription, WatchEvent},
     object::{Key, Object, PerSide, Side},
-    plan::{self, KindRules, Target, TargetResource},
+    plan::{self, KindRules, Scope, Target, TargetResource},
 };
 
 /// A watch's event, in terms of pairs. Keys and namespaces are as the workspace spells them.
@@ -106,7 +106,7 @@ impl Subscriber<'_> {
             Keep::Metadata
         };
         let mut caches = SideCaches::default();
-        for namespace in namespaces_to_read(rules, resource) {
+        for namespace in namespaces_to_read(rules.scope(), resource) {
             let selection = Selection { keep, ..resource.within(&rules.scope().name_on(side, &namespace)) };
             let (translate, watched) = (translate.clone(), namespace.clone());
             caches
@@ -308,9 +308,10 @@ impl KindCaches {
     }
 }
 
-/// Workspace namespaces, or the empty name for them all.
-pub fn namespaces_to_read(rules: &KindRules, resource: &Resource) -> Vec<String> {
-    match rules.scope().named() {
+/// The workspace namespaces to list a resource in. An empty name stands for all. Named namespaces are
+/// listed one by one, because the credential may have only Roles.
+pub fn namespaces_to_read(scope: &Scope, resource: &Resource) -> Vec<String> {
+    match scope.named() {
         Some(names) if resource.namespaced => names,
         _ => vec![String::new()],
     }

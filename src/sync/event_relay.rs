@@ -80,8 +80,11 @@ impl Relay {
         }
         // The Events about cluster-scoped objects are in `default`.
         let resource = env.kind.resource(Side::Workspace);
-        let namespaces =
-            if resource.namespaced { namespaces_to_read(rules, resource) } else { vec!["default".into()] };
+        let namespaces = if resource.namespaced {
+            namespaces_to_read(rules.scope(), resource)
+        } else {
+            vec!["default".into()]
+        };
         let mut caches = HashMap::new();
         for namespace in namespaces {
             let selection =

@@ -225,14 +225,10 @@ impl Shared {
 
     /// How often the write that the namespace needs has just been made and undone.
     fn undone_attempts(&self, name: &str) -> u32 {
-        match (self.recent_writes.lock().get(name), self.next_step(name)) {
-            (Some(last), Some(step))
-                if last.at.elapsed() < UNDO_WINDOW && last.labels == *labels_of(&step) =>
-            {
-                last.attempts
-            }
-            _ => 0,
-        }
+        let writes = self.recent_writes.lock();
+        let Some(last) = writes.get(name).filter(|last| last.at.elapsed() < UNDO_WINDOW) else { return 0 };
+        let is_same_write = self.next_step(name).is_some_and(|step| last.labels == *labels_of(&step));
+        if is_same_write { last.attempts } else { 0 }
     }
 
     fn record_write(&self, name: &str, step: &Step, attempts: u32) {

@@ -116,17 +116,15 @@ async fn discover_relative(
     side: Side,
     cluster: &Cluster,
 ) -> Result<Option<Resource>, NotReady> {
-    if let Some(resource) = cluster.discover(kind).await.map_err(|error| error.not_ready(side))? {
-        return Ok(Some(resource));
-    }
-    let other_version = cluster.discover_any_version(kind).await.map_err(|error| error.not_ready(side))?;
+    let found = cluster.discover_any_version(kind).await.map_err(|error| error.not_ready(side))?;
+    let is_other_version = found.as_ref().is_some_and(|resource| resource.kind != *kind);
     // Of an owner only the metadata is read, which is the same at every version. A parent's fields are not.
-    if other_version.is_some() && rules.is_parent_or_child(kind) {
+    if is_other_version && rules.is_parent_or_child(kind) {
         let message = format!(
             "{} is related to {kind}, which the {side} does not serve in {}; name a version that it serves",
             rules.kind, kind.api_version
         );
         return Err(NotReady::new(ReadyReason::KindNotServed, message));
     }
-    Ok(other_version)
+    Ok(found)
 }

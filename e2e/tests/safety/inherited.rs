@@ -2,12 +2,6 @@
 
 use crate::harness::prelude::*;
 
-fn owned_by(parent: &Value, fields: Value) -> Value {
-    let metadata = &parent["metadata"];
-    let owner = WIDGET.with(json!({"name": metadata["name"], "uid": metadata["uid"], "controller": true}));
-    merged(fields, json!({"metadata": {"ownerReferences": [owner]}}))
-}
-
 #[tokio::test]
 async fn an_inherited_label_stays_inherited_when_a_restore_drops_the_owner() -> Result<()> {
     let t = Scenario::new("inherited-restore").await?;

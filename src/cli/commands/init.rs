@@ -14,7 +14,7 @@ use crate::{
         scan::{self, ListedObject, MetadataOnly, Scan},
     },
     cluster::{Cluster, Resource},
-    object::{Key, Object, Side},
+    object::{Key, Object, Side, is_valid_name},
     plan::builtin,
 };
 
@@ -45,13 +45,7 @@ pub struct Args {
 }
 
 fn policy_name(text: &str) -> Result<String, &'static str> {
-    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let is_part = |part: &str| {
-        part.starts_with(is_plain)
-            && part.ends_with(is_plain)
-            && part.chars().all(|c| is_plain(c) || c == '-')
-    };
-    if text.len() > 63 || !text.split('.').all(is_part) {
+    if text.len() > 63 || !is_valid_name(text) {
         return Err("expected up to 63 lower-case letters and digits, with - or . between them");
     }
     Ok(text.into())

@@ -21,7 +21,7 @@ use crate::{
     object::{Key, Object, Side},
     plan::{PolicyIdentity, Step},
     policy::{ManagedScope, finalizer_patch},
-    sync::Release,
+    sync::{self, Release},
 };
 
 type PendingReleases = Vec<(Resource, Object, Step)>;
@@ -249,7 +249,7 @@ async fn only_workspace(
         let Some(resource) = control_plane.discover_any_version(kind).await.map_err(describe_error)? else {
             continue;
         };
-        for namespace in home::namespaces_to_list(scope, &resource) {
+        for namespace in sync::namespaces_to_read(scope, &resource) {
             let labels = Some(format!("{}={}", marks::POLICY, identity.policy));
             let held =
                 Selection { labels, ..resource.within(&scope.name_on(Side::ControlPlane, &namespace)) };

@@ -78,7 +78,7 @@ impl Args {
         };
         tokio::select! {
             led = lead(operator.clone(), self.leader_elect, stop.clone()) => return Ok(led),
-            served = axum::serve(listener, probes::router(move || probed.policies.is_in_spec())) => served?,
+            served = axum::serve(listener, probes::router(move || probed.policies.has_listed())) => served?,
             () = operator.policies.follow() => {}
             () = signalled => {}
         }

@@ -146,8 +146,11 @@ async fn discover(home: &Home, policy: &SyncPolicy, side: Side, kind: &KindRef) 
                 Some(side) => home.dial(policy, side).await?,
                 None => home.cluster().clone(),
             };
-            served.extend(cluster.served_beside(kind).await?);
-            Ok::<_, Failure>(cluster.discover(kind).await?)
+            let found = cluster.discover(kind).await?;
+            if found.is_none() {
+                served.extend(cluster.served_beside(kind).await?);
+            }
+            Ok::<_, Failure>(found)
         };
         match search.await {
             Ok(Some(resource)) => return Ok(resource),

@@ -28,11 +28,11 @@ pub fn decide(
 ) -> Decision {
     let displaced = match displaced_content(mirror) {
         Ok(displaced) => displaced,
-        Err(problem) => return blocked(input, mirror, Some(problem)),
+        Err(problem) => return marking::leave_alone(input, mirror, Some(problem)),
     };
     // Only the workspace object can fill what the mirror hides.
     if let (None, Some(problem)) = (input.workspace, redact::problem(input.rules, mirror)) {
-        return blocked(input, mirror, Some(problem));
+        return marking::leave_alone(input, mirror, Some(problem));
     }
     let pair_status = input.pair_status(Some(State::Full), problem);
 
@@ -40,7 +40,7 @@ pub fn decide(
         && !copy.is_deleting()
     {
         if let Some(duplicate) = duplicates::find(&input.rules.kind, &content::whole(copy)) {
-            return blocked(input, mirror, Some(duplicate.problem(Side::Workspace)));
+            return marking::leave_alone(input, mirror, Some(duplicate.problem(Side::Workspace)));
         }
         let co_own = CopyUpdate::to_co_own(input, copy);
         if co_own.compare() == Comparison::Differs {
@@ -131,13 +131,6 @@ fn take_step(
 ) -> Decision {
     match step {
         Some(step) => Decision::new(pair_status, Some(step)),
-        None => blocked(input, mirror, None),
+        None => marking::leave_alone(input, mirror, None),
     }
-}
-
-/// The mirror stays a mirror, with no finalizer, and shows why.
-fn blocked(input: &PlanInput<'_>, mirror: &Object, problem: Option<Problem>) -> Decision {
-    let pair_status = input.pair_status(None, problem);
-    let step = marking::mark(input, mirror, &pair_status);
-    Decision::new(pair_status, step)
 }

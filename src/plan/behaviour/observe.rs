@@ -206,12 +206,14 @@ impl Mirroring<'_> {
                 // An earlier saved intent is older than whatever overwrote it, and is not lost.
                 mirror.meta.annotations.entry(marks::DISPLACED.into()).or_insert(saved);
             }
-            Err(why) if self.differs_from(intent) => return self.leave_alone(intent, Some(shadowed(why))),
+            Err(why) if self.differs_from(intent) => {
+                return marking::leave_alone(self.input, intent, Some(shadowed(why)));
+            }
             // Overwriting it loses nothing.
             Err(_) => {}
         }
         if self.was_invalid(Up::Displace) {
-            return self.leave_alone(intent, Some(shadowed("it cannot be updated to match")));
+            return marking::leave_alone(self.input, intent, Some(shadowed("it cannot be updated to match")));
         }
         match self.content_step(Up::Displace, request::replace(&self.input.rules.kind, mirror)) {
             Some(step) => Decision::new(self.pair_status(None), Some(step)),
@@ -221,7 +223,7 @@ impl Mirroring<'_> {
                 let step = marking::mark(self.input, intent, &pair_status);
                 Decision::new(pair_status, step)
             }
-            None => self.leave_alone(intent, None),
+            None => marking::leave_alone(self.input, intent, None),
         }
     }
 
@@ -244,12 +246,6 @@ impl Mirroring<'_> {
         let mut own = content::of(&self.input.rules.kind, intent, Side::ControlPlane);
         gitops::protect(&mut own);
         own != content::desired(self.input.rules, self.source, Destination::UnredactedMirror)
-    }
-
-    fn leave_alone(&self, intent: &Object, problem: Option<Problem>) -> Decision {
-        let pair_status = self.input.pair_status(None, problem);
-        let step = marking::mark(self.input, intent, &pair_status);
-        Decision::new(pair_status, step)
     }
 }
 

@@ -4,6 +4,7 @@ use std::{cell::LazyCell, collections::BTreeMap};
 
 use serde_json::{Value, json};
 
+use super::document;
 use crate::{
     api::{KindRef, marks},
     object::{
@@ -107,11 +108,12 @@ pub fn paths(kind: &KindRef) -> impl Iterator<Item = Pointer> {
 }
 
 /// Puts what the control plane allocated to `target` into the `content` that replaces it.
-pub fn keep(kind: &KindRef, target: &Object, live: &Value, content: &mut Value) {
+pub fn keep(kind: &KindRef, target: &Object, content: &mut Value) {
     // The API server does this itself for a Service, and knows what a change of type frees.
     if kind.group_kind() == SERVICE {
         return;
     }
+    let live = LazyCell::new(|| document::whole(target));
     for (path, crosses) in allocated(kind) {
         let is_allocated = match crosses {
             Never => true,

@@ -70,7 +70,7 @@ pub fn of(kind: &KindRef, object: &Object, to: Side) -> Value {
 
 /// `target` with its content replaced. What never crosses stays as it is.
 pub fn replace(kind: &KindRef, target: &Object, mut content: Value) -> Object {
-    allocated::keep(kind, target, &whole(target), &mut content);
+    allocated::keep(kind, target, &mut content);
     let mut body = match content {
         Value::Object(body) => body,
         _ => Map::new(),

@@ -1,6 +1,6 @@
 //! `redact`: fields that a mirror hides. A placeholder must never go down in a value's place.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, cell::LazyCell};
 
 use serde_json::{Value, json};
 
@@ -60,14 +60,18 @@ pub fn problem(rules: &KindRules, source: &Object) -> Option<Problem> {
             marks::REDACTED
         )
     } else {
-        let has_placeholder = |text: &&str| {
-            let (content, placeholder) = (document::whole(source), placeholder(&rules.kind, text));
-            pointer::values(&content, &Pointer::parse(text).0).iter().any(|value| *value == placeholder)
-        };
-        let field = fields_in(rules, source).into_iter().find(has_placeholder)?;
+        let field = first_with_placeholder(rules, source)?;
         format!("{field} is {PLACEHOLDER} in the control plane; give it its value there")
     };
     Some(Problem::new(ProblemReason::Redacted, message))
+}
+
+fn first_with_placeholder<'a>(rules: &'a KindRules, source: &Object) -> Option<&'a String> {
+    let content = LazyCell::new(|| document::whole(source));
+    rules.redacted.iter().find(|text| {
+        let placeholder = placeholder(&rules.kind, text);
+        pointer::values(&content, &Pointer::parse(text).0).iter().any(|value| *value == placeholder)
+    })
 }
 
 /// The problem, if content was saved on `mirror` before `redact` covered it. It may be the only record of

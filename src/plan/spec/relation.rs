@@ -133,22 +133,12 @@ fn parse_template(mut text: &str) -> Option<Vec<Part>> {
     if parts.is_empty() { None } else { Some(parts) }
 }
 
-/// Whether a Secret or ConfigMap can have this name.
-pub fn is_valid_name(name: &str) -> bool {
-    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let is_label = |label: &str| {
-        label.starts_with(is_plain)
-            && label.ends_with(is_plain)
-            && label.chars().all(|c| is_plain(c) || c == '-')
-    };
-    name.len() <= 253 && name.split('.').all(is_label)
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::object::is_valid_name;
 
     fn relation(name: &str) -> Result<Relation, String> {
         Relation::new(

@@ -154,9 +154,8 @@ impl SetWriter<'_> {
     }
 
     async fn delete(&self, policy: &SyncPolicy) -> Result<(), Error> {
-        let options =
-            json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": policy.uid()}});
-        self.send(policy, &Write::Delete(options)).await
+        let delete = Write::delete_by_uid(policy.uid());
+        self.send(policy, &delete).await
     }
 
     async fn send(&self, policy: &SyncPolicy, write: &Write) -> Result<(), Error> {

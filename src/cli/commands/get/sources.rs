@@ -18,6 +18,7 @@ use crate::{
     cluster::{Cluster, Resource, Selection},
     object::Side,
     plan::Scope,
+    sync,
 };
 
 pub struct Search<'a> {
@@ -136,7 +137,7 @@ impl Search<'_> {
             Some(typed) if resource.namespaced => {
                 home::workspace_namespace(scope, typed).map(String::from).into_iter().collect()
             }
-            _ => home::namespaces_to_list(scope, resource),
+            _ => sync::namespaces_to_read(scope, resource),
         };
         in_workspace.iter().map(|name| scope.name_on(Side::ControlPlane, name)).collect()
     }

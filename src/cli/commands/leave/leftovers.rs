@@ -23,6 +23,7 @@ use crate::{
         manual::{self, ManualWrite},
     },
     policy::ManagedScope,
+    sync,
 };
 
 /// How often an object that changes under our write is read again.
@@ -234,7 +235,7 @@ impl Leftovers {
         let identity = self.identity_for(kind);
         let (cluster, scope, mut objects) = (&self.clusters[side], &identity.scope, BTreeMap::new());
         let Some(resource) = cluster.discover_any_version(kind).await? else { return Ok(objects) };
-        for namespace in home::namespaces_to_list(scope, &resource) {
+        for namespace in sync::namespaces_to_read(scope, &resource) {
             let selection = resource.within(&scope.name_on(side, &namespace));
             for listed in home::list_as::<MetadataOnly>(cluster, &selection).await? {
                 let object = Object::from(listed);

@@ -245,10 +245,9 @@ fn summary(leftovers: &[Leftover], joined: &Joined) -> Text {
 }
 
 async fn delete_policy(home: &Home, policy: &SyncPolicy, mode: WriteMode) -> Result<(), Failure> {
-    let options =
-        json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": policy.uid()}});
+    let delete = Write::delete_by_uid(policy.uid());
     let key = Key::new("", &policy.name_any());
-    match home.cluster().write(&Resource::policies(), &key, &Write::Delete(options), mode).await {
+    match home.cluster().write(&Resource::policies(), &key, &delete, mode).await {
         Ok(_) => Ok(()),
         Err(error) if error.code() == Some(404) => Ok(()),
         Err(error) => Err(error.not_ready(HOME).into()),

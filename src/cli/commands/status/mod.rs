@@ -143,8 +143,11 @@ impl Args {
             }
             listed => listed.unwrap_or_default(),
         };
+        if self.reports {
+            let reports = reports.iter().map(ReportOutput::of).collect();
+            return Ok(View::Fleet { set: None, policies: Vec::new(), reports });
+        }
         let policies = match home.policies().await {
-            _ if self.reports => Vec::new(),
             // A control plane that only agents use has reports and no policies.
             Err(_) if !reports.is_empty() => Vec::new(),
             policies => policies?,
