@@ -5,6 +5,7 @@ use std::{io, time::Duration};
 use http::{HeaderMap, StatusCode, header::RETRY_AFTER};
 use kube::core::{Status, response::reason};
 
+use super::client;
 use crate::api::{NotReady, ReadyReason};
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -142,10 +143,11 @@ impl Cause {
     }
 
     pub(super) fn transport(error: &(dyn std::error::Error + 'static)) -> Self {
-        let is_connect = |error: &(dyn std::error::Error + 'static)| {
-            error.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect)
+        let is_not_sent = |error: &(dyn std::error::Error + 'static)| {
+            error.is::<client::NotSent>()
+                || error.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect)
         };
-        let kind = if chain(error).any(is_connect) { ErrorKind::NotSent } else { ErrorKind::NoAnswer };
+        let kind = if chain(error).any(is_not_sent) { ErrorKind::NotSent } else { ErrorKind::NoAnswer };
         Self::new(kind, root_cause(error))
     }
 
@@ -272,6 +274,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::{
+        cluster::{Cluster, Resource, WriteMode, client::Transport},
+        object::{Key, Write},
+    };
 
     #[test]
     fn only_a_status_that_names_the_object_says_that_it_is_absent() {
@@ -286,6 +292,20 @@ mod tests {
             let cause = Cause::of_answer(StatusCode::NOT_FOUND, &HeaderMap::new(), body.as_bytes());
             assert_eq!(cause.kind, expected, "{body}");
         }
+    }
+
+    #[tokio::test]
+    async fn a_write_whose_connection_is_refused_cannot_have_been_stored() {
+        // A port that is bound and does not listen refuses every connection.
+        let closed = tokio::net::TcpSocket::new_v4().unwrap();
+        closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let url = format!("https://{}", closed.local_addr().unwrap());
+        let mut config = kube::Config::new(url.parse().unwrap());
+        config.accept_invalid_certs = true;
+        let cluster = Cluster::new(Transport::new(config, None).await.unwrap());
+        let (resource, key, write) = (Resource::secrets(), Key::new("a", "b"), Write::Create(json!({})));
+        let error = cluster.write_once(&resource, &key, &write, WriteMode::Real).await.unwrap_err();
+        assert_eq!((error.kind(), error.may_have_been_stored()), (ErrorKind::NotSent, false), "{error}");
     }
 
     #[test]

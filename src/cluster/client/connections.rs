@@ -110,7 +110,7 @@ struct Connection {
 enum State {
     New,
     Open(Sender),
-    Failed { at: Instant, error: DialError },
+    Failed { at: Instant, error: NotSent },
 }
 
 #[derive(Clone)]
@@ -120,17 +120,17 @@ enum Sender {
     Http1(Arc<legacy::Client<Dialer, Body>>),
 }
 
-/// A failed dial, which every request that waited for it reports.
+/// Why a request never left this process. Every request that waited for a failed dial shares one.
 #[derive(Clone, Debug)]
-struct DialError(Arc<dyn std::error::Error + Send + Sync>);
+pub struct NotSent(Arc<dyn std::error::Error + Send + Sync>);
 
-impl std::fmt::Display for DialError {
+impl std::fmt::Display for NotSent {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("cannot connect")
     }
 }
 
-impl std::error::Error for DialError {
+impl std::error::Error for NotSent {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         Some(&*self.0)
     }
@@ -143,7 +143,8 @@ impl Connection {
             let sender = self.sender(request.uri()).await?;
             if request.extensions().get::<SendBy>().is_some_and(|SendBy(deadline)| Instant::now() > *deadline)
             {
-                return Err("connecting took so long that the write must be decided again".into());
+                let reason = BoxError::from("connecting took so long that the write must be decided again");
+                return Err(NotSent(reason.into()).into());
             }
             let mut sender = match sender {
                 Sender::Http2(sender) => sender,
@@ -162,7 +163,7 @@ impl Connection {
         }
     }
 
-    async fn sender(&self, uri: &Uri) -> Result<Sender, DialError> {
+    async fn sender(&self, uri: &Uri) -> Result<Sender, NotSent> {
         let asked = Instant::now();
         let mut state = self.state.lock().await;
         match &*state {
@@ -172,7 +173,7 @@ impl Connection {
             State::New | State::Failed { .. } => {}
         }
         // Boxed, or every request would keep room for a handshake.
-        let dialled = Box::pin(self.dial(uri)).await.map_err(|error| DialError(error.into()));
+        let dialled = Box::pin(self.dial(uri)).await.map_err(|error| NotSent(error.into()));
         *state = match &dialled {
             Ok(sender) => State::Open(sender.clone()),
             Err(error) => State::Failed { at: Instant::now(), error: error.clone() },
