@@ -81,6 +81,7 @@ async fn an_agent_joins_with_the_least_rights_and_reports() -> Result<()> {
     mentions(&printed, &["kind: ServiceAccount", "kind: RoleBinding", "kind: Secret", "kind: SyncPolicy"])?;
     let secrets = t.home().objects(SECRET, &t.operator_namespace);
     secrets.assert_absent("joined").await?;
+    ensure!(printed.contains("current-context") && !printed.contains("eyJ"), "{printed}");
 
     let mut launch = t.launch()?;
     launch.home = t.home().as_user(&t.user)?;
@@ -180,4 +181,23 @@ async fn it_labels_new_namespaces_removes_old_fields_and_waits_for_a_new_address
         join(&format!("--timeout 3s --server https://{}", closed.address)).await?.failure()?,
         &["--server"],
     )
+}
+
+#[tokio::test]
+async fn a_right_that_the_person_lacks_is_named_before_anything_is_made() -> Result<()> {
+    let t = Scenario::on(&Pair::with_own_control_plane().await?, "join-right", Layout::Agent).await?;
+    let reads = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]}]);
+    t.control_plane.grant("reader", "", reads).await?;
+    let reader = t.control_plane.as_user("reader")?;
+    let spec =
+        json!({"controlPlane": {"kubeconfigSecretRef": {"name": "unjoined"}}, "kinds": [WIDGET.entry()]});
+    let policy = t.policies().manifest(&t.name, t.policy(spec));
+    let mut join = t.command_with_contexts("join -f - --control-plane-context control-plane --yes")?;
+    join.env("KUBECONFIG", std::env::join_paths([t.home().kubeconfig_file()?, reader.kubeconfig_file()?])?);
+    mentions(
+        run(join, &policy.to_string()).await?.failure()?,
+        &["in the control plane", "User \"reader\" cannot", "use a context that has this one"],
+    )?;
+    t.home().objects(SECRET, &t.operator_namespace).assert_absent("unjoined").await?;
+    t.policies().assert_absent(&t.name).await
 }
