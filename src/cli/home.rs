@@ -11,8 +11,8 @@ use crate::{
     api::{ClusterIds, NotReady, ReadyReason, SyncPolicy},
     cluster::{Cluster, Error, Pool, Resource, Selection},
     object::{Key, PerSide, Side},
+    operator::connect,
     plan::{self, KindRules, Limits, Scope},
-    policy::connect,
     preview::Connection,
 };
 

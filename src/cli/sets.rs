@@ -13,7 +13,7 @@ use crate::{
     api::{SyncPolicy, SyncPolicySet, marks},
     cluster::Resource,
     object::{Meta, Object},
-    plan::set,
+    operator::members as set,
 };
 
 /// The Secrets in the operator's namespace, without their values.

@@ -25,7 +25,6 @@ mod relatives;
 mod request;
 mod safety;
 mod scope_check;
-pub mod set;
 mod spec;
 mod step;
 #[cfg(test)]

@@ -19,8 +19,8 @@ use crate::{
     api::{ClusterIds, SyncPolicy, marks},
     cluster::{self, Cluster, Resource, Selection, WriteFailure, WriteMode},
     object::{Key, Object, Side},
+    operator::{ManagedScope, finalizer_patch},
     plan::{PolicyIdentity, Step},
-    policy::{ManagedScope, finalizer_patch},
     sync::{self, Release},
 };
 

@@ -15,7 +15,7 @@ use crate::{
     cluster::Lease,
     metrics,
     object::Key,
-    policy::{Operator, Settings, run_policies},
+    operator::{Operator, Settings, run_policies},
     server::probes,
     sync::Slots,
 };

@@ -21,8 +21,8 @@ use crate::{
     api::{KindRef, NotReady, ReadyReason, SyncPolicy},
     cluster::{Error, ErrorKind, Resource, WriteFailure, WriteMode},
     object::{Key, PerSide, Side, Write},
+    operator::ManagedScope,
     plan::{Action, Down, KindRules, PolicyIdentity, Target, namespace},
-    policy::ManagedScope,
     preview::{Connection, KindSnapshot},
     sync::ClusterPair,
 };

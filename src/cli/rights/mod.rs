@@ -11,7 +11,8 @@ use crate::{
     api::{ClusterIds, KindRef, SyncPolicy},
     cluster::Resource,
     object::{Object, Side},
-    plan::{self, Scope, set},
+    operator::members as set,
+    plan::{self, Scope},
 };
 
 #[derive(clap::Args)]

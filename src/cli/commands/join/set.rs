@@ -8,7 +8,7 @@ use crate::{
     api::{SyncPolicy, SyncPolicySet, marks},
     cli::{Failure, home::Home, output, sets},
     object::{Object, Side},
-    plan::set,
+    operator::members as set,
 };
 
 /// The policy that `set` will make for the workspace, and the labels that its Secret needs.

@@ -13,8 +13,8 @@ use crate::{
     },
     cluster::Resource,
     object::Key,
+    operator::ManagedScope,
     plan::PolicyIdentity,
-    policy::ManagedScope,
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);

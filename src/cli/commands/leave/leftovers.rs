@@ -18,11 +18,11 @@ use crate::{
     },
     cluster::{Cluster, Error, Resource, WriteFailure, WriteMode},
     object::{Key, Object, PerSide, Side},
+    operator::ManagedScope,
     plan::{
         self, KindRules, Peers, PolicyIdentity,
         manual::{self, ManualWrite},
     },
-    policy::ManagedScope,
     sync,
 };
 

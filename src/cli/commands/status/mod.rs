@@ -20,7 +20,7 @@ use crate::{
     },
     cluster::{Informers, Resource},
     object::Side,
-    plan::set,
+    operator::members as set,
 };
 
 /// No event says that an agent has gone quiet, so `--watch` also looks this often.

@@ -23,4 +23,5 @@ mod writer;
 pub use context::{Operator, Settings};
 pub use manager::run_policies;
 pub use releases::ManagedScope;
+pub use set::members;
 pub use writer::finalizer_patch;

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 
 use crate::{
     api::{NotReady, ReadyReason, SetSummary, SyncPolicy, SyncPolicySet, SyncPolicySetStatus, marks},
-    policy::conditions::{count, ready_conditions, stamp},
+    operator::conditions::{count, ready_conditions, stamp},
 };
 
 /// How many workspaces a message names.

@@ -1,5 +1,6 @@
 //! The SyncPolicySet controller. It only makes and removes ordinary policies, and sums up their status.
 
+pub mod members;
 mod reconciler;
 mod status;
 

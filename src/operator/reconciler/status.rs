@@ -8,7 +8,7 @@ use super::{Desired, PolicyReconciler, recorded_holds};
 use crate::{
     api::{HeldDeletions, KindRef, NotReady, ReadyReason, Servers, SyncPolicy},
     cluster::{Cluster, Health},
-    policy::{
+    operator::{
         conditions::{self, StatusInput},
         releases::{ManagedScope, Progress},
         report::ReportKeeper,

@@ -9,13 +9,13 @@ use crate::{
     api::{KindRef, NotReady, ReadyReason, SyncPolicy, marks},
     cluster::Cluster,
     object::Side,
-    plan::PolicyIdentity,
-    policy::{
+    operator::{
         connect::Connected,
         releases::{self, CrdDeletionWatch, ManagedScope, Progress, Releasing},
         report,
         writer::Requeue,
     },
+    plan::PolicyIdentity,
 };
 
 impl PolicyReconciler {

@@ -13,8 +13,8 @@ use crate::{
     cluster::{Error, ErrorKind, Health, Resource, Subscription, WriteFailure, WriteMode},
     metrics::Series,
     object::{Key, Object, Write},
-    plan::set::{self, SetPlan},
-    policy::{context::Operator, writer::finalizer_patch},
+    operator::members::{self as set, SetPlan},
+    operator::{context::Operator, writer::finalizer_patch},
 };
 
 const HOME: &str = "home cluster";
