@@ -163,7 +163,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: syncer
-          image: "syncer:0.1.0"
+          image: "syncer:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
           - run
