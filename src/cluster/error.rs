@@ -160,7 +160,13 @@ impl Cause {
         Self::new(ErrorKind::Garbled, "the answer is not what a Kubernetes API sends")
     }
 
-    pub(super) fn of_status(status: Status) -> Self {
+    pub(super) fn of_status(mut status: Status) -> Self {
+        // A request with no credential is not refused as such, but for the rights that everybody lacks.
+        // Nobody should be led to grant those.
+        if status.code == 403 && status.message.contains("User \"system:anonymous\"") {
+            let message = "the kubeconfig has no credential that the server knows";
+            status = Status::failure(message, reason::UNAUTHORIZED).with_code(401);
+        }
         Self { status: Some(status.clone().boxed()), ..Self::new(classify(&status), status.message) }
     }
 
@@ -219,6 +225,14 @@ impl Error {
         details.iter().flat_map(|details| &details.causes).map(|cause| cause.field.clone()).collect()
     }
 
+    /// Whether something in front of the API server refused the credential. The server's own 401 has a reason.
+    pub fn is_proxy_login_refusal(&self) -> bool {
+        self.cause
+            .status
+            .as_ref()
+            .is_some_and(|status| status.code == 401 && status.reason != reason::UNAUTHORIZED)
+    }
+
     pub fn is_ownership_denial(&self) -> bool {
         self.kind() == ErrorKind::OwnershipDenied
     }
@@ -247,6 +261,11 @@ impl Error {
     /// What a failed read means for a policy.
     pub fn not_ready(&self, cluster: impl std::fmt::Display) -> NotReady {
         let (reason, remedy) = match (self.kind(), self.code()) {
+            _ if self.is_proxy_login_refusal() => (
+                ReadyReason::Forbidden,
+                "a proxy in front of the API server refused the credential, so use one that it accepts, \
+                 or give the API server's own address, as `syncer join --server` does",
+            ),
             (_, Some(401)) => (ReadyReason::Forbidden, "renew the credential"),
             (_, Some(403)) => (ReadyReason::Forbidden, "grant that right"),
             (ErrorKind::NotServed, _) | (_, Some(405)) => {
@@ -291,6 +310,25 @@ mod tests {
         for (body, expected) in cases {
             let cause = Cause::of_answer(StatusCode::NOT_FOUND, &HeaderMap::new(), body.as_bytes());
             assert_eq!(cause.kind, expected, "{body}");
+        }
+    }
+
+    #[test]
+    fn the_remedy_for_a_refusal_depends_on_who_refused_whom() {
+        let status = |reason, message: &str| json!({"reason": reason, "message": message}).to_string();
+        let forbidden =
+            |user| status("Forbidden", &format!("pods is forbidden: User \"{user}\" cannot list"));
+        for (code, body, expected) in [
+            (403, forbidden("agent"), "cannot list; grant that right"),
+            (403, forbidden("system:anonymous"), "no credential that the server knows; renew the credential"),
+            (401, status("Unauthorized", "Unauthorized"), "Unauthorized; renew the credential"),
+            (401, json!({"type": "error", "status": "401"}).to_string(), "`syncer join --server` does"),
+            (401, "<html>Log in</html>".into(), "`syncer join --server` does"),
+        ] {
+            let cause = Cause::of_answer(code.try_into().unwrap(), &HeaderMap::new(), body.as_bytes());
+            let error = Error { operation: "list".into(), server: "server".into(), cause: Box::new(cause) };
+            let message = error.not_ready("workspace").message;
+            assert!(message.ends_with(expected) && !message.contains("anonymous"), "{message}");
         }
     }
 

@@ -6,7 +6,10 @@
 
 use std::{sync::Arc, time::Instant};
 
-use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::MicroTime};
+use k8s_openapi::{
+    api::{core::v1::ObjectReference, events::v1 as events},
+    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
+};
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -20,10 +23,20 @@ const BURST: f64 = 50.0;
 const PER_SECOND: f64 = 1.0;
 const NOTE_LIMIT: usize = 1024;
 
-#[derive(Clone, Copy, Debug, serde::Serialize)]
+#[derive(Clone, Copy, Debug)]
 pub enum Severity {
     Normal,
     Warning,
+}
+
+impl Severity {
+    /// As an event's `type` spells it.
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Normal => "Normal",
+            Self::Warning => "Warning",
+        }
+    }
 }
 
 pub struct Event {
@@ -77,19 +90,19 @@ impl Recorder {
         // The object's own name may not be a legal event name.
         let name = format!("syncer.{:016x}", fastrand::u64(..));
         let key = Key::new(regarding.namespace.as_deref().unwrap_or("default"), &name);
-        let write = Write::Create(json!({
-            "apiVersion": "events.k8s.io/v1",
-            "kind": "Event",
-            "metadata": {"name": name},
-            "eventTime": MicroTime(jiff::Timestamp::now()),
-            "reportingController": "sync.entigo.com/syncer",
-            "reportingInstance": "syncer",
-            "action": "Sync",
-            "type": event.severity,
-            "reason": event.reason,
-            "note": event.note[..event.note.floor_char_boundary(NOTE_LIMIT)],
-            "regarding": regarding,
-        }));
+        let event = events::Event {
+            metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
+            event_time: Some(MicroTime(jiff::Timestamp::now())),
+            reporting_controller: Some("sync.entigo.com/syncer".into()),
+            reporting_instance: Some("syncer".into()),
+            action: Some("Sync".into()),
+            type_: Some(event.severity.as_str().into()),
+            reason: Some(event.reason.into()),
+            note: Some(event.note[..event.note.floor_char_boundary(NOTE_LIMIT)].into()),
+            regarding: Some(regarding),
+            ..events::Event::default()
+        };
+        let write = Write::Create(json!(event));
         let (cluster, work) = (self.cluster.clone(), self.pending.begin());
         tokio::spawn(async move {
             if let Err(error) = cluster.write(&Resource::events(), &key, &write, WriteMode::Real).await

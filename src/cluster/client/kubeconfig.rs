@@ -1,6 +1,6 @@
 //! Reads kubeconfigs as kubectl does, from this machine or from a Secret.
 
-use std::path::PathBuf;
+use std::{env, path::PathBuf};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::{
@@ -10,6 +10,7 @@ use kube::{
 use secrecy::ExposeSecret;
 
 pub use super::error::Error;
+use super::proxy;
 use crate::object::Object;
 
 /// A kubeconfig on this machine, found as kubectl finds it, or the pod's service account.
@@ -21,20 +22,46 @@ pub struct Local {
 
 impl Local {
     pub fn load(&self) -> Result<Config, Error> {
-        let mut kubeconfig = match &self.path {
-            Some(path) => Kubeconfig::read_from(path)?,
-            None => match Kubeconfig::read() {
-                Ok(kubeconfig) => kubeconfig,
-                Err(error) if self.context.is_none() => return Config::incluster().map_err(|_| error.into()),
-                Err(error) => return Err(error.into()),
-            },
-        };
-        if self.context.is_some() {
-            kubeconfig.current_context.clone_from(&self.context);
+        let files = self.files();
+        // As under kubectl, only a file that a flag names has to exist.
+        let present: Vec<_> = files.iter().filter(|file| self.path.is_some() || file.exists()).collect();
+        if present.is_empty() {
+            let in_cluster = if self.context.is_none() { Config::incluster().ok() } else { None };
+            let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
+            return in_cluster
+                .ok_or_else(|| Error::Invalid(format!("there is no file {}", names.join(" or "))));
         }
-        unset_empty_fields(&mut kubeconfig);
-        Ok(Config::try_from(kubeconfig)?)
+        let mut kubeconfig = Kubeconfig { current_context: self.context.clone(), ..Kubeconfig::default() };
+        for file in present {
+            let mut next = Kubeconfig::read_from(file)?;
+            unset_empty_fields(&mut next);
+            kubeconfig = kubeconfig.merge(next)?;
+        }
+        drop_unused_entries(&mut kubeconfig);
+        resolve(kubeconfig)
     }
+
+    /// The files to merge. The first that sets a value wins.
+    fn files(&self) -> Vec<PathBuf> {
+        if let Some(path) = &self.path {
+            return vec![path.clone()];
+        }
+        match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
+            Some(list) => env::split_paths(&list).collect(),
+            None => vec![env::home_dir().unwrap_or_default().join(".kube/config")],
+        }
+    }
+}
+
+/// The configuration of a kubeconfig that has only the cluster of its current context.
+pub(super) fn resolve(kubeconfig: Kubeconfig) -> Result<Config, Error> {
+    let mut clusters = kubeconfig.clusters.iter().flat_map(|named| &named.cluster);
+    let has_own_proxy = clusters.any(|cluster| cluster.proxy_url.is_some());
+    let mut config = Config::try_from(kubeconfig)?;
+    if !has_own_proxy {
+        config.proxy_url = proxy::from_environment(&config.cluster_url)?;
+    }
+    Ok(config)
 }
 
 /// A kubeconfig from a Secret. Whoever writes the Secret must not get to run programs, or to send
@@ -54,7 +81,7 @@ pub(super) fn from_secret(text: &str, allow_exec: bool) -> Result<Config, Error>
             return Err(Error::LocalFile("certificate-authority"));
         }
     }
-    let config = Config::try_from(kubeconfig)?;
+    let config = resolve(kubeconfig)?;
     match (config.cluster_url.scheme_str(), config.cluster_url.host()) {
         (Some("https" | "http"), Some(_)) => Ok(config),
         _ => Err(Error::invalid("its server is not a URL such as https://api.example.com:6443")),
@@ -131,6 +158,7 @@ fn unset_empty_fields(kubeconfig: &mut Kubeconfig) {
     }
     for cluster in kubeconfig.clusters.iter_mut().flat_map(|named| &mut named.cluster) {
         texts.extend([&mut cluster.certificate_authority_data, &mut cluster.tls_server_name]);
+        texts.push(&mut cluster.proxy_url);
         paths.push(&mut cluster.certificate_authority);
     }
     for user in kubeconfig.auth_infos.iter_mut().flat_map(|named| &mut named.auth_info) {

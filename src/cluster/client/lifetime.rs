@@ -3,12 +3,9 @@
 use std::time::Duration;
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use der::{
-    Decode,
-    asn1::{AnyRef, GeneralizedTime, UtcTime},
-};
 use jiff::Timestamp;
 use serde::{Deserialize, de::DeserializeOwned};
+use x509_cert::{Certificate, der::Decode, time::Time};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Lifetime {
@@ -39,12 +36,9 @@ impl Lifetime {
 
     /// The validity of an X.509 certificate in DER.
     pub(super) fn of_certificate(certificate: &[u8]) -> Option<Self> {
-        let signed_part = *Vec::<AnyRef<'_>>::from_der(certificate).ok()?.first()?;
-        // Its place depends on the certificate's version, but no other field is a pair of dates.
-        signed_part.decode_as::<Vec<AnyRef<'_>>>().ok()?.into_iter().find_map(|field| {
-            let [not_before, not_after] = field.decode_as::<[AnyRef<'_>; 2]>().ok()?;
-            Some(Self { issued: date(not_before)?, expires: date(not_after)? })
-        })
+        let validity = *Certificate::from_der(certificate).ok()?.tbs_certificate().validity();
+        let date = |time: Time| Timestamp::UNIX_EPOCH.checked_add(time.to_unix_duration()).ok();
+        Some(Self { issued: date(validity.not_before)?, expires: date(validity.not_after)? })
     }
 
     pub fn length(self) -> Duration {
@@ -68,14 +62,6 @@ impl Lifetime {
     pub(super) fn is_over(self, now: Timestamp) -> bool {
         self.is_in_last_tenth(now) && self.left(now) <= Duration::from_secs(10)
     }
-}
-
-fn date(value: AnyRef<'_>) -> Option<Timestamp> {
-    let since_epoch = match value.decode_as::<UtcTime>() {
-        Ok(date) => date.to_unix_duration(),
-        Err(_) => value.decode_as::<GeneralizedTime>().ok()?.to_unix_duration(),
-    };
-    Timestamp::UNIX_EPOCH.checked_add(since_epoch).ok()
 }
 
 /// The payload of a JWT.

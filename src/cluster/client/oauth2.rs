@@ -10,7 +10,7 @@ use http::{
 };
 use http_body_util::{BodyExt, Limited};
 use jiff::Timestamp;
-use kube::{Config, client::Body, config::Kubeconfig};
+use kube::client::Body;
 use serde_json::{Value, json};
 use tower::BoxError;
 
@@ -18,7 +18,7 @@ use super::{
     connections::Connections,
     dial,
     error::{Error, innermost},
-    kubeconfig::secret_text,
+    kubeconfig::{resolve, secret_text},
     lifetime::Lifetime,
 };
 use crate::object::Object;
@@ -90,7 +90,7 @@ impl OAuth2 {
         Err(Error::NotIssued(format!("the OAuth2 token endpoint at {host} gave no token: {why}")))
     }
 
-    /// The endpoint is described as a cluster, so that kube applies `HTTPS_PROXY` and `NO_PROXY` to it.
+    /// The endpoint is described as a cluster, so that its authority and its proxy are found in the same way.
     fn endpoint(&self) -> Result<Connections, Error> {
         let authority = self.authority.as_ref().map(|pem| BASE64_STANDARD.encode(pem));
         let cluster = json!({"server": self.token_url.to_string(), "certificate-authority-data": authority});
@@ -100,7 +100,7 @@ impl OAuth2 {
             "current-context": "issuer",
         });
         let build = || -> Result<Connections, BoxError> {
-            let config = Config::try_from(serde_json::from_value::<Kubeconfig>(kubeconfig)?)?;
+            let config = resolve(serde_json::from_value(kubeconfig)?)?;
             Ok(Connections::new(dial::dialer(&config, None)?))
         };
         build().map_err(|error| Error::Invalid(format!("the Secret's oauth2.ca.crt cannot be used: {error}")))

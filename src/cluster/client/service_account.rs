@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use http::{Request, StatusCode, header::CONTENT_TYPE};
+use k8s_openapi::api::authentication::v1::{BoundObjectReference, TokenRequest, TokenRequestSpec};
 use kube::{client::Body, core::Status};
 use serde::Deserialize;
-use serde_json::{Value, json};
 use tower::BoxError;
 
 use super::{
@@ -79,13 +79,12 @@ impl ServiceAccountToken {
     async fn exchange(&self, transport: &Transport) -> Result<String, BoxError> {
         let Subject { namespace, serviceaccount, .. } = &self.claims.subject;
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{}/token", serviceaccount.name);
-        let spec = json!({
-            "audiences": self.claims.aud,
-            "expirationSeconds": self.lifetime.length().max(SHORTEST_LIFE).as_secs(),
-            "boundObjectRef": self.binding(),
-        });
-        let body = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec});
-        let body = Body::from(body.to_string().into_bytes());
+        let spec = TokenRequestSpec {
+            audiences: self.claims.aud.clone(),
+            expiration_seconds: self.lifetime.length().max(SHORTEST_LIFE).as_secs().try_into().ok(),
+            bound_object_ref: self.binding(),
+        };
+        let body = Body::from(serde_json::to_vec(&TokenRequest { spec, ..TokenRequest::default() })?);
         let request = Request::post(path).header(CONTENT_TYPE, "application/json").body(body)?;
         let (head, body) = transport.send(request).await?.into_parts();
         let body = body.collect_bytes().await?;
@@ -96,21 +95,26 @@ impl ServiceAccountToken {
             };
         }
         // The parser's error is dropped, because it could quote the token.
-        let answer = serde_json::from_slice::<Value>(&body).unwrap_or_default();
-        match answer["status"]["token"].as_str().and_then(Self::parse) {
+        let issued = serde_json::from_slice::<TokenRequest>(&body).unwrap_or_default().status;
+        match issued.and_then(|issued| Self::parse(&issued.token)) {
             Some(successor) => Ok(successor.token),
             None => Err("the answer holds no ServiceAccount token".into()),
         }
     }
 
     /// The object whose deletion revokes the token. A pod's token names its node too, but is bound to the pod.
-    fn binding(&self) -> Value {
+    fn binding(&self) -> Option<BoundObjectReference> {
         let subject = &self.claims.subject;
         for (kind, object) in [("Pod", &subject.pod), ("Secret", &subject.secret), ("Node", &subject.node)] {
             if let Some(Reference { name, uid }) = object {
-                return json!({"apiVersion": "v1", "kind": kind, "name": name, "uid": uid});
+                return Some(BoundObjectReference {
+                    api_version: Some("v1".into()),
+                    kind: Some(kind.into()),
+                    name: Some(name.clone()),
+                    uid: Some(uid.clone()),
+                });
             }
         }
-        Value::Null
+        None
     }
 }

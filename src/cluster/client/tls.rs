@@ -96,8 +96,8 @@ pub fn explain(error: BoxError) -> BoxError {
 #[cfg(test)]
 mod tests {
     use base64::{Engine, prelude::BASE64_STANDARD};
-    use der::{Decode, Encode, asn1::AnyRef};
     use rcgen::{CertificateParams, KeyPair};
+    use x509_cert::der::{Decode, Encode, asn1::AnyRef};
 
     use super::*;
 

@@ -9,17 +9,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use http::{HeaderValue, Request, Response, StatusCode, header::USER_AGENT};
+use http::{HeaderValue, Method, Request, Response, StatusCode, header::USER_AGENT};
+use http_body_util::BodyExt;
 use jiff::Timestamp;
 use kube::{
     Client, Config,
     client::{Body, ConfigExt},
 };
 use parking_lot::Mutex;
-use tower::{BoxError, ServiceBuilder};
+use tower::{BoxError, ServiceBuilder, ServiceExt};
+use tower_http::decompression::Decompression;
 
 use super::{
-    connections::Connections, credential::Credential, dial, error::Error, gzip, kubeconfig::Local,
+    connections::Connections, credential::Credential, dial, error::Error, kubeconfig::Local,
     lifetime::Lifetime, oauth2::OAuth2,
 };
 
@@ -278,11 +280,14 @@ fn client(config: &Config, credential: &Credential, connections: Arc<Connections
     let send = move |mut request: Request<Body>| {
         let agent = HeaderValue::from_static(concat!("syncer/", env!("CARGO_PKG_VERSION")));
         request.headers_mut().insert(USER_AGENT, agent);
-        if compress {
-            gzip::accept(&mut request);
-        }
         let connections = connections.clone();
-        async move { Ok::<_, BoxError>(gzip::decode(connections.send(request).await?)) }
+        async move {
+            if !(compress && is_worth_compressing(&request)) {
+                return connections.send(request).await;
+            }
+            let decompressing = Decompression::new(tower::service_fn(|request| connections.send(request)));
+            Ok::<_, BoxError>(decompressing.oneshot(request).await?.map(BodyExt::boxed_unsync))
+        }
     };
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
@@ -290,4 +295,29 @@ fn client(config: &Config, credential: &Credential, connections: Arc<Connections
         .layer(impersonation)
         .service_fn(send);
     Ok(Client::new(service, config.default_namespace))
+}
+
+/// An API server compresses answers over 128 KiB, which are mostly lists. A watch is left out: a proxy that
+/// compresses holds events back until its buffer fills, and each open watch would keep a decoder.
+fn is_worth_compressing<B>(request: &Request<B>) -> bool {
+    let mut parameters = request.uri().query().unwrap_or_default().split('&');
+    request.method() == Method::GET && !parameters.any(|parameter| parameter == "watch=true")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_reads_that_end_ask_for_compression() {
+        for (method, uri, expected) in [
+            (Method::GET, "/api/v1/secrets?limit=500", true),
+            (Method::GET, "/api/v1/secrets?labelSelector=watch=true", true),
+            (Method::GET, "/api/v1/secrets?&watch=true&resourceVersion=1", false),
+            (Method::PUT, "/api/v1/namespaces/a", false),
+        ] {
+            let request = Request::builder().method(method).uri(uri).body(()).unwrap();
+            assert_eq!(is_worth_compressing(&request), expected, "{uri}");
+        }
+    }
 }
