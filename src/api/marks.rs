@@ -54,6 +54,12 @@ pub const DELETION_HELD: &str = "sync.entigo.com/deletion-held";
 pub const NEVER_SENT: &str = "sync.entigo.com/never-sent";
 /// Annotation on a full copy: digests of the keys in the source's lists, as they were last applied.
 pub const APPLIED_GENERATION: &str = "sync.entigo.com/applied-generation";
+/// Annotation on a full copy: digests of those of the source's values for which the workspace may have its own.
+pub const SOURCE_VALUES: &str = "sync.entigo.com/source-values";
+/// Annotation on a source: the `crossplane.io/external-name` of its copy, for making that copy again.
+pub const EXTERNAL_NAME: &str = "sync.entigo.com/external-name";
+/// Annotation on a published CRD: `hub`, if the policy that keeps it current is in the control plane.
+pub const PUBLISHED_BY: &str = "sync.entigo.com/published-by";
 /// Annotation on a Service's mirror or adopted source: the workspace's `<ipFamilyPolicy>:<ipFamilies>`.
 pub const IP_FAMILIES: &str = "sync.entigo.com/ip-families";
 /// Annotation on a mirror: the pointers at which `redact` has hidden something, with commas between them.
