@@ -34,7 +34,8 @@ async fn kube_runtimes_recorder_loses_events() -> Result<()> {
     let cluster = Pair::shared().await?.workspace;
     cluster.create_namespace("recorder").await?;
     let kubeconfig = Kubeconfig::from_yaml(&cluster.kubeconfig())?;
-    let config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
+    let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
+    config.proxy_url = None;
     let recorder = Recorder::new(config.try_into()?, "test".into());
     let publish = async |name: &str, note: &str| {
         let about = ObjectReference {

@@ -11,13 +11,14 @@ use std::{
 use bytes::Bytes;
 use http::Response;
 use kube::client::Body;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     client::{Transport, kubeconfig},
     error::{Cause, Error, ErrorKind, retry_after},
-    http_request::{self, Detail, HttpRequest, WriteMode},
+    http_request::{self, HttpRequest, ReadDetail, WriteMode},
     resource::Resource,
     shared_reads::{SharedRead, SharedReads},
 };
@@ -37,12 +38,12 @@ pub struct Cluster {
     replaced: AtomicBool,
     /// Whether the server speaks HTTP/2, whose pings notice a silent connection.
     pub(super) pings: AtomicBool,
-    pub(super) shared_reads: SharedReads,
+    shared_reads: SharedReads,
 }
 
 /// Who waits when a server asks us to.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Retry {
+pub(super) enum RetryMode {
     /// The request waits, and is sent again a few times.
     Here,
     /// The request is sent once, and the caller waits for [`Error::retry_after`].
@@ -56,7 +57,7 @@ impl Cluster {
     }
 
     /// The same server under the credential in a tenant's Secret.
-    pub async fn as_tenant(&self, secret: &Object) -> Result<Arc<Self>, kubeconfig::Error> {
+    pub async fn as_tenant(&self, secret: &Object) -> Result<Arc<Self>, kubeconfig::UnusableKubeconfig> {
         let mut config = self.transport.config();
         config.auth_info = kubeconfig::tenant(secret)?;
         Ok(Self::new(Transport::new(config, None).await?))
@@ -134,7 +135,7 @@ impl Cluster {
         &self,
         request: HttpRequest,
         deadline: Duration,
-        retry: Retry,
+        retry: RetryMode,
     ) -> Result<Response<Body>, Cause> {
         let mut tries = 1;
         loop {
@@ -151,7 +152,7 @@ impl Cluster {
             };
             let was_denied = matches!(cause.kind, ErrorKind::Unauthorized | ErrorKind::MissingRight);
             let has_new_credential = was_denied && self.transport.fingerprint() != credential;
-            if retry == Retry::ByCaller {
+            if retry == RetryMode::ByCaller {
                 let kind = if has_new_credential { ErrorKind::CredentialReplaced } else { cause.kind };
                 return Err(Cause { kind, ..cause });
             }
@@ -169,21 +170,22 @@ impl Cluster {
         &self,
         request: HttpRequest,
         deadline: Duration,
-        retry: Retry,
+        retry: RetryMode,
     ) -> Result<Bytes, Cause> {
         read_body(self.open(request, deadline, retry).await?.into_body()).await
     }
 
-    async fn fetch(
+    async fn fetch<T>(
         &self,
         resource: &Resource,
         key: &Key,
-        detail: Detail,
-        retry: Retry,
-    ) -> Result<Option<Object>, Error> {
+        detail: ReadDetail,
+        retry: RetryMode,
+        parse: fn(&[u8]) -> serde_json::Result<T>,
+    ) -> Result<Option<T>, Error> {
         let fetch = async {
             match self.call(http_request::get(resource, key, detail)?, READ_DEADLINE, retry).await {
-                Ok(json) => Object::parse(&json).map(Some).map_err(|_| Cause::garbled()),
+                Ok(json) => parse(&json).map(Some).map_err(|_| Cause::garbled()),
                 Err(cause) if says_absent(&cause, key) => Ok(None),
                 Err(cause) => Err(cause),
             }
@@ -193,17 +195,27 @@ impl Cluster {
 
     /// A live read. It is `None` only if the API server says that this very object does not exist.
     pub async fn get(&self, resource: &Resource, key: &Key) -> Result<Option<Object>, Error> {
-        self.fetch(resource, key, Detail::Whole, Retry::Here).await
+        self.fetch(resource, key, ReadDetail::Whole, RetryMode::Here, Object::parse).await
+    }
+
+    /// Like [`Self::get`], for a kind that has a type.
+    pub async fn get_as<T: DeserializeOwned>(
+        &self,
+        resource: &Resource,
+        key: &Key,
+    ) -> Result<Option<T>, Error> {
+        self.fetch(resource, key, ReadDetail::Whole, RetryMode::Here, |json| serde_json::from_slice(json))
+            .await
     }
 
     /// Like [`Self::get`], but sent only once.
     pub async fn get_once(&self, resource: &Resource, key: &Key) -> Result<Option<Object>, Error> {
-        self.fetch(resource, key, Detail::Whole, Retry::ByCaller).await
+        self.fetch(resource, key, ReadDetail::Whole, RetryMode::ByCaller, Object::parse).await
     }
 
     /// Like [`Self::get_once`], for the object's metadata alone.
     pub async fn get_metadata(&self, resource: &Resource, key: &Key) -> Result<Option<Object>, Error> {
-        self.fetch(resource, key, Detail::Metadata, Retry::ByCaller).await
+        self.fetch(resource, key, ReadDetail::Metadata, RetryMode::ByCaller, Object::parse).await
     }
 
     /// Like [`Self::get_metadata`], but it may share a read that began at or after `not_before`.
@@ -216,6 +228,16 @@ impl Cluster {
         self.shared_reads.read(resource, key, not_before, self.get_metadata(resource, key)).await
     }
 
+    /// Like [`Self::get_shared`], for the whole object. A kind must be read by only one of the two.
+    pub async fn get_whole_shared(
+        &self,
+        resource: &Resource,
+        key: &Key,
+        not_before: Instant,
+    ) -> Result<SharedRead, Error> {
+        self.shared_reads.read(resource, key, not_before, self.get_once(resource, key)).await
+    }
+
     /// Sends one write and returns the server's answer. A throttled write waits, and is sent again.
     pub async fn write(
         &self,
@@ -224,7 +246,7 @@ impl Cluster {
         write: &Write,
         mode: WriteMode,
     ) -> Result<Bytes, Error> {
-        self.send_write(resource, key, write, mode, Retry::Here).await
+        self.send_write(resource, key, write, mode, RetryMode::Here).await
     }
 
     /// Like [`Self::write`], but never sent again: after any wait the write must be decided anew.
@@ -235,7 +257,7 @@ impl Cluster {
         write: &Write,
         mode: WriteMode,
     ) -> Result<Bytes, Error> {
-        self.send_write(resource, key, write, mode, Retry::ByCaller).await
+        self.send_write(resource, key, write, mode, RetryMode::ByCaller).await
     }
 
     async fn send_write(
@@ -244,7 +266,7 @@ impl Cluster {
         key: &Key,
         write: &Write,
         mode: WriteMode,
-        retry: Retry,
+        retry: RetryMode,
     ) -> Result<Bytes, Error> {
         let send =
             async { self.call(http_request::write(resource, key, write, mode)?, SLOW_DEADLINE, retry).await };
@@ -270,8 +292,12 @@ impl Cluster {
         mode: WriteMode,
     ) -> Result<Bytes, Error> {
         let send = async {
-            self.call(http_request::patch_status(resource, key, body, mode)?, READ_DEADLINE, Retry::ByCaller)
-                .await
+            self.call(
+                http_request::patch_status(resource, key, body, mode)?,
+                READ_DEADLINE,
+                RetryMode::ByCaller,
+            )
+            .await
         };
         send.await.map_err(|cause| self.error(resource.operation("patch the status of", ""), cause))
     }

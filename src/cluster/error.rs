@@ -17,6 +17,14 @@ pub struct Error {
     pub(super) cause: Box<Cause>,
 }
 
+/// Two errors are equal if they tell a reader the same.
+impl PartialEq for Error {
+    fn eq(&self, other: &Self) -> bool {
+        (self.kind(), &self.operation, &self.server, &self.cause.message)
+            == (other.kind(), &other.operation, &other.server, &other.cause.message)
+    }
+}
+
 /// Code decides by this, never by the message, which may have been redacted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {

@@ -31,7 +31,7 @@ pub enum WriteMode {
 
 /// How much of each object a read asks for.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Detail {
+pub(super) enum ReadDetail {
     Whole,
     Metadata,
 }
@@ -60,11 +60,11 @@ fn accept_whole_objects_too(mut request: HttpRequest) -> HttpRequest {
     request
 }
 
-pub(super) fn get(resource: &Resource, key: &Key, detail: Detail) -> Result<HttpRequest, Error> {
+pub(super) fn get(resource: &Resource, key: &Key, detail: ReadDetail) -> Result<HttpRequest, Error> {
     let (builder, params) = (builder(resource, key.namespace()), GetParams::default());
     Ok(match detail {
-        Detail::Whole => builder.get(key.name(), &params)?.map(Bytes::from),
-        Detail::Metadata => {
+        ReadDetail::Whole => builder.get(key.name(), &params)?.map(Bytes::from),
+        ReadDetail::Metadata => {
             accept_whole_objects_too(builder.get_metadata(key.name(), &params)?.map(Bytes::from))
         }
     })

@@ -2,7 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::{
+    api::coordination::v1::Lease as LeaseObject, apimachinery::pkg::apis::meta::v1::MicroTime,
+};
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -12,7 +14,7 @@ use super::{
     http_request::WriteMode,
     resource::Resource,
 };
-use crate::object::{Key, Object, Write};
+use crate::object::{Key, Write};
 
 const DURATION: Duration = Duration::from_secs(15);
 /// A leader that has not renewed for this long stops, well before another may start.
@@ -21,7 +23,7 @@ const RENEW_INTERVAL: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Role {
+enum LeaseRole {
     Leader,
     Standby,
 }
@@ -30,17 +32,17 @@ enum Role {
 struct Election {
     identity: String,
     /// The version that another holder left, and when we first saw it.
-    rival: Option<(String, Instant)>,
+    rival: Option<(Option<String>, Instant)>,
 }
 
 impl Election {
-    fn may_claim(&mut self, lease: Option<&Object>, now: Instant) -> bool {
+    fn may_claim(&mut self, lease: Option<&LeaseObject>, now: Instant) -> bool {
         if let Some(lease) = lease {
             if holder(lease).is_empty() || holder(lease) == self.identity {
                 self.rival = None;
                 return true;
             }
-            let version = &lease.meta.resource_version;
+            let version = &lease.metadata.resource_version;
             if self.rival.as_ref().is_none_or(|(seen, _)| seen != version) {
                 self.rival = Some((version.clone(), now));
             }
@@ -55,7 +57,7 @@ pub struct Lease {
     key: Key,
     election: Election,
     /// The Lease as we last wrote it, which saves a read for each renewal.
-    held: Option<Object>,
+    held: Option<LeaseObject>,
     renewed: Instant,
 }
 
@@ -71,8 +73,8 @@ impl Lease {
         let mut logged = String::new();
         loop {
             let message = match self.claim().await {
-                Ok(Role::Leader) => return,
-                Ok(Role::Standby) => "another replica leads; standing by".into(),
+                Ok(LeaseRole::Leader) => return,
+                Ok(LeaseRole::Standby) => "another replica leads; standing by".into(),
                 // Another replica was quicker, which the next read shows.
                 Err(error) if error.kind() == ErrorKind::Conflict => logged.clone(),
                 Err(error) => error.to_string(),
@@ -94,9 +96,9 @@ impl Lease {
                 self.claim().await
             };
             match timeout_at(deadline, renewal).await {
-                Ok(Ok(Role::Leader)) => {}
+                Ok(Ok(LeaseRole::Leader)) => {}
                 Ok(Err(error)) => tracing::warn!(%error, "the Lease was not renewed"),
-                Ok(Ok(Role::Standby)) | Err(_) => return,
+                Ok(Ok(LeaseRole::Standby)) | Err(_) => return,
             }
         }
     }
@@ -104,9 +106,9 @@ impl Lease {
     /// Gives the Lease up, so that a standby need not wait for it to run out.
     pub async fn release(mut self) {
         let release = async {
-            match self.cluster.get(&Resource::leases(), &self.key).await? {
+            match self.cluster.get_as(&Resource::leases(), &self.key).await? {
                 Some(lease) if holder(&lease) == self.election.identity => {
-                    self.write(Some(&lease), Role::Standby).await
+                    self.write(Some(lease), LeaseRole::Standby).await
                 }
                 _ => Ok(()),
             }
@@ -117,46 +119,46 @@ impl Lease {
     }
 
     /// Takes or renews the Lease, if we may.
-    async fn claim(&mut self) -> Result<Role, Error> {
+    async fn claim(&mut self) -> Result<LeaseRole, Error> {
         let started = Instant::now();
         let lease = match self.held.take() {
             Some(lease) => Some(lease),
-            None => self.cluster.get(&Resource::leases(), &self.key).await?,
+            None => self.cluster.get_as(&Resource::leases(), &self.key).await?,
         };
         if !self.election.may_claim(lease.as_ref(), Instant::now()) {
-            return Ok(Role::Standby);
+            return Ok(LeaseRole::Standby);
         }
-        self.write(lease.as_ref(), Role::Leader).await?;
+        self.write(lease, LeaseRole::Leader).await?;
         self.renewed = started;
-        Ok(Role::Leader)
+        Ok(LeaseRole::Leader)
     }
 
     /// Writes the Lease with us as its holder, or with none.
-    async fn write(&mut self, lease: Option<&Object>, role: Role) -> Result<(), Error> {
-        let now = json!(MicroTime(jiff::Timestamp::now()));
-        let mut spec = lease.and_then(|lease| lease.body.get("spec")).cloned().unwrap_or_else(|| json!({}));
+    async fn write(&mut self, existing: Option<LeaseObject>, role: LeaseRole) -> Result<(), Error> {
+        let write = if existing.is_some() { Write::Replace } else { Write::Create };
+        let mut lease = existing.unwrap_or_default();
+        lease.metadata.name = Some(self.key.name().into());
+        let (spec, now) = (lease.spec.get_or_insert_default(), MicroTime(jiff::Timestamp::now()));
         let new_holder = match role {
-            Role::Leader => json!(self.election.identity),
-            Role::Standby => json!(null),
+            LeaseRole::Leader => Some(self.election.identity.clone()),
+            LeaseRole::Standby => None,
         };
-        if role == Role::Leader && spec["holderIdentity"] != new_holder {
-            spec["acquireTime"] = now.clone();
-            spec["leaseTransitions"] = spec["leaseTransitions"].as_i64().map_or(0, |count| count + 1).into();
+        if role == LeaseRole::Leader && spec.holder_identity != new_holder {
+            spec.acquire_time = Some(now.clone());
+            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
-        spec["holderIdentity"] = new_holder;
-        spec["renewTime"] = now;
-        spec["leaseDurationSeconds"] = DURATION.as_secs().into();
-        let metadata = lease.map_or_else(|| json!({"name": self.key.name()}), |lease| json!(lease.meta));
-        let body = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec});
-        let write = if lease.is_some() { Write::Replace(body) } else { Write::Create(body) };
-        let json = self.cluster.write(&Resource::leases(), &self.key, &write, WriteMode::Real).await?;
-        self.held = Object::parse(&json).ok();
+        spec.holder_identity = new_holder;
+        spec.renew_time = Some(now);
+        spec.lease_duration_seconds = DURATION.as_secs().try_into().ok();
+        let json =
+            self.cluster.write(&Resource::leases(), &self.key, &write(json!(lease)), WriteMode::Real).await?;
+        self.held = serde_json::from_slice(&json).ok();
         Ok(())
     }
 }
 
-fn holder(lease: &Object) -> &str {
-    lease.body.get("spec").and_then(|spec| spec["holderIdentity"].as_str()).unwrap_or_default()
+fn holder(lease: &LeaseObject) -> &str {
+    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -191,7 +193,7 @@ mod tests {
                 let lease = lease.map(|(holder, version)| {
                     let json =
                         json!({"metadata": {"resourceVersion": version}, "spec": {"holderIdentity": holder}});
-                    Object::parse(json.to_string().as_bytes()).unwrap()
+                    serde_json::from_value::<LeaseObject>(json).unwrap()
                 });
                 let now = start + Duration::from_secs(*second);
                 assert_eq!(election.may_claim(lease.as_ref(), now), *expected, "{case}, at {second} s");

@@ -2,17 +2,16 @@
 
 use http_body_util::BodyExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use super::{
-    connection::{Cluster, Retry, SLOW_DEADLINE},
+    connection::{Cluster, RetryMode, SLOW_DEADLINE},
     error::{Cause, Error},
     http_request::{self, HttpRequest},
     list_parser::ListParser,
-    resource::{Resource, Selection},
-    shared_reads::SharedRead,
+    resource::Selection,
 };
-use crate::object::{Key, Object};
+use crate::object::Object;
 
 const FIRST_PAGE_ITEMS: u32 = 100;
 /// Later pages are sized in bytes, because the server holds a whole page in memory.
@@ -21,7 +20,7 @@ const PAGE_BYTES: usize = 2 << 20;
 pub struct Listing<'a> {
     cluster: &'a Cluster,
     selection: &'a Selection,
-    retry: Retry,
+    retry: RetryMode,
     /// The continue token; none after the last page.
     next: Option<String>,
     limit: u32,
@@ -34,7 +33,7 @@ impl Cluster {
         Listing {
             cluster: self,
             selection,
-            retry: Retry::Here,
+            retry: RetryMode::Here,
             next: Some(String::new()),
             limit: FIRST_PAGE_ITEMS,
             version: String::new(),
@@ -43,20 +42,7 @@ impl Cluster {
 
     /// Like [`Self::list`], but no request is sent twice.
     pub(super) fn list_once<'a>(&'a self, selection: &'a Selection) -> Listing<'a> {
-        Listing { retry: Retry::ByCaller, ..self.list(selection) }
-    }
-
-    /// Like [`Self::get_shared`], but it reads the whole object, and needs the right to `list` in place
-    /// of the right to `get`.
-    pub async fn list_by_name_shared(
-        &self,
-        resource: &Resource,
-        key: &Key,
-        not_before: Instant,
-    ) -> Result<SharedRead, Error> {
-        let selection = resource.only(key);
-        let read = async { Ok(self.list_once(&selection).all().await?.pop()) };
-        self.shared_reads.read(resource, key, not_before, read).await
+        Listing { retry: RetryMode::ByCaller, ..self.list(selection) }
     }
 
     /// The metadata of the selection's first object, and the version of the list: now, or at `version`.
@@ -71,7 +57,7 @@ impl Cluster {
             Ok(())
         };
         let read = async {
-            self.read_list(http_request::list_first(selection, version)?, Retry::ByCaller, keep).await
+            self.read_list(http_request::list_first(selection, version)?, RetryMode::ByCaller, keep).await
         };
         let metadata = read.await.map_err(|cause| self.error(selection.operation("list"), cause))?;
         Ok((first, metadata.resource_version.unwrap_or_default()))
@@ -80,7 +66,7 @@ impl Cluster {
     async fn read_list(
         &self,
         request: HttpRequest,
-        retry: Retry,
+        retry: RetryMode,
         mut each: impl FnMut(&[u8]) -> serde_json::Result<()>,
     ) -> Result<ListMeta, Cause> {
         let mut body = self.open(request, SLOW_DEADLINE, retry).await?.into_body();

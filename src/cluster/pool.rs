@@ -11,22 +11,22 @@ use super::{
     Cluster,
     client::{
         KubeconfigSecret, Origin, Renewal, Transport,
-        kubeconfig::{Error, Local},
+        kubeconfig::{Local, UnusableKubeconfig},
     },
 };
 
 /// The identity of a kubeconfig Secret. The home cluster has none.
-type Identity = Option<KubeconfigSecret>;
+type PoolKey = Option<KubeconfigSecret>;
 
 pub struct Pool {
     /// For the operator's own needs. It has no id, so it survives the home cluster's replacement.
     home: Arc<Cluster>,
     allow_exec: bool,
-    clusters: Mutex<HashMap<Identity, Weak<Cluster>>>,
+    clusters: Mutex<HashMap<PoolKey, Weak<Cluster>>>,
 }
 
 impl Local {
-    pub async fn connect(&self) -> Result<Arc<Cluster>, Error> {
+    pub async fn connect(&self) -> Result<Arc<Cluster>, UnusableKubeconfig> {
         Ok(Cluster::new(Transport::new(self.load()?, Some(Origin::Local(self.clone()))).await?))
     }
 }
@@ -41,12 +41,15 @@ impl Pool {
     }
 
     /// The home cluster over a connection of its own, so that no other traffic can delay the Lease.
-    pub fn home_for_lease(&self) -> Result<Arc<Cluster>, Error> {
+    pub fn home_for_lease(&self) -> Result<Arc<Cluster>, UnusableKubeconfig> {
         Ok(Cluster::new(self.home.transport.with_own_connections()?))
     }
 
     /// The cluster of a kubeconfig from a Secret, or the home cluster as a side of a policy.
-    pub async fn cluster(&self, secret: Option<KubeconfigSecret>) -> Result<Arc<Cluster>, Error> {
+    pub async fn cluster(
+        &self,
+        secret: Option<KubeconfigSecret>,
+    ) -> Result<Arc<Cluster>, UnusableKubeconfig> {
         let identity = secret.as_ref().map(KubeconfigSecret::identity);
         if let Some(cluster) = self.known(&identity) {
             // A renewed token has the identity of the old one, so the caches and watches carry on.
@@ -67,12 +70,12 @@ impl Pool {
         Ok(cluster)
     }
 
-    fn known(&self, identity: &Identity) -> Option<Arc<Cluster>> {
+    fn known(&self, identity: &PoolKey) -> Option<Arc<Cluster>> {
         let cluster = self.clusters.lock().get(identity)?.upgrade()?;
         if cluster.is_replaced() { None } else { Some(cluster) }
     }
 
-    async fn open(&self, secret: KubeconfigSecret) -> Result<Arc<Transport>, Error> {
+    async fn open(&self, secret: KubeconfigSecret) -> Result<Arc<Transport>, UnusableKubeconfig> {
         let config = secret.config(self.allow_exec)?;
         let origin = match secret.renewal {
             Renewal::OAuth2(oauth2) => Some(Origin::OAuth2(oauth2)),

@@ -23,7 +23,7 @@ pub struct StoredKubeconfig {
 #[derive(Debug, thiserror::Error)]
 pub enum RenewalError {
     #[error(transparent)]
-    Obtain(#[from] kubeconfig::Error),
+    Obtain(#[from] kubeconfig::UnusableKubeconfig),
     #[error("{}", .0.on("home cluster"))]
     Store(super::Error),
     #[error("the token in the kubeconfig is split over lines or escaped; write it plainly on one line")]

@@ -20,14 +20,14 @@ pub struct SharedRead {
     pub began: Instant,
 }
 
-struct Entry {
+struct LatestRead {
     began: Instant,
     result: OnceCell<Result<Option<Arc<Object>>, Error>>,
 }
 
 /// The latest read of each object, by the resource's name and the object's key.
 #[derive(Default)]
-pub(super) struct SharedReads(Mutex<HashMap<(String, Key), Arc<Entry>>>);
+pub(super) struct SharedReads(Mutex<HashMap<(String, Key), Arc<LatestRead>>>);
 
 impl SharedReads {
     /// The result of the latest read if it began at or after `not_before`, else that of `read`.
@@ -43,7 +43,7 @@ impl SharedReads {
         Ok(SharedRead { object: result.clone()?, began: entry.began })
     }
 
-    fn entry(&self, id: (String, Key), not_before: Instant) -> Arc<Entry> {
+    fn entry(&self, id: (String, Key), not_before: Instant) -> Arc<LatestRead> {
         let mut entries = self.0.lock();
         if let Some(entry) = entries.get(&id)
             && entry.began >= not_before
@@ -51,7 +51,7 @@ impl SharedReads {
             return entry.clone();
         }
         entries.retain(|_, entry| entry.began.elapsed() < KEPT_FOR);
-        let entry = Arc::new(Entry { began: Instant::now(), result: OnceCell::new() });
+        let entry = Arc::new(LatestRead { began: Instant::now(), result: OnceCell::new() });
         entries.insert(id, entry.clone());
         entry
     }

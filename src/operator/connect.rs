@@ -143,10 +143,10 @@ pub fn unusable(
     side: Side,
     namespace: &str,
     secret: Option<&SecretRef>,
-    error: &kubeconfig::Error,
+    error: &kubeconfig::UnusableKubeconfig,
 ) -> NotReady {
     let place = secret.map(|secret| format!(" in Secret {namespace}/{}", secret.name)).unwrap_or_default();
-    if let kubeconfig::Error::NotIssued(_) = error {
+    if let kubeconfig::UnusableKubeconfig::NotIssued(_) = error {
         // This reason is retried, where an invalid kubeconfig waits for an edit.
         let message = format!("the {side}'s kubeconfig{place} has no credential yet: {error}");
         return NotReady::new(ReadyReason::Forbidden, message);

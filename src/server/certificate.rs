@@ -15,7 +15,7 @@ use rustls::sign::CertifiedKey;
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum CertificateFileError {
     #[error("cannot read {}: {source}", path.display())]
     Read { path: PathBuf, source: std::io::Error },
     // The parser's own message quotes the line, which may be part of a key.
@@ -37,7 +37,7 @@ pub struct Files {
 }
 
 impl Files {
-    async fn load(&self) -> Result<CertifiedKey, Error> {
+    async fn load(&self) -> Result<CertifiedKey, CertificateFileError> {
         let chain = parse(&self.chain, "certificate", |text| {
             let chain = CertificateDer::pem_slice_iter(text).collect::<Result<Vec<_>, _>>()?;
             if chain.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(chain) }
@@ -45,7 +45,7 @@ impl Files {
         let (chain, key) =
             (chain.await?, parse(&self.key, "private key", PrivateKeyDer::from_pem_slice).await?);
         CertifiedKey::from_der(chain, key, &crypto())
-            .map_err(|source| Error::Unusable { files: self.clone(), source })
+            .map_err(|source| CertificateFileError::Unusable { files: self.clone(), source })
     }
 }
 
@@ -53,9 +53,11 @@ async fn parse<T>(
     path: &Path,
     expected: &'static str,
     parser: impl FnOnce(&[u8]) -> Result<T, pem::Error>,
-) -> Result<T, Error> {
-    let text = tokio::fs::read(path).await.map_err(|source| Error::Read { path: path.into(), source })?;
-    parser(&text).map_err(|_| Error::Parse { path: path.into(), expected })
+) -> Result<T, CertificateFileError> {
+    let text = tokio::fs::read(path)
+        .await
+        .map_err(|source| CertificateFileError::Read { path: path.into(), source })?;
+    parser(&text).map_err(|_| CertificateFileError::Parse { path: path.into(), expected })
 }
 
 #[derive(Debug)]
@@ -65,7 +67,7 @@ pub struct Certificate {
 }
 
 impl Certificate {
-    pub async fn load(files: Files) -> Result<Self, Error> {
+    pub async fn load(files: Files) -> Result<Self, CertificateFileError> {
         let current = RwLock::new(Arc::new(files.load().await?));
         Ok(Self { files, current })
     }
@@ -86,7 +88,7 @@ impl Certificate {
         }
     }
 
-    async fn reload(&self) -> Result<(), Error> {
+    async fn reload(&self) -> Result<(), CertificateFileError> {
         let found = self.files.load().await?;
         if found.cert != self.current.read().cert {
             *self.current.write() = Arc::new(found);

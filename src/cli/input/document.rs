@@ -1,101 +1,176 @@
-//! One Kubernetes object in a file, on its own or as an item of a list.
+//! The Kubernetes objects in a file, on their own or as items of a list.
+//!
+//! A small file can stand for far more than its size, through aliases or sheer numbers of values, so every
+//! limit is checked while parsing.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, rc::Rc};
 
-use super::tree::{self, Content, Node};
+use serde_json::Value;
+use serde_saphyr::{
+    DuplicateKeyPolicy, Error, ExternalMessageSource, MessageFormatter, NonFiniteFloatPolicy, Spanned,
+    UserMessageFormatter, granit_parser::ErrorKind,
+};
 
+use super::lines;
+
+const MAX_LEVELS: usize = 100;
+/// Keys and values in one file, counting those that aliases repeat.
+const MAX_VALUES: usize = 1_000_000;
+/// Bytes of text in one file, counting those that aliases repeat.
+const MAX_TEXT_MIB: usize = 32;
 /// No real type is longer. A list lends its type to every item, so a long one would be paid for many times.
 const MAX_TYPE_LENGTH: usize = 320;
 
-pub struct Document {
-    pub root: Node,
-    pub api_version: Option<String>,
-    pub kind: Option<String>,
-    file: String,
+pub struct InputFile {
+    pub name: String,
+    pub text: String,
 }
 
-/// Hands each object in `text` to `visit`, and stops at the first error.
-pub fn for_each(
-    file: &str,
-    text: &str,
-    mut visit: impl FnMut(Document) -> Result<(), String>,
-) -> Result<(), String> {
-    tree::for_each_document(file, text, |root| Document::new(file, root).flatten(&mut visit))
+pub struct InputObject {
+    pub value: Value,
+    file: Rc<InputFile>,
+    /// The line at which its YAML document starts, and its path in that, such as `.items[2]`.
+    start: u64,
+    path: String,
 }
 
-impl Document {
-    fn new(file: &str, root: Node) -> Self {
-        let text = |key| Some(root.get(key)?.as_str()?.chars().take(MAX_TYPE_LENGTH).collect());
-        Self { api_version: text("apiVersion"), kind: text("kind"), root, file: file.into() }
+impl InputFile {
+    /// The objects that are `wanted`. It stops at the first error.
+    pub fn documents(
+        self,
+        wanted: impl Fn(&InputObject) -> Result<bool, String>,
+    ) -> Result<Vec<InputObject>, String> {
+        let options = serde_saphyr::options! {
+            // A snippet could show a Secret that is in the same file.
+            with_snippet: false,
+            // Charts render many an object with a repeated label, and kubectl takes its last value.
+            duplicate_keys: DuplicateKeyPolicy::PassThrough,
+            non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+            budget: serde_saphyr::budget! {
+                max_depth: MAX_LEVELS,
+                max_nodes: MAX_VALUES,
+                max_events: 2 * MAX_VALUES,
+                max_documents: MAX_VALUES,
+                max_total_scalar_bytes: MAX_TEXT_MIB << 20,
+                max_recorded_anchor_bytes: MAX_TEXT_MIB << 20,
+                max_recorded_anchor_events: MAX_VALUES / 4,
+                enforce_alias_anchor_ratio: false,
+            },
+        };
+        let roots: Vec<Spanned<Value>> = serde_saphyr::from_multiple_with_options(&self.text, options)
+            .map_err(|error| self.describe(&error))?;
+        let (file, mut documents) = (Rc::new(self), Vec::new());
+        for Spanned { value, referenced, .. } in roots {
+            let root =
+                InputObject { value, file: file.clone(), start: referenced.line(), path: String::new() };
+            root.collect_into(&mut documents, &wanted)?;
+        }
+        file.refuse_repeated_fields(&documents)?;
+        Ok(documents)
     }
 
-    /// Visits the document itself, or its items if it is a list.
-    fn flatten(self, visit: &mut impl FnMut(Self) -> Result<(), String>) -> Result<(), String> {
-        let has_items = self.root.get("items").is_some_and(|items| items.items().is_some());
-        let item_kind = self.kind.as_deref().and_then(|kind| kind.strip_suffix("List")).map(String::from);
-        let (Some(item_kind), true) = (item_kind, has_items) else { return visit(self) };
-        let Content::Map(fields) = self.root.content else { return Ok(()) };
-        let items = fields.into_iter().rfind(|(key, _)| &**key == "items").map(|(_, node)| node.content);
-        let Some(Content::List(items)) = items else { return Ok(()) };
-        for item in items {
-            let mut item = Self::new(&self.file, item);
-            // The items of a typed list need not repeat their type.
-            if !item_kind.is_empty() && matches!(item.root.content, Content::Map(_)) {
-                item.kind = item.kind.or_else(|| Some(item_kind.clone()));
-                item.api_version = item.api_version.or_else(|| self.api_version.clone());
-            }
-            item.flatten(visit)?;
+    fn describe(&self, error: &Error) -> String {
+        let place = error.location().map_or(self.name.clone(), |at| format!("{}:{}", self.name, at.line()));
+        if is_parser_error(error, &ErrorKind::ExpectedDocumentStart) {
+            return format!(
+                "{place}: more follows the end of an object; put a line with --- between two objects"
+            );
         }
-        Ok(())
+        if is_over_limit(error) {
+            return format!(
+                "{place}: it is over the limit of {MAX_LEVELS} levels, {MAX_VALUES} values or {MAX_TEXT_MIB} MiB of text, \
+                 with anchors and aliases counted; pass only the part with the policies"
+            );
+        }
+        format!(
+            "{place}: this is not valid YAML or JSON: {:.200}",
+            UserMessageFormatter.format_message(error)
+        )
+    }
+
+    /// A key may be repeated only outside `wanted`. Even there a second `kind` shows two objects with no `---`
+    /// between them, of which the first may be a policy.
+    fn refuse_repeated_fields(&self, wanted: &[InputObject]) -> Result<(), String> {
+        let wanted: HashSet<_> = wanted.iter().map(|document| (document.start, &*document.path)).collect();
+        let mut outcome = Ok(());
+        lines::for_each_field(&self.text, |position| {
+            if !position.is_repeated || outcome.is_err() {
+                return;
+            }
+            let mut field = position.path;
+            while let Some((_, rest)) = field.strip_prefix(".items[").and_then(|rest| rest.split_once(']')) {
+                field = rest;
+            }
+            let object = &position.path[..position.path.len() - field.len()];
+            if field == ".kind" || wanted.contains(&(position.document, object)) {
+                let field = field.trim_start_matches('.');
+                outcome = Err(format!("{}:{}: {field:.200} is given twice", self.name, position.line));
+            }
+        });
+        outcome
+    }
+}
+
+fn is_over_limit(error: &Error) -> bool {
+    match error {
+        Error::Budget { .. }
+        | Error::AliasReplayLimitExceeded { .. }
+        | Error::AliasExpansionLimitExceeded { .. }
+        | Error::AliasReplayStackDepthExceeded { .. } => true,
+        Error::AliasError { error, .. } => is_over_limit(error),
+        _ => is_parser_error(error, &ErrorKind::RecursionLimitExceeded),
+    }
+}
+
+fn is_parser_error(error: &Error, kind: &ErrorKind) -> bool {
+    let Error::ExternalMessage { source, .. } = error else { return false };
+    matches!(&**source, ExternalMessageSource::Parser(error) if error.kind() == kind)
+}
+
+impl InputObject {
+    pub fn api_version(&self) -> Option<&str> {
+        self.type_field("apiVersion")
+    }
+
+    pub fn kind(&self) -> Option<&str> {
+        self.type_field("kind")
+    }
+
+    fn type_field(&self, key: &str) -> Option<&str> {
+        let text = self.value[key].as_str()?;
+        Some(&text[..text.floor_char_boundary(MAX_TYPE_LENGTH)])
     }
 
     /// `file:line` of a field such as `spec.kinds[0]`, or of its nearest parent that is there.
     pub fn place(&self, field: &str) -> String {
-        let (mut node, mut rest) = (&self.root, field);
-        while let Some((child, after)) = descend(node, rest) {
-            (node, rest) = (child, after);
-        }
-        match node.line {
-            0 => self.file.clone(),
-            line => format!("{}:{line}", self.file),
-        }
+        let line = lines::line_of(&self.file.text, self.start, &format!("{}.{field}", self.path));
+        format!("{}:{line}", self.file.name)
     }
 
-    pub fn has_repeated_kind(&self) -> bool {
-        self.root.fields().iter().filter(|(key, _)| &**key == "kind").count() > 1
-    }
-
-    /// The first field that is given twice.
-    pub fn repeated_field(&self) -> Option<String> {
-        let path = repeated_field(&self.root)?;
-        Some(path.trim_start_matches('.').into())
-    }
-}
-
-/// The child that `path` starts with, and the rest of the path.
-fn descend<'a, 'p>(node: &'a Node, path: &'p str) -> Option<(&'a Node, &'p str)> {
-    if let Some(path) = path.strip_prefix('[') {
-        let (index, rest) = path.split_once(']')?;
-        return Some((node.items()?.get(index.parse::<usize>().ok()?)?, rest));
-    }
-    // A label's key may hold dots, so the keys are tried against the path, and the path is not split.
-    let path = path.strip_prefix('.').unwrap_or(path);
-    node.fields().iter().rev().find_map(|(key, child)| {
-        let rest = path.strip_prefix(&**key)?;
-        if rest.is_empty() || rest.starts_with(['.', '[']) { Some((child, rest)) } else { None }
-    })
-}
-
-fn repeated_field(node: &Node) -> Option<String> {
-    let mut seen = HashSet::new();
-    for (key, child) in node.fields() {
-        if !seen.insert(key) {
-            return Some(format!(".{key}"));
+    /// Keeps the document itself if it is wanted, or those of its items that are.
+    fn collect_into(
+        mut self,
+        kept: &mut Vec<Self>,
+        wanted: &impl Fn(&Self) -> Result<bool, String>,
+    ) -> Result<(), String> {
+        let item_kind = self.kind().and_then(|kind| kind.strip_suffix("List")).map(String::from);
+        let (Some(item_kind), Some(Value::Array(items))) = (item_kind, self.value.get_mut("items")) else {
+            if wanted(&self)? {
+                kept.push(self);
+            }
+            return Ok(());
+        };
+        for (index, mut value) in std::mem::take(items).into_iter().enumerate() {
+            // The items of a typed list need not repeat their type.
+            if !item_kind.is_empty()
+                && let Some(fields) = value.as_object_mut()
+            {
+                fields.entry("kind").or_insert_with(|| item_kind.as_str().into());
+                fields.entry("apiVersion").or_insert_with(|| self.api_version().into());
+            }
+            let path = format!("{}.items[{index}]", self.path);
+            Self { value, file: self.file.clone(), start: self.start, path }.collect_into(kept, wanted)?;
         }
-        if let Some(path) = repeated_field(child) {
-            return Some(format!(".{key}{path}"));
-        }
+        Ok(())
     }
-    let mut items = node.items()?.iter().enumerate();
-    items.find_map(|(index, item)| Some(format!("[{index}]{}", repeated_field(item)?)))
 }

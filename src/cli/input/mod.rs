@@ -1,10 +1,11 @@
 //! `-f`: the SyncPolicies and SyncPolicySets in whatever kubectl would take.
 
+mod constraints;
 mod document;
-mod schema;
+mod lines;
 #[cfg(test)]
 mod tests;
-mod tree;
+mod typed;
 
 use std::{
     collections::HashMap,
@@ -14,10 +15,13 @@ use std::{
     rc::Rc,
 };
 
-use kube::ResourceExt;
+use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use self::{document::Document, schema::Checked};
+use self::{
+    constraints::{POLICY_SCHEMA, SET_SCHEMA},
+    document::{InputFile, InputObject},
+};
 use super::Failure;
 use crate::{
     api::{SyncPolicy, SyncPolicySet},
@@ -46,7 +50,7 @@ pub struct PolicyManifest {
     /// For a set: one of its policies, or at first its bare template under the set's name.
     pub policy: SyncPolicy,
     pub set: Option<Rc<SyncPolicySet>>,
-    document: Rc<Document>,
+    document: Rc<InputObject>,
 }
 
 impl PolicyManifest {
@@ -60,7 +64,7 @@ impl PolicyManifest {
 
     /// The object without the defaults that reading it fills in.
     pub fn as_written(&self) -> Value {
-        self.document.root.to_value()
+        self.document.value.clone()
     }
 
     /// The same manifest, for one of its set's policies.
@@ -187,20 +191,19 @@ fn parse(file: &str, bytes: &[u8]) -> Result<Vec<PolicyManifest>, String> {
     let text = kubeconfig::text(bytes).filter(|text| !text.contains('\0'));
     let text = text
         .ok_or_else(|| format!("{file} is not UTF-8, or UTF-16 with a byte-order mark; save it as UTF-8"))?;
-    let mut manifests = Vec::new();
-    document::for_each(file, &text, |document| {
-        let (policy, set) = match schema::check(&document)? {
-            Some(Checked::Policy(policy)) => (policy, None),
-            Some(Checked::Set(set)) => {
-                (SyncPolicy::new(&set.name_any(), set.spec.template.clone()), Some(Rc::new(set)))
-            }
-            None => return Ok(()),
-        };
-        manifests.push(PolicyManifest { policy, set, document: Rc::new(document) });
-        if manifests.len() > MAX_POLICIES {
-            return Err(format!("{file} has over {MAX_POLICIES} SyncPolicies; split it"));
-        }
-        Ok(())
-    })?;
-    Ok(manifests)
+    let documents = InputFile { name: file.into(), text }.documents(typed::is_policy_or_set)?;
+    if documents.len() > MAX_POLICIES {
+        return Err(format!("{file} has over {MAX_POLICIES} SyncPolicies; split it"));
+    }
+    documents.into_iter().map(manifest).collect()
+}
+
+fn manifest(document: InputObject) -> Result<PolicyManifest, String> {
+    let (policy, set) = if document.kind() == Some(&SyncPolicySet::kind(&())) {
+        let set: SyncPolicySet = typed::read(&document, &SET_SCHEMA)?;
+        (SyncPolicy::new(&set.name_any(), set.spec.template.clone()), Some(Rc::new(set)))
+    } else {
+        (typed::read(&document, &POLICY_SCHEMA)?, None)
+    };
+    Ok(PolicyManifest { policy, set, document: Rc::new(document) })
 }

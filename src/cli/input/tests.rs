@@ -38,7 +38,7 @@ fn every_form_that_kubectl_takes_gives_the_same_policy() {
             .into(),
         format!("{POLICY}  orphans:\nstatus: {{anything: 1}}\n").into(),
         format!("{object:#}").replace("  ", "\t").replace('/', "\\/").into(),
-        format!("{other}\n{object}{other}").replace('😀', "\\ud83d\\ude00").into(),
+        format!("{other}\n---\n{object}\n---\n{other}").replace('😀', "\\ud83d\\ude00").into(),
         json!({"apiVersion": "v1", "kind": "List", "items": [other, object]}).to_string().into(),
     ];
     for form in forms {
@@ -58,10 +58,22 @@ fn a_mistake_is_named_with_its_line() {
             "f:3: metadata.name is \"A\", and must match ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$",
         ),
         ("{name: a}", "{}", "f:3: metadata.name is missing"),
-        ("[full]", "[Full]", "f:9: spec.kinds[0].modes[0] is \"Full\", and must be one of full, observed"),
-        ("[full]", "full", "f:9: spec.kinds[0].modes must be a list"),
+        (
+            "[full]",
+            "[Full]",
+            "f:9: spec.kinds[0].modes[0] is wrong: unknown variant `Full`, expected `full` or `observed`",
+        ),
+        (
+            "[full]",
+            "full",
+            "f:9: spec.kinds[0].modes is wrong: invalid type: string \"full\", expected a sequence",
+        ),
         ("[full]", "[]", "f:9: spec.kinds[0].modes has 0 items, and the least is 1"),
-        ("[team-a]", "[no]", "f:10: spec.namespaces.include[0] must be text; put it in quotes"),
+        (
+            "[team-a]",
+            "[no]",
+            "f:10: spec.namespaces.include[0] is wrong: invalid type: boolean `false`, expected a string",
+        ),
         (
             "ConfigMap",
             "Config Map",
@@ -111,7 +123,11 @@ fn lines_count_from_the_start_of_the_file() {
     let list = json!({"apiVersion": "v1", "kind": "List", "items": [object]});
     for text in [
         format!("{SECRET}---\n{mistyped}"),
-        format!("{{\"apiVersion\": \"v1\",\n\"kind\": \"A\"}}\n{list:#}"),
+        format!(
+            "---\n# nothing\n---\n{}--- &root\n# a comment\n{mistyped}",
+            POLICY.replace("      modes: [full]\n", "")
+        ),
+        format!("{{\"apiVersion\": \"v1\",\n\"kind\": \"A\"}}\n---\n{list:#}"),
     ] {
         let line = text.lines().position(|line| line.contains("mode")).unwrap() + 1;
         assert!(policies(&text).unwrap_err().starts_with(&format!("f:{line}: ")), "{text}");
@@ -129,6 +145,13 @@ fn a_syntax_error_quotes_no_value() {
 }
 
 #[test]
+fn a_second_json_object_is_never_dropped_in_silence() {
+    let object = json!(serde_saphyr::from_str::<SyncPolicy>(POLICY).unwrap());
+    let error = policies(format!("{object}\n{object}\n")).unwrap_err();
+    assert!(error.starts_with("f:2: ") && error.contains("---"), "{error}");
+}
+
+#[test]
 fn input_over_a_limit_is_refused() {
     let bomb = (1..12).fold("a0: &a0 [x]\n".to_owned(), |text, level| {
         format!("{text}a{level}: &a{level} [{}]\n", format!("*a{}, ", level - 1).repeat(9))
@@ -140,7 +163,7 @@ fn input_over_a_limit_is_refused() {
         ("- ".repeat(100_000), "100 levels"),
         (bomb, "1000000 values"),
         (format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a,".repeat(10_000)), "32 MiB of text"),
-        ("{}".repeat(500_000), "not a Kubernetes object"),
+        ("{}\n---\n".repeat(100_000), "not a Kubernetes object"),
         (format!("{POLICY}status: [{}]", "1,".repeat(100_000)), "over 100000 values"),
     ];
     for (text, expected) in cases {

@@ -54,11 +54,19 @@ async fn dry_run_apply(
     };
     let mut body = json!(policy);
     let (resource, key) = (Resource::policies(), Key::new("", &name));
-    for _ in 0..5 {
+    let mut conflicts = 0;
+    loop {
         match home.cluster().write(&resource, &key, &write(body.clone()), WriteMode::DryRun).await {
             Ok(_) => break,
             // The operator has written the status meanwhile.
             Err(error) if error.code() == Some(409) => {
+                conflicts += 1;
+                if conflicts == 5 {
+                    return Err(format!(
+                        "SyncPolicy {name} keeps changing, so the API server could not check it; try again"
+                    )
+                    .into());
+                }
                 let live =
                     home.cluster().get(&resource, &key).await.map_err(|error| error.not_ready(HOME))?;
                 body["metadata"]["resourceVersion"] = live.map(|live| live.meta.resource_version).into();

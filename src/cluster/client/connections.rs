@@ -39,11 +39,11 @@ pub type ResponseBody = UnsyncBoxBody<Bytes, BoxError>;
 
 pub struct Connections {
     dialer: Dialer,
-    slots: Mutex<Vec<Slot>>,
+    slots: Mutex<Vec<ConnectionSlot>>,
 }
 
-struct Slot {
-    connection: Arc<Connection>,
+struct ConnectionSlot {
+    connection: Arc<HttpConnection>,
     streams: Arc<Semaphore>,
     last_used: Instant,
 }
@@ -69,9 +69,9 @@ impl Connections {
     }
 
     /// Takes the first connection with room, so that the later ones fall idle when a burst is over.
-    fn reserve_stream(&self) -> (Arc<Connection>, OwnedSemaphorePermit) {
+    fn reserve_stream(&self) -> (Arc<HttpConnection>, OwnedSemaphorePermit) {
         let mut slots = self.slots.lock();
-        while slots.len() > 1 && slots.last().is_some_and(Slot::is_idle) {
+        while slots.len() > 1 && slots.last().is_some_and(ConnectionSlot::is_idle) {
             slots.pop();
         }
         loop {
@@ -81,8 +81,11 @@ impl Connections {
                     return (slot.connection.clone(), stream);
                 }
             }
-            slots.push(Slot {
-                connection: Arc::new(Connection { dialer: self.dialer.clone(), state: State::New.into() }),
+            slots.push(ConnectionSlot {
+                connection: Arc::new(HttpConnection {
+                    dialer: self.dialer.clone(),
+                    state: DialState::New.into(),
+                }),
                 streams: Arc::new(Semaphore::new(STREAMS)),
                 last_used: Instant::now(),
             });
@@ -90,7 +93,7 @@ impl Connections {
     }
 }
 
-impl Slot {
+impl ConnectionSlot {
     fn is_idle(&self) -> bool {
         self.streams.available_permits() == STREAMS && self.last_used.elapsed() > IDLE_LIMIT
     }
@@ -101,13 +104,13 @@ impl Slot {
 pub struct SendBy(pub Instant);
 
 /// One connection, which is dialled again when it has closed.
-struct Connection {
+struct HttpConnection {
     dialer: Dialer,
     /// Locked during a dial, so that the requests that arrive meanwhile share its outcome.
-    state: tokio::sync::Mutex<State>,
+    state: tokio::sync::Mutex<DialState>,
 }
 
-enum State {
+enum DialState {
     New,
     Open(Sender),
     Failed { at: Instant, error: NotSent },
@@ -136,7 +139,7 @@ impl std::error::Error for NotSent {
     }
 }
 
-impl Connection {
+impl HttpConnection {
     async fn send(&self, mut request: Request<Body>) -> Result<Response<Incoming>, BoxError> {
         let mut may_retry = true;
         loop {
@@ -167,16 +170,16 @@ impl Connection {
         let asked = Instant::now();
         let mut state = self.state.lock().await;
         match &*state {
-            State::Open(Sender::Http2(sender)) if sender.is_closed() => {}
-            State::Open(sender) => return Ok(sender.clone()),
-            State::Failed { at, error } if *at > asked => return Err(error.clone()),
-            State::New | State::Failed { .. } => {}
+            DialState::Open(Sender::Http2(sender)) if sender.is_closed() => {}
+            DialState::Open(sender) => return Ok(sender.clone()),
+            DialState::Failed { at, error } if *at > asked => return Err(error.clone()),
+            DialState::New | DialState::Failed { .. } => {}
         }
         // Boxed, or every request would keep room for a handshake.
         let dialled = Box::pin(self.dial(uri)).await.map_err(|error| NotSent(error.into()));
         *state = match &dialled {
-            Ok(sender) => State::Open(sender.clone()),
-            Err(error) => State::Failed { at: Instant::now(), error: error.clone() },
+            Ok(sender) => DialState::Open(sender.clone()),
+            Err(error) => DialState::Failed { at: Instant::now(), error: error.clone() },
         };
         dialled
     }

@@ -4,18 +4,18 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::config::AuthInfo;
 use secrecy::ExposeSecret;
 
-use super::{error::Error, exec, lifetime::Lifetime, oauth2::OAuth2, tls::ClientCertificate};
+use super::{error::UnusableKubeconfig, exec, lifetime::Lifetime, oauth2::OAuth2, tls::ClientCertificate};
 
 #[derive(Clone)]
-pub struct Credential {
+pub struct ClientCredential {
     pub token: Option<String>,
     pub certificate: Option<ClientCertificate>,
     /// The lifetime of the part that a plugin or a token endpoint issued.
     pub issued_for: Option<Lifetime>,
 }
 
-impl Credential {
-    pub async fn obtain(user: &AuthInfo, oauth2: Option<&OAuth2>) -> Result<Self, Error> {
+impl ClientCredential {
+    pub async fn obtain(user: &AuthInfo, oauth2: Option<&OAuth2>) -> Result<Self, UnusableKubeconfig> {
         let mut credential = Self { token: None, certificate: stored_certificate(user)?, issued_for: None };
         if let Some(oauth2) = oauth2 {
             let (token, lifetime) = oauth2.token().await?;
@@ -31,7 +31,7 @@ impl Credential {
         Ok(credential)
     }
 
-    fn take_from_plugin(&mut self, issued: exec::Issued) -> Result<(), Error> {
+    fn take_from_plugin(&mut self, issued: exec::Issued) -> Result<(), UnusableKubeconfig> {
         let mut own_dates = None;
         if let (Some(chain), Some(key)) = (issued.client_certificate_data, issued.client_key_data) {
             let certificate = ClientCertificate { chain: chain.into(), key: key.into() };
@@ -55,16 +55,16 @@ impl Credential {
 }
 
 /// A token goes into a header, so it can hold only visible ASCII.
-fn checked(token: &str) -> Result<String, Error> {
+fn checked(token: &str) -> Result<String, UnusableKubeconfig> {
     let token = token.trim();
     if token.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ') {
         Ok(token.into())
     } else {
-        Err(Error::invalid("its token has a line break or another character that no token has"))
+        Err(UnusableKubeconfig::invalid("its token has a line break or another character that no token has"))
     }
 }
 
-fn stored_certificate(user: &AuthInfo) -> Result<Option<ClientCertificate>, Error> {
+fn stored_certificate(user: &AuthInfo) -> Result<Option<ClientCertificate>, UnusableKubeconfig> {
     let key_data = user.client_key_data.as_ref().map(ExposeSecret::expose_secret);
     let chain = data_or_file(
         "client-certificate",
@@ -74,23 +74,28 @@ fn stored_certificate(user: &AuthInfo) -> Result<Option<ClientCertificate>, Erro
     let key = data_or_file("client-key", key_data, &user.client_key)?;
     match (chain, key) {
         (Some(chain), Some(key)) => Ok(Some(ClientCertificate { chain, key })),
-        (Some(_), None) => Err(Error::invalid("it has a client certificate but no client key")),
-        (None, Some(_)) => Err(Error::invalid("it has a client key but no client certificate")),
+        (Some(_), None) => Err(UnusableKubeconfig::invalid("it has a client certificate but no client key")),
+        (None, Some(_)) => Err(UnusableKubeconfig::invalid("it has a client key but no client certificate")),
         (None, None) => Ok(None),
     }
 }
 
-fn data_or_file(field: &str, data: Option<&str>, path: &Option<String>) -> Result<Option<Vec<u8>>, Error> {
+fn data_or_file(
+    field: &str,
+    data: Option<&str>,
+    path: &Option<String>,
+) -> Result<Option<Vec<u8>>, UnusableKubeconfig> {
     match (data, path) {
         (Some(data), _) => match BASE64_STANDARD.decode(data.replace(['\r', '\n'], "")) {
             Ok(bytes) => Ok(Some(bytes)),
-            Err(_) => Err(Error::Invalid(format!("its {field}-data is not base64"))),
+            Err(_) => Err(UnusableKubeconfig::Invalid(format!("its {field}-data is not base64"))),
         },
         (None, Some(path)) => read(field, path).map(Some),
         (None, None) => Ok(None),
     }
 }
 
-fn read(field: &str, path: &str) -> Result<Vec<u8>, Error> {
-    std::fs::read(path).map_err(|error| Error::Invalid(format!("its {field} {path} cannot be read: {error}")))
+fn read(field: &str, path: &str) -> Result<Vec<u8>, UnusableKubeconfig> {
+    std::fs::read(path)
+        .map_err(|error| UnusableKubeconfig::Invalid(format!("its {field} {path} cannot be read: {error}")))
 }

@@ -19,7 +19,7 @@ use tokio::net::TcpStream;
 use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
 
 use super::{
-    error::Error,
+    error::UnusableKubeconfig,
     tls::{self, ClientCertificate},
 };
 
@@ -31,12 +31,17 @@ type Route = MaybeHttpsStream<TokioIo<TcpStream>>;
 
 pub type Dialer = BoxCloneSyncService<Uri, MaybeHttpsStream<Route>, BoxError>;
 
-pub fn dialer(config: &Config, certificate: Option<&ClientCertificate>) -> Result<Dialer, Error> {
+pub fn dialer(
+    config: &Config,
+    certificate: Option<&ClientCertificate>,
+) -> Result<Dialer, UnusableKubeconfig> {
     let tls = tls::client_config(config, certificate)?;
     let route = route(config.proxy_url.as_ref(), &tls)?;
     let mut https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
     if let Some(name) = config.tls_server_name.clone() {
-        let name = name.try_into().map_err(|_| Error::invalid("its tls-server-name is not a host name"))?;
+        let name = name
+            .try_into()
+            .map_err(|_| UnusableKubeconfig::invalid("its tls-server-name is not a host name"))?;
         https = https.with_server_name_resolver(FixedServerNameResolver::new(name));
     }
     let https = https.enable_all_versions().wrap_connector(route);
@@ -51,7 +56,7 @@ pub fn dialer(config: &Config, certificate: Option<&ClientCertificate>) -> Resul
 fn route(
     proxy: Option<&Uri>,
     tls: &ClientConfig,
-) -> Result<BoxCloneSyncService<Uri, Route, BoxError>, Error> {
+) -> Result<BoxCloneSyncService<Uri, Route, BoxError>, UnusableKubeconfig> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -61,7 +66,7 @@ fn route(
     let Some(proxy) = proxy else {
         return Ok(BoxCloneSyncService::new(tcp.map_response(Route::Http).map_err(BoxError::from)));
     };
-    let unusable = || Error::invalid("its proxy is not an http, https or socks5 URL");
+    let unusable = || UnusableKubeconfig::invalid("its proxy is not an http, https or socks5 URL");
     match proxy.scheme_str() {
         Some("http" | "https") => {
             let to_proxy = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http();

@@ -3,7 +3,7 @@
 use kube::config::KubeconfigError;
 
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Error {
+pub enum UnusableKubeconfig {
     #[error("it is not a kubeconfig in YAML or JSON")]
     Malformed,
     #[error("it has an exec plugin; use a token or certificate, or run with --allow-kubeconfig-exec")]
@@ -24,13 +24,13 @@ pub enum Error {
     NotIssued(String),
 }
 
-impl Error {
+impl UnusableKubeconfig {
     pub(super) fn invalid(message: impl Into<String>) -> Self {
         Self::Invalid(message.into())
     }
 }
 
-impl From<KubeconfigError> for Error {
+impl From<KubeconfigError> for UnusableKubeconfig {
     fn from(error: KubeconfigError) -> Self {
         // The parsers' own messages quote their input.
         match error {

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::process::Command;
 
-use super::error::Error;
+use super::error::UnusableKubeconfig;
 
 /// For a plugin that no person is answering.
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -30,12 +30,12 @@ pub struct Issued {
     pub expiration_timestamp: Option<Timestamp>,
 }
 
-pub async fn run(plugin: &ExecConfig) -> Result<Issued, Error> {
+pub async fn run(plugin: &ExecConfig) -> Result<Issued, UnusableKubeconfig> {
     let Some(program) = &plugin.command else {
-        return Err(Error::invalid("its exec plugin has no command"));
+        return Err(UnusableKubeconfig::invalid("its exec plugin has no command"));
     };
     // Only the program is named, because its arguments and its output may hold a secret.
-    let failed = |why: String| Error::NotIssued(format!("the exec plugin {program} {why}"));
+    let failed = |why: String| UnusableKubeconfig::NotIssued(format!("the exec plugin {program} {why}"));
     let output = match output(program, plugin).await {
         Ok(output) => output,
         Err(error) if error.kind() == io::ErrorKind::TimedOut => {
@@ -111,7 +111,9 @@ mod tests {
             (shell(r#"echo '{"status": {"token": ""}}' # hunter2"#), "sh printed no ExecCredential"),
             (missing, "/no/such/plugin cannot be run"),
         ] {
-            let Err(Error::NotIssued(message)) = run(&plugin).await else { panic!("{expected}") };
+            let Err(UnusableKubeconfig::NotIssued(message)) = run(&plugin).await else {
+                panic!("{expected}")
+            };
             assert!(message.contains(expected) && !message.contains("hunter2"), "{message}");
         }
     }

@@ -9,7 +9,7 @@ use kube::{
 };
 use secrecy::ExposeSecret;
 
-pub use super::error::Error;
+pub use super::error::UnusableKubeconfig;
 use super::proxy;
 use crate::object::Object;
 
@@ -21,15 +21,16 @@ pub struct Local {
 }
 
 impl Local {
-    pub fn load(&self) -> Result<Config, Error> {
+    pub fn load(&self) -> Result<Config, UnusableKubeconfig> {
         let files = self.files();
         // As under kubectl, only a file that a flag names has to exist.
         let present: Vec<_> = files.iter().filter(|file| self.path.is_some() || file.exists()).collect();
         if present.is_empty() {
             let in_cluster = if self.context.is_none() { Config::incluster().ok() } else { None };
             let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
-            return in_cluster
-                .ok_or_else(|| Error::Invalid(format!("there is no file {}", names.join(" or "))));
+            return in_cluster.ok_or_else(|| {
+                UnusableKubeconfig::Invalid(format!("there is no file {}", names.join(" or ")))
+            });
         }
         let mut kubeconfig = Kubeconfig { current_context: self.context.clone(), ..Kubeconfig::default() };
         for file in present {
@@ -54,7 +55,7 @@ impl Local {
 }
 
 /// The configuration of a kubeconfig that has only the cluster of its current context.
-pub(super) fn resolve(kubeconfig: Kubeconfig) -> Result<Config, Error> {
+pub(super) fn resolve(kubeconfig: Kubeconfig) -> Result<Config, UnusableKubeconfig> {
     let mut clusters = kubeconfig.clusters.iter().flat_map(|named| &named.cluster);
     let has_own_proxy = clusters.any(|cluster| cluster.proxy_url.is_some());
     let mut config = Config::try_from(kubeconfig)?;
@@ -66,7 +67,7 @@ pub(super) fn resolve(kubeconfig: Kubeconfig) -> Result<Config, Error> {
 
 /// A kubeconfig from a Secret. Whoever writes the Secret must not get to run programs, or to send
 /// the operator's own files to a server of their choice.
-pub(super) fn from_secret(text: &str, allow_exec: bool) -> Result<Config, Error> {
+pub(super) fn from_secret(text: &str, allow_exec: bool) -> Result<Config, UnusableKubeconfig> {
     let mut kubeconfig = Kubeconfig::from_yaml(text)?;
     unset_empty_fields(&mut kubeconfig);
     if let (None, [only]) = (&kubeconfig.current_context, &kubeconfig.contexts[..]) {
@@ -78,13 +79,13 @@ pub(super) fn from_secret(text: &str, allow_exec: bool) -> Result<Config, Error>
     }
     for cluster in kubeconfig.clusters.iter().flat_map(|named| &named.cluster) {
         if cluster.certificate_authority.is_some() {
-            return Err(Error::LocalFile("certificate-authority"));
+            return Err(UnusableKubeconfig::LocalFile("certificate-authority"));
         }
     }
     let config = resolve(kubeconfig)?;
     match (config.cluster_url.scheme_str(), config.cluster_url.host()) {
         (Some("https" | "http"), Some(_)) => Ok(config),
-        _ => Err(Error::invalid("its server is not a URL such as https://api.example.com:6443")),
+        _ => Err(UnusableKubeconfig::invalid("its server is not a URL such as https://api.example.com:6443")),
     }
 }
 
@@ -120,7 +121,7 @@ pub fn with_token(config: &Config, server: Option<&str>, token: &str) -> serde_j
     })
 }
 
-fn check_user(user: &AuthInfo, allow_exec: bool) -> Result<(), Error> {
+fn check_user(user: &AuthInfo, allow_exec: bool) -> Result<(), UnusableKubeconfig> {
     let files = [
         ("tokenFile", &user.token_file),
         ("client-certificate", &user.client_certificate),
@@ -128,14 +129,14 @@ fn check_user(user: &AuthInfo, allow_exec: bool) -> Result<(), Error> {
     ];
     for (field, file) in files {
         if file.is_some() {
-            return Err(Error::LocalFile(field));
+            return Err(UnusableKubeconfig::LocalFile(field));
         }
     }
     if user.auth_provider.is_some() {
-        return Err(Error::AuthProvider);
+        return Err(UnusableKubeconfig::AuthProvider);
     }
     if user.exec.is_some() && !allow_exec {
-        return Err(Error::Exec);
+        return Err(UnusableKubeconfig::Exec);
     }
     Ok(())
 }
@@ -196,13 +197,13 @@ pub fn text(bytes: &[u8]) -> Option<String> {
 }
 
 /// A tenant's credential. It replaces the whole of the policy's, impersonation included.
-pub fn tenant(secret: &Object) -> Result<AuthInfo, Error> {
+pub fn tenant(secret: &Object) -> Result<AuthInfo, UnusableKubeconfig> {
     if let Some(token) = secret_text(secret, "token") {
         return Ok(AuthInfo { token: Some(token.into()), ..AuthInfo::default() });
     }
     let (Some(certificate), Some(key)) = (secret_value(secret, "tls.crt"), secret_value(secret, "tls.key"))
     else {
-        return Err(Error::NoCredential);
+        return Err(UnusableKubeconfig::NoCredential);
     };
     Ok(AuthInfo {
         client_certificate_data: Some(BASE64_STANDARD.encode(certificate)),

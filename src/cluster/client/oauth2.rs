@@ -17,7 +17,7 @@ use tower::BoxError;
 use super::{
     connections::Connections,
     dial,
-    error::{Error, innermost},
+    error::{UnusableKubeconfig, innermost},
     kubeconfig::{resolve, secret_text},
     lifetime::Lifetime,
 };
@@ -56,18 +56,21 @@ enum ClientAuth {
 
 impl OAuth2 {
     /// None if the Secret has no `oauth2.*` key.
-    pub(super) fn from_secret(secret: &Object) -> Result<Option<Self>, Error> {
+    pub(super) fn from_secret(secret: &Object) -> Result<Option<Self>, UnusableKubeconfig> {
         let keys = secret.body.get("data").and_then(Value::as_object);
         if !keys.is_some_and(|keys| keys.keys().any(|key| key.starts_with("oauth2."))) {
             return Ok(None);
         }
         let required = |key: &str| {
-            secret_text(secret, key)
-                .ok_or_else(|| Error::Invalid(format!("the Secret has OAuth2 settings but no {key}; add it")))
+            secret_text(secret, key).ok_or_else(|| {
+                UnusableKubeconfig::Invalid(format!("the Secret has OAuth2 settings but no {key}; add it"))
+            })
         };
         let token_url = match required("oauth2.token-url")?.parse::<Uri>() {
             Ok(url) if url.scheme_str() == Some("https") => url,
-            _ => return Err(Error::invalid("the Secret's oauth2.token-url is not an https URL")),
+            _ => {
+                return Err(UnusableKubeconfig::invalid("the Secret's oauth2.token-url is not an https URL"));
+            }
         };
         Ok(Some(Self {
             token_url,
@@ -79,7 +82,7 @@ impl OAuth2 {
         }))
     }
 
-    pub(super) async fn token(&self) -> Result<(String, Option<Lifetime>), Error> {
+    pub(super) async fn token(&self) -> Result<(String, Option<Lifetime>), UnusableKubeconfig> {
         let endpoint = self.endpoint()?;
         let why = match tokio::time::timeout(DEADLINE, self.grant(&endpoint)).await {
             Ok(Ok(token)) => return Ok(token),
@@ -87,11 +90,13 @@ impl OAuth2 {
             Err(_) => format!("no answer in {} s", DEADLINE.as_secs()),
         };
         let host = self.token_url.host().unwrap_or_default();
-        Err(Error::NotIssued(format!("the OAuth2 token endpoint at {host} gave no token: {why}")))
+        Err(UnusableKubeconfig::NotIssued(format!(
+            "the OAuth2 token endpoint at {host} gave no token: {why}"
+        )))
     }
 
     /// The endpoint is described as a cluster, so that its authority and its proxy are found in the same way.
-    fn endpoint(&self) -> Result<Connections, Error> {
+    fn endpoint(&self) -> Result<Connections, UnusableKubeconfig> {
         let authority = self.authority.as_ref().map(|pem| BASE64_STANDARD.encode(pem));
         let cluster = json!({"server": self.token_url.to_string(), "certificate-authority-data": authority});
         let kubeconfig = json!({
@@ -103,7 +108,9 @@ impl OAuth2 {
             let config = resolve(serde_json::from_value(kubeconfig)?)?;
             Ok(Connections::new(dial::dialer(&config, None)?))
         };
-        build().map_err(|error| Error::Invalid(format!("the Secret's oauth2.ca.crt cannot be used: {error}")))
+        build().map_err(|error| {
+            UnusableKubeconfig::Invalid(format!("the Secret's oauth2.ca.crt cannot be used: {error}"))
+        })
     }
 
     async fn grant(&self, endpoint: &Connections) -> Result<(String, Option<Lifetime>), BoxError> {
@@ -173,7 +180,7 @@ fn expires_in(answer: &Value) -> Option<Duration> {
 mod tests {
     use super::*;
 
-    fn settings(keys: &[(&str, &str)]) -> Result<Option<OAuth2>, Error> {
+    fn settings(keys: &[(&str, &str)]) -> Result<Option<OAuth2>, UnusableKubeconfig> {
         let data = keys.iter().map(|(key, value)| (*key, BASE64_STANDARD.encode(value)));
         let secret = json!({"metadata": {}, "data": Value::from_iter(data)});
         OAuth2::from_secret(&Object::parse(secret.to_string().as_bytes()).unwrap())

@@ -5,14 +5,17 @@ use std::net::IpAddr;
 use http::{Uri, uri::Authority};
 use hyper_util::client::proxy::matcher::Matcher;
 
-use super::error::Error;
+use super::error::UnusableKubeconfig;
 
 /// The proxy that `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` give for `server`, if any.
-pub fn from_environment(server: &Uri) -> Result<Option<Uri>, Error> {
+pub fn from_environment(server: &Uri) -> Result<Option<Uri>, UnusableKubeconfig> {
     choose(server, |name| std::env::var(name).ok())
 }
 
-fn choose(server: &Uri, environment: impl Fn(&str) -> Option<String>) -> Result<Option<Uri>, Error> {
+fn choose(
+    server: &Uri,
+    environment: impl Fn(&str) -> Option<String>,
+) -> Result<Option<Uri>, UnusableKubeconfig> {
     let variable = |name: &str| {
         let spellings = [name.to_owned(), name.to_lowercase()];
         spellings.iter().filter_map(|name| environment(name)).find(|value| !value.is_empty())
@@ -28,7 +31,7 @@ fn choose(server: &Uri, environment: impl Fn(&str) -> Option<String>) -> Result<
     // The value is not quoted, because it may hold a password.
     url.parse()
         .map(Some)
-        .map_err(|_| Error::Invalid(format!("{name} is not a URL such as http://proxy:3128")))
+        .map_err(|_| UnusableKubeconfig::Invalid(format!("{name} is not a URL such as http://proxy:3128")))
 }
 
 fn is_loopback(server: &Uri) -> bool {

@@ -4,7 +4,7 @@ use kube::Config;
 use secrecy::ExposeSecret;
 
 use super::{
-    error::Error,
+    error::UnusableKubeconfig,
     kubeconfig::{self, text},
     oauth2::OAuth2,
     service_account::ServiceAccountToken,
@@ -32,7 +32,7 @@ pub enum Renewal {
 
 impl KubeconfigSecret {
     /// `kubeconfig` is one of `secret`'s values.
-    pub fn new(secret: &Object, kubeconfig: &[u8]) -> Result<Self, Error> {
+    pub fn new(secret: &Object, kubeconfig: &[u8]) -> Result<Self, UnusableKubeconfig> {
         let annotation = secret.meta.annotations.get(marks::RENEW_TOKEN);
         let renewal = match OAuth2::from_secret(secret)? {
             Some(oauth2) => Renewal::OAuth2(oauth2),
@@ -41,10 +41,10 @@ impl KubeconfigSecret {
             }
             None => Renewal::External,
         };
-        Ok(Self { text: text(kubeconfig).ok_or(Error::Malformed)?, renewal })
+        Ok(Self { text: text(kubeconfig).ok_or(UnusableKubeconfig::Malformed)?, renewal })
     }
 
-    pub fn config(&self, allow_exec: bool) -> Result<Config, Error> {
+    pub fn config(&self, allow_exec: bool) -> Result<Config, UnusableKubeconfig> {
         kubeconfig::from_secret(&self.text, allow_exec)
     }
 

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use tower::BoxError;
 
 use super::{
-    error::{Error, innermost},
+    error::{UnusableKubeconfig, innermost},
     lifetime::{Lifetime, claims},
     transport::Transport,
 };
@@ -63,7 +63,7 @@ impl ServiceAccountToken {
     }
 
     /// Asks the cluster for a token like this one: the same account, audiences, length and binding.
-    pub async fn request_successor(&self, transport: &Transport) -> Result<String, Error> {
+    pub async fn request_successor(&self, transport: &Transport) -> Result<String, UnusableKubeconfig> {
         let why = match tokio::time::timeout(DEADLINE, self.exchange(transport)).await {
             Ok(Ok(token)) => return Ok(token),
             Ok(Err(error)) => innermost(&*error),
@@ -71,7 +71,7 @@ impl ServiceAccountToken {
         };
         let Subject { namespace, serviceaccount, .. } = &self.claims.subject;
         let (name, server) = (&serviceaccount.name, transport.server());
-        Err(Error::NotIssued(format!(
+        Err(UnusableKubeconfig::NotIssued(format!(
             "cannot create a token for ServiceAccount {namespace}/{name} at {server}: {why}"
         )))
     }

@@ -12,7 +12,7 @@ use rustls::{
 use tower::BoxError;
 
 use super::{
-    error::{Error, innermost},
+    error::{UnusableKubeconfig, innermost},
     lifetime::Lifetime,
 };
 
@@ -28,17 +28,17 @@ impl ClientCertificate {
         Lifetime::of_certificate(&CertificateDer::from_pem_slice(&self.chain).ok()?)
     }
 
-    fn load(&self, tls: &ClientConfig) -> Result<CertifiedKey, Error> {
+    fn load(&self, tls: &ClientConfig) -> Result<CertifiedKey, UnusableKubeconfig> {
         let chain: Vec<_> =
             CertificateDer::pem_slice_iter(&self.chain).collect::<Result<_, _>>().unwrap_or_default();
         if chain.is_empty() {
-            return Err(Error::invalid("its client certificate is not in PEM"));
+            return Err(UnusableKubeconfig::invalid("its client certificate is not in PEM"));
         }
         let Ok(key) = PrivateKeyDer::from_pem_slice(&self.key) else {
-            return Err(Error::invalid("its client key is not an unencrypted key in PEM"));
+            return Err(UnusableKubeconfig::invalid("its client key is not an unencrypted key in PEM"));
         };
         let Ok(key) = tls.crypto_provider().key_provider.load_private_key(key) else {
-            return Err(Error::invalid(
+            return Err(UnusableKubeconfig::invalid(
                 "its client key is of an unsupported type, such as P-521; \
                  use RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519",
             ));
@@ -47,7 +47,9 @@ impl ClientCertificate {
         // rustls cannot parse an X.509 v1 certificate, which MicroK8s issues. It only has to send it,
         // so any other failure of this check is left for the server to judge.
         if certified.keys_match() == Err(InconsistentKeys::KeyMismatch.into()) {
-            return Err(Error::invalid("its client key does not belong to its client certificate"));
+            return Err(UnusableKubeconfig::invalid(
+                "its client key does not belong to its client certificate",
+            ));
         }
         Ok(certified)
     }
@@ -56,15 +58,18 @@ impl ClientCertificate {
 pub fn client_config(
     config: &Config,
     certificate: Option<&ClientCertificate>,
-) -> Result<ClientConfig, Error> {
+) -> Result<ClientConfig, UnusableKubeconfig> {
     if config.root_cert.as_ref().is_some_and(Vec::is_empty) && !config.accept_invalid_certs {
-        return Err(Error::invalid("its certificate authority holds no certificate in PEM"));
+        return Err(UnusableKubeconfig::invalid("its certificate authority holds no certificate in PEM"));
     }
     // kube sets up whom to trust. Given a user, it would also run the plugin again.
     let mut anonymous = config.clone();
     anonymous.auth_info = AuthInfo::default();
     let mut tls = anonymous.rustls_client_config().map_err(|error| {
-        Error::Invalid(format!("its certificate authority cannot be used: {}", innermost(&error)))
+        UnusableKubeconfig::Invalid(format!(
+            "its certificate authority cannot be used: {}",
+            innermost(&error)
+        ))
     })?;
     if let Some(certificate) = certificate {
         tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(certificate.load(&tls)?));

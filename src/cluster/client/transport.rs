@@ -21,8 +21,8 @@ use tower::{BoxError, ServiceBuilder, ServiceExt};
 use tower_http::decompression::Decompression;
 
 use super::{
-    connections::Connections, credential::Credential, dial, error::Error, kubeconfig::Local,
-    lifetime::Lifetime, oauth2::OAuth2,
+    connections::Connections, credential::ClientCredential, dial, error::UnusableKubeconfig,
+    kubeconfig::Local, lifetime::Lifetime, oauth2::OAuth2,
 };
 
 /// However many requests are refused, files are read and plugins are run no more often than this.
@@ -45,7 +45,7 @@ pub struct Transport {
 struct LastReload {
     ended: Instant,
     kind: Reload,
-    outcome: Result<(), Error>,
+    outcome: Result<(), UnusableKubeconfig>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,7 +56,7 @@ enum Reload {
 }
 
 impl Transport {
-    pub async fn new(config: Config, origin: Option<Origin>) -> Result<Arc<Self>, Error> {
+    pub async fn new(config: Config, origin: Option<Origin>) -> Result<Arc<Self>, UnusableKubeconfig> {
         let session = Session::open(config, origin.as_ref(), None).await?;
         Ok(Self::with_session(origin, session))
     }
@@ -67,7 +67,7 @@ impl Transport {
     }
 
     /// The same server and user, over connections that carry nothing of this transport's.
-    pub fn with_own_connections(&self) -> Result<Arc<Self>, Error> {
+    pub fn with_own_connections(&self) -> Result<Arc<Self>, UnusableKubeconfig> {
         let current = self.session();
         let session =
             Session::new(current.config.clone(), current.config_hash, current.credential.clone(), None)?;
@@ -105,13 +105,13 @@ impl Transport {
     }
 
     /// The client on which to start a watch.
-    pub async fn watch_connection(&self) -> Result<Arc<Client>, Error> {
+    pub async fn watch_connection(&self) -> Result<Arc<Client>, UnusableKubeconfig> {
         // Watches are renewed every few minutes, so a rotation is followed before anything is refused.
         self.follow_files(RELOAD_INTERVAL).await;
         self.client().await
     }
 
-    async fn client(&self) -> Result<Arc<Client>, Error> {
+    async fn client(&self) -> Result<Arc<Client>, UnusableKubeconfig> {
         // Not every server answers an expired credential with 401. Some treat the client as anonymous.
         if self.session().renew_by.is_some_and(|lifetime| lifetime.is_over(Timestamp::now())) {
             self.reload(Reload::Always, RELOAD_INTERVAL).await?;
@@ -137,7 +137,7 @@ impl Transport {
     }
 
     /// Looks for a new credential if half of this one's life has passed. Requests go on meanwhile.
-    pub async fn renew_if_due(&self) -> Result<(), Error> {
+    pub async fn renew_if_due(&self) -> Result<(), UnusableKubeconfig> {
         if self.session().renew_by.is_some_and(|lifetime| lifetime.is_due_for_renewal(Timestamp::now())) {
             self.reload(Reload::Always, RELOAD_INTERVAL).await?;
         }
@@ -145,7 +145,7 @@ impl Transport {
     }
 
     /// Uses `config`, which differs at most in its token, from the next request on. Watches stay open.
-    pub async fn set_config(&self, config: Config) -> Result<(), Error> {
+    pub async fn set_config(&self, config: Config) -> Result<(), UnusableKubeconfig> {
         let _no_reload_meanwhile = self.last_reload.lock().await;
         self.switch_to(config, Reload::IfFilesChanged).await
     }
@@ -160,7 +160,7 @@ impl Transport {
         }
     }
 
-    async fn reload(&self, kind: Reload, interval: Duration) -> Result<(), Error> {
+    async fn reload(&self, kind: Reload, interval: Duration) -> Result<(), UnusableKubeconfig> {
         let mut last = self.last_reload.lock().await;
         let goes_further = (last.kind, kind) == (Reload::IfFilesChanged, Reload::Always);
         if goes_further || last.ended.elapsed() >= interval {
@@ -181,7 +181,7 @@ impl Transport {
         }
     }
 
-    async fn switch_to(&self, config: Config, kind: Reload) -> Result<(), Error> {
+    async fn switch_to(&self, config: Config, kind: Reload) -> Result<(), UnusableKubeconfig> {
         let current = self.session();
         if kind == Reload::Always || config_hash(&config) != current.config_hash {
             let session = Session::open(config, self.origin.as_ref(), Some(&current)).await?;
@@ -195,7 +195,7 @@ impl Transport {
 struct Session {
     config: Config,
     config_hash: u64,
-    credential: Credential,
+    credential: ClientCredential,
     fingerprint: u64,
     lifetime: Option<Lifetime>,
     /// The lifetime of the part of the credential that a reload can replace.
@@ -205,23 +205,27 @@ struct Session {
 }
 
 impl Session {
-    async fn open(config: Config, origin: Option<&Origin>, previous: Option<&Self>) -> Result<Self, Error> {
+    async fn open(
+        config: Config,
+        origin: Option<&Origin>,
+        previous: Option<&Self>,
+    ) -> Result<Self, UnusableKubeconfig> {
         let oauth2 = match origin {
             Some(Origin::OAuth2(oauth2)) => Some(oauth2),
             Some(Origin::Local(_)) | None => None,
         };
         // Hashed first, so that a file that changes meanwhile is read again at the next reload.
         let config_hash = config_hash(&config);
-        let credential = Credential::obtain(&config.auth_info, oauth2).await?;
+        let credential = ClientCredential::obtain(&config.auth_info, oauth2).await?;
         Self::new(config, config_hash, credential, previous)
     }
 
     fn new(
         config: Config,
         config_hash: u64,
-        credential: Credential,
+        credential: ClientCredential,
         previous: Option<&Self>,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self, UnusableKubeconfig> {
         // A token is sent with each request, so a new one needs no new connection.
         let connections = match previous {
             Some(previous) if previous.dials_alike(&config, &credential) => previous.connections.clone(),
@@ -240,7 +244,7 @@ impl Session {
         })
     }
 
-    fn dials_alike(&self, config: &Config, credential: &Credential) -> bool {
+    fn dials_alike(&self, config: &Config, credential: &ClientCredential) -> bool {
         self.credential.certificate == credential.certificate
             && self.config.root_cert == config.root_cert
             && self.config.proxy_url == config.proxy_url
@@ -266,16 +270,21 @@ fn hash(value: impl Hash) -> u64 {
 }
 
 /// kube's layers add the server's address, the `Authorization` header and any impersonation.
-fn client(config: &Config, credential: &Credential, connections: Arc<Connections>) -> Result<Client, Error> {
+fn client(
+    config: &Config,
+    credential: &ClientCredential,
+    connections: Arc<Connections>,
+) -> Result<Client, UnusableKubeconfig> {
     let mut config = config.clone();
     config.auth_info.token = credential.token.clone().map(Into::into);
     config.auth_info.token_file = None;
     config.auth_info.exec = None;
     // kube's messages may quote what an auth-provider printed.
-    let authorization = config.auth_layer().map_err(|_| Error::invalid("its auth-provider gave no token"))?;
-    let impersonation = config
-        .extra_headers_layer()
-        .map_err(|_| Error::invalid("the user or group that it impersonates is not a valid header value"))?;
+    let authorization =
+        config.auth_layer().map_err(|_| UnusableKubeconfig::invalid("its auth-provider gave no token"))?;
+    let impersonation = config.extra_headers_layer().map_err(|_| {
+        UnusableKubeconfig::invalid("the user or group that it impersonates is not a valid header value")
+    })?;
     let compress = !config.disable_compression;
     let send = move |mut request: Request<Body>| {
         let agent = HeaderValue::from_static(concat!("syncer/", env!("CARGO_PKG_VERSION")));

@@ -33,7 +33,7 @@ impl Health {
     /// Whether those who follow the cache would notice no difference.
     pub fn is_same(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Failed(ours), Self::Failed(theirs)) => ours.to_string() == theirs.to_string(),
+            (Self::Failed(ours), Self::Failed(theirs)) => ours == theirs,
             _ => std::mem::discriminant(self) == std::mem::discriminant(other),
         }
     }

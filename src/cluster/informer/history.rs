@@ -4,7 +4,7 @@
 //! a watch from a version that it has not reached, and then says nothing. Once its version has caught
 //! up, it sends changes on top of objects that it never had.
 
-use super::store::{self, Deletion};
+use super::store::{self, SeenDeletion};
 use crate::{
     cluster::{
         connection::Cluster,
@@ -20,7 +20,7 @@ pub(super) struct Landmarks {
     pub version: u64,
     /// The object that changed last, and its version.
     pub newest: Option<(Key, u64)>,
-    pub last_deletion: Option<Deletion>,
+    pub last_deletion: Option<SeenDeletion>,
 }
 
 pub(super) enum History {

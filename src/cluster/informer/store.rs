@@ -48,7 +48,7 @@ impl Stored {
         Self { version, size: json.len().try_into().unwrap_or(u32::MAX), is_deleting, compressed }
     }
 
-    fn of(id: &Identity<'_>, json: &[u8]) -> Self {
+    fn of(id: &HeadMetadata<'_>, json: &[u8]) -> Self {
         Self::new(id.version(), id.deletion_timestamp.is_some(), json)
     }
 
@@ -77,12 +77,12 @@ impl Stored {
 #[derive(Deserialize)]
 pub struct Head<'a> {
     #[serde(borrow)]
-    pub metadata: Identity<'a>,
+    pub metadata: HeadMetadata<'a>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Identity<'a> {
+pub struct HeadMetadata<'a> {
     #[serde(borrow)]
     namespace: Cow<'a, str>,
     #[serde(borrow)]
@@ -94,7 +94,7 @@ pub struct Identity<'a> {
     deletion_timestamp: Option<IgnoredAny>,
 }
 
-impl Identity<'_> {
+impl HeadMetadata<'_> {
     fn key(&self) -> Key {
         Key::new(&self.namespace, &self.name)
     }
@@ -141,12 +141,12 @@ pub struct Store {
     lists: u32,
     /// How far the watch has got.
     watched: u64,
-    last_deletion: Option<Deletion>,
+    last_deletion: Option<SeenDeletion>,
 }
 
 /// A deletion that the watch has shown.
 #[derive(Clone)]
-pub struct Deletion {
+pub struct SeenDeletion {
     pub key: Key,
     pub uid: String,
     pub version: u64,
@@ -172,7 +172,7 @@ impl Store {
         Some((key.clone(), stored.version))
     }
 
-    pub fn last_deletion(&self) -> Option<Deletion> {
+    pub fn last_deletion(&self) -> Option<SeenDeletion> {
         self.last_deletion.clone()
     }
 
@@ -183,7 +183,7 @@ impl Store {
         self.last_deletion = None;
     }
 
-    pub fn listed(&mut self, id: &Identity<'_>, json: &[u8]) {
+    pub fn listed(&mut self, id: &HeadMetadata<'_>, json: &[u8]) {
         self.objects.insert(id.key(), (Stored::of(id, json), self.lists));
     }
 
@@ -201,7 +201,7 @@ impl Store {
         }
     }
 
-    pub fn changed(&mut self, id: &Identity<'_>, json: &[u8]) -> Key {
+    pub fn changed(&mut self, id: &HeadMetadata<'_>, json: &[u8]) -> Key {
         let (key, version) = (id.key(), id.version());
         self.watched = version;
         if version == 0 || self.held_version(&key) < version {
@@ -211,10 +211,10 @@ impl Store {
     }
 
     /// Returns the object's last state.
-    pub fn deleted(&mut self, id: &Identity<'_>, json: &[u8]) -> (Key, Stored) {
+    pub fn deleted(&mut self, id: &HeadMetadata<'_>, json: &[u8]) -> (Key, Stored) {
         let (key, version) = (id.key(), id.version());
         self.watched = version;
-        self.last_deletion = Some(Deletion { key: key.clone(), uid: id.uid.to_string(), version });
+        self.last_deletion = Some(SeenDeletion { key: key.clone(), uid: id.uid.to_string(), version });
         // We may have made it again already.
         if self.held_version(&key) <= version {
             self.objects.remove(&key);

@@ -131,9 +131,8 @@ impl LiveReads<'_> {
         let Some(PolicyInForce { home, policy }) = &self.in_force else {
             return Ok(Dated { fact: PolicyFact::NoOperator, began: Instant::now() });
         };
-        // The operator's role allows it to list policies, and not to get one.
         let key = Key::new("", &policy.name_any());
-        let read = home.list_by_name_shared(&Resource::policies(), &key, self.not_before()).await;
+        let read = home.get_whole_shared(&Resource::policies(), &key, self.not_before()).await;
         let SharedRead { object, began } = read.map_err(StepError::at_home)?;
         Ok(Dated { fact: PolicyFact::Read { in_force: policy.clone(), live: object }, began })
     }
