@@ -7,7 +7,7 @@
 //!                                              └─ report ─ policy ─ SyncPolicy status
 //! ```
 //!
-//! Imports point one way: `cli → policy → sync → {plan, cluster} → api`. The product's interface is
+//! Imports point one way: `cli → operator → sync → {plan, cluster} → api`. The product's interface is
 //! its CRD, marks and command line; the library offers only [`main`].
 
 mod api;

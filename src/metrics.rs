@@ -188,8 +188,11 @@ impl Series {
         PendingWork(METRICS.pending_work.get_or_create(&self.labels).clone())
     }
 
-    pub fn set_policy(&mut self, ready: bool, held_deletions: i64) {
+    pub fn set_policy_ready(&mut self, ready: bool) {
         self.set(&METRICS.policy_ready, None, ready.into());
+    }
+
+    pub fn set_held_deletions(&mut self, held_deletions: i64) {
         self.set(&METRICS.held_deletions, None, held_deletions);
     }
 

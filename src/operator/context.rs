@@ -1,4 +1,4 @@
-//! What all the policies in one process share.
+//! What all the controllers in one process share.
 
 use std::sync::Arc;
 
@@ -7,17 +7,17 @@ use kube::{
     core::{Selector, SelectorExt},
 };
 
-use super::store::PolicyStore;
+use super::resources::OwnResources;
 use crate::{
-    api::SyncPolicy,
-    cluster::{Informers, Pool},
+    api::{SyncPolicy, SyncPolicySet},
+    cluster::{Informers, Pool, Resource},
     sync::Slots,
 };
 
 pub struct Settings {
     /// Where kubeconfig Secrets are.
     pub namespace: String,
-    /// Which policies this process runs.
+    /// Which policies and sets this process runs.
     pub selector: Selector,
     pub slots: Slots,
 }
@@ -25,19 +25,35 @@ pub struct Settings {
 pub struct Operator {
     pub settings: Settings,
     pub pool: Pool,
-    pub policies: PolicyStore,
     pub(super) informers: Arc<Informers>,
+    /// Those of every shard, because claims and overlaps concern them all.
+    pub(super) policies: OwnResources<SyncPolicy>,
+    pub(super) sets: OwnResources<SyncPolicySet>,
 }
 
 impl Operator {
     pub fn new(settings: Settings, pool: Pool) -> Self {
         let informers = Arc::new(Informers::default());
-        let policies = PolicyStore::new(&informers, pool.home(), &settings.namespace);
-        Self { settings, pool, policies, informers }
+        Self {
+            policies: OwnResources::new(&informers, pool.home(), Resource::policies()),
+            sets: OwnResources::new(&informers, pool.home(), Resource::sets()),
+            settings,
+            pool,
+            informers,
+        }
     }
 
-    /// Whether the policy is in this process's shard.
-    pub(super) fn runs(&self, policy: &SyncPolicy) -> bool {
-        self.settings.selector.matches(policy.labels())
+    /// Keeps the stores current, for ever. A standby does this too, so that it can take over at once.
+    pub async fn watch(&self) {
+        tokio::join!(self.policies.store.follow(), self.sets.store.follow());
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.policies.store.has_listed()
+    }
+
+    /// Whether the object is in this process's shard.
+    pub(super) fn runs(&self, object: &impl ResourceExt) -> bool {
+        self.settings.selector.matches(object.labels())
     }
 }

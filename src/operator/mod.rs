@@ -1,27 +1,28 @@
-//! The SyncPolicy controller.
+//! The controllers of the syncer's own resources. Each has a `reconcile` and an `error_policy`, which
+//! kube-runtime calls: see [`policy`] and [`set`].
 //!
-//! The `store` watches all policies, and the `manager` keeps a `reconciler` running for each one in this
-//! shard. A reconciler connects to the two clusters (`connect`, `credential`), starts and stops the
-//! policy's `kinds`, and `releases` what has left the spec. It turns the kinds' reports into
-//! `conditions`, which its `writer` stores and its `report` repeats in the control plane.
-//!
-//! `set` is the SyncPolicySet controller, which makes policies.
+//! `runtime` is the wiring that they share, and `resources` watches and writes their objects.
 
-pub mod conditions;
-pub mod connect;
+mod conditions;
 mod context;
-mod credential;
-mod kinds;
-mod manager;
-mod reconciler;
-mod releases;
-mod report;
+mod policy;
+mod resources;
+mod runtime;
 mod set;
-mod store;
-mod writer;
 
-pub use context::{Operator, Settings};
-pub use manager::run_policies;
-pub use releases::ManagedScope;
-pub use set::members;
-pub use writer::finalizer_patch;
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+pub use self::{
+    context::{Operator, Settings},
+    policy::{ManagedScope, connect},
+    resources::finalizer_patch,
+    set::members,
+};
+
+/// Runs the controllers until `stop`, and then until the writes in flight are answered. Dropping the
+/// future stops every write at once.
+pub async fn run_controllers(operator: Arc<Operator>, stop: CancellationToken) {
+    tokio::join!(policy::run(&operator, &stop), set::run(&operator, &stop));
+}

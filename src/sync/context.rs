@@ -7,13 +7,17 @@ use std::{
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedMutexGuard, watch};
+use tokio::sync::{OwnedMutexGuard, watch};
 
-use super::{slots::Slots, tenants::Tenants};
+use super::{
+    slots::Slots,
+    tasks::{Tasks, Trigger},
+    tenants::Tenants,
+};
 use crate::{
     api::{KindRef, SyncPolicy},
     cluster::{Cluster, Health, Informers, Limiter, Recorder, Stored},
-    metrics::{PendingWork, WorkInHand},
+    metrics::PendingWork,
     object::{Key, Side},
     plan::{Guard, Peers, Scan, Target},
 };
@@ -31,29 +35,6 @@ pub struct SeenPolicy {
     pub health: Health,
 }
 
-/// Wakes a policy's reconciler. The wake counts as pending work until the reconciler has dealt with it.
-pub struct Wake {
-    notify: Notify,
-    pending: PendingWork,
-    unanswered: Mutex<Option<WorkInHand>>,
-}
-
-impl Wake {
-    pub fn new(pending: PendingWork) -> Self {
-        Self { notify: Notify::new(), pending, unanswered: Mutex::default() }
-    }
-
-    pub fn wake(&self) {
-        self.unanswered.lock().get_or_insert_with(|| self.pending.begin());
-        self.notify.notify_one();
-    }
-
-    pub async fn woken(&self) -> Option<WorkInHand> {
-        self.notify.notified().await;
-        self.unanswered.lock().take()
-    }
-}
-
 /// What lasts as long as the policy runs in the operator.
 pub struct PolicyContext {
     pub reference: ObjectReference,
@@ -66,8 +47,9 @@ pub struct PolicyContext {
     pub guard: Mutex<Guard>,
     /// Tells waiting deletions to ask the guard again.
     pub guard_changed: watch::Sender<()>,
-    /// Tells the policy's reconciler that there is something new to report.
-    pub reconciler: Arc<Wake>,
+    /// Fired when there is something new to report.
+    pub trigger: Trigger,
+    pub tasks: Tasks,
     pub pending: PendingWork,
     pub informers: Arc<Informers>,
     pub slots: Slots,
@@ -85,7 +67,7 @@ impl PolicyContext {
     pub(super) fn set_scan(&self, kind: &KindRef, scan: Scan) {
         if self.guard.lock().set_scan(kind, scan) {
             self.guard_changed.send_replace(());
-            self.reconciler.wake();
+            self.trigger.fire();
         }
     }
 }

@@ -38,7 +38,7 @@ pub(super) fn start(env: &Arc<Environment>, reporter: &Arc<Reporter>) -> Option<
     if rules.events == Events::None || rules.is_secret() || rules.suspend {
         return None;
     }
-    Some(AbortOnDropHandle::new(tokio::spawn(Relay::new(env.clone(), reporter.clone()).run())))
+    Some(env.context.tasks.spawn(Relay::new(env.clone(), reporter.clone()).run()))
 }
 
 /// What the watches have shown since the relay last looked.

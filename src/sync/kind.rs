@@ -49,7 +49,7 @@ impl RunningKind {
         context: Arc<PolicyContext>,
         recorded: KindSummary,
     ) -> Self {
-        let reporter = Arc::new(Reporter::new(recorded, context.reconciler.clone()));
+        let reporter = Arc::new(Reporter::new(recorded, context.trigger.clone()));
         let (in_force, stop, stopped) =
             (watch::Sender::new(policy), CancellationToken::new(), CancellationToken::new());
         let supervisor = Supervisor {
@@ -113,7 +113,7 @@ impl Supervisor {
             self.stop.run_until_cancelled(sleep(backoff::RECONNECT)).await;
         }
         stopped.cancel();
-        self.context.reconciler.wake();
+        self.context.trigger.fire();
     }
 
     async fn run_once(&self) {

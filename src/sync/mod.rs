@@ -23,10 +23,11 @@ mod report;
 mod served;
 mod slots;
 mod status_index;
+mod tasks;
 mod tenants;
 
 pub use caches::{namespaces_to_read, pair_of};
-pub use context::{ClusterPair, PolicyContext, SeenPolicy, Wake};
+pub use context::{ClusterPair, PolicyContext, SeenPolicy};
 pub use crd_deletion::release_when_crds_are_deleted;
 pub use kind::RunningKind;
 pub use namespace_labels::NamespaceLabels;
@@ -34,3 +35,4 @@ pub use release::Release;
 pub use report::{KindReport, KindSummary};
 pub use served::{Served, SyncedKind, discover, not_served};
 pub use slots::Slots;
+pub use tasks::{Tasks, Trigger};

@@ -109,10 +109,8 @@ impl NamespaceLabels {
             problems: Mutex::default(),
             recent_writes: Mutex::default(),
         });
-        Self {
-            shared: shared.clone(),
-            _task: AbortOnDropHandle::new(tokio::spawn(async move { shared.run().await })),
-        }
+        let running = shared.clone();
+        Self { _task: shared.context.tasks.spawn(async move { running.run().await }), shared }
     }
 
     pub fn is_for(&self, policy: &SyncPolicy, clusters: &Arc<ClusterPair>) -> bool {
@@ -218,7 +216,7 @@ impl Shared {
         if let Err(Problem { reason, message }) = self.decide(&name) {
             self.report(&name, Side::Workspace, reason, message);
         } else if self.problems.lock().remove(&name).is_some() {
-            self.context.reconciler.wake();
+            self.context.trigger.fire();
         }
         name
     }
@@ -249,7 +247,7 @@ impl Shared {
         self.problems
             .lock()
             .insert(name.into(), ProblemEntry { object, reason: reason.to_string(), message });
-        self.context.reconciler.wake();
+        self.context.trigger.fire();
     }
 }
 

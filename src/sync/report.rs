@@ -1,11 +1,9 @@
 //! What a kind tells its policy, which is the one writer of the policy's status.
 
-use std::sync::Arc;
-
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::context::Wake;
+use super::tasks::Trigger;
 use crate::api::{Counts, KindRef, NotReady, OrphanEntry, ProblemEntry, ReadyReason, SyncPolicyStatus};
 
 /// One kind's counts, and its first orphans and problems.
@@ -52,19 +50,19 @@ pub struct Reporter {
     relaying: Mutex<Option<NotReady>>,
     /// What the policy's status said about the kind when it started.
     recorded: KindSummary,
-    reconciler: Arc<Wake>,
+    trigger: Trigger,
     /// Signalled each time that the kind is found not to be served.
     pub not_served: Notify,
 }
 
 impl Reporter {
-    pub fn new(recorded: KindSummary, reconciler: Arc<Wake>) -> Self {
+    pub fn new(recorded: KindSummary, trigger: Trigger) -> Self {
         Self {
             report: Mutex::default(),
             publishing: Mutex::new(Ok(None)),
             relaying: Mutex::default(),
             recorded,
-            reconciler,
+            trigger,
             not_served: Notify::new(),
         }
     }
@@ -86,7 +84,7 @@ impl Reporter {
         let mut current = self.report.lock();
         if *current != report {
             *current = report;
-            self.reconciler.wake();
+            self.trigger.fire();
         }
     }
 
@@ -110,17 +108,17 @@ impl Reporter {
         } else {
             report.interim = Some(summary);
         }
-        self.reconciler.wake();
+        self.trigger.fire();
     }
 
     pub fn set_publishing(&self, outcome: Result<Option<String>, NotReady>) {
         *self.publishing.lock() = outcome;
-        self.reconciler.wake();
+        self.trigger.fire();
     }
 
     pub fn set_relaying(&self, not_ready: Option<NotReady>) {
         if std::mem::replace(&mut *self.relaying.lock(), not_ready.clone()) != not_ready {
-            self.reconciler.wake();
+            self.trigger.fire();
         }
     }
 

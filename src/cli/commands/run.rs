@@ -15,7 +15,7 @@ use crate::{
     cluster::Lease,
     metrics,
     object::Key,
-    operator::{Operator, Settings, run_policies},
+    operator::{Operator, Settings, run_controllers},
     server::probes,
     sync::Slots,
 };
@@ -78,8 +78,8 @@ impl Args {
         };
         tokio::select! {
             led = lead(operator.clone(), self.leader_elect, stop.clone()) => return Ok(led),
-            served = axum::serve(listener, probes::router(move || probed.policies.has_listed())) => served?,
-            () = operator.policies.follow() => {}
+            served = axum::serve(listener, probes::router(move || probed.is_ready())) => served?,
+            () = operator.watch() => {}
             () = signalled => {}
         }
         Ok(ExitCode::SUCCESS)
@@ -90,7 +90,7 @@ impl Args {
 async fn lead(operator: Arc<Operator>, elect: bool, stop: CancellationToken) -> ExitCode {
     metrics::set_leader(!elect);
     if !elect {
-        run_policies(operator, stop).await;
+        run_controllers(operator, stop).await;
         return ExitCode::SUCCESS;
     }
     let key = Key::new(&operator.settings.namespace, &lease_name(&operator.settings.selector));
@@ -114,7 +114,7 @@ async fn lead(operator: Arc<Operator>, elect: bool, stop: CancellationToken) -> 
             tracing::error!(lease = %key, "lost the Lease; stopping before another replica takes over");
             return ExitCode::FAILURE;
         }
-        () = run_policies(operator, stop) => {}
+        () = run_controllers(operator, stop) => {}
     }
     lease.release().await;
     ExitCode::SUCCESS

@@ -8,6 +8,7 @@ mod history;
 mod reflector;
 mod store;
 mod stream;
+mod typed;
 
 use std::{
     collections::HashMap,
@@ -25,7 +26,12 @@ use self::{
     cache::Cache,
     reflector::{Reflector, ServerSignals},
 };
-pub use self::{cache::WatchEvent, health::Health, store::Stored};
+pub use self::{
+    cache::WatchEvent,
+    health::Health,
+    store::Stored,
+    typed::{StoreEvent, Typed, TypedStore},
+};
 use super::{
     connection::Cluster,
     resource::{Keep, Selection},

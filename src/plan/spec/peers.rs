@@ -203,16 +203,19 @@ impl Peers {
         })
     }
 
+    /// Whether two policies with these prefixes could overlap.
+    pub fn prefixes_meet(one: &str, other: &str) -> bool {
+        !one.is_empty() && !other.is_empty() && (one.starts_with(other) || other.starts_with(one))
+    }
+
     /// Stalls the newer of two policies that would map different workspaces onto the same namespaces.
     pub fn check_overlap(&self, ours: &PolicyIdentity) -> Result<(), NotReady> {
         let our_prefix = ours.scope.prefix(Side::ControlPlane);
         let our_peer = self.policies.get(&ours.policy).and_then(Option::as_deref);
         let our_age = (our_peer.map_or(Timestamp::MAX, |peer| peer.created), &ours.policy);
-        let begins = |prefix: &str, other: &str| !prefix.is_empty() && other.starts_with(prefix);
         for (name, peer) in self.readable() {
-            let prefixes_meet = begins(our_prefix, &peer.prefix) || begins(&peer.prefix, our_prefix);
             let could_meet = |theirs: &Scope| ours.scope.could_meet(theirs) || theirs.could_meet(&ours.scope);
-            if prefixes_meet
+            if Self::prefixes_meet(our_prefix, &peer.prefix)
                 && peer.has_another_workspace(ours)
                 && (peer.created, name) < our_age
                 && peer.scope.as_ref().is_none_or(could_meet)

@@ -276,7 +276,7 @@ impl LiveExecutor<'_> {
             self.progress.requeue_within(left);
         }
         if decision != GuardDecision::Go {
-            context.reconciler.wake();
+            context.trigger.fire();
         }
         Ok(decision)
     }

@@ -268,7 +268,7 @@ fn withdraw_unwanted_deletion(env: &Environment, steps: &mut StepLoop<'_>) {
     if steps.state.guard == GuardEntry::Unconfirmed && !env.stop.is_cancelled() {
         steps.state.guard = GuardEntry::Absent;
         env.context.guard.lock().withdraw(&env.kind.rules.kind, &steps.pair.key);
-        env.context.reconciler.wake();
+        env.context.trigger.fire();
     }
 }
 

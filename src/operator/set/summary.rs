@@ -7,17 +7,21 @@ use kube::ResourceExt;
 
 use crate::{
     api::{NotReady, ReadyReason, SetSummary, SyncPolicy, SyncPolicySet, SyncPolicySetStatus, marks},
-    operator::conditions::{count, ready_conditions, stamp},
+    operator::conditions::{count, first_of, ready_conditions, stamp},
 };
 
-/// How many workspaces a message names.
-const NAMED: usize = 3;
+/// What keeps a set from being ready.
+#[derive(Clone, Default)]
+pub struct Faults {
+    pub of_set: Option<NotReady>,
+    pub by_workspace: BTreeMap<String, NotReady>,
+}
 
-/// `faults` are the set's own, by workspace. The empty name stands for the whole set.
+/// `faults` are those that the set has found itself. Its policies' are added to them.
 pub fn summarise(
     set: &SyncPolicySet,
     members: &[&SyncPolicy],
-    mut faults: BTreeMap<String, NotReady>,
+    mut faults: Faults,
     now: Timestamp,
 ) -> SyncPolicySetStatus {
     let mut summary = SetSummary::default();
@@ -26,7 +30,7 @@ pub fn summarise(
         let workspace = policy.labels().get(marks::WORKSPACE).cloned().unwrap_or_else(|| policy.name_any());
         summary.workspaces += 1;
         match not_ready(policy) {
-            Some(why) => drop(faults.entry(workspace.clone()).or_insert(why)),
+            Some(why) => drop(faults.by_workspace.entry(workspace.clone()).or_insert(why)),
             None => summary.ready += 1,
         }
         let Some(status) = &policy.status else { continue };
@@ -89,19 +93,15 @@ fn not_ready(policy: &SyncPolicy) -> Option<NotReady> {
     }
 }
 
-fn readiness(
-    set: &SyncPolicySet,
-    summary: &SetSummary,
-    faults: &BTreeMap<String, NotReady>,
-) -> (ReadyReason, String) {
-    let mut worst_first: Vec<_> = faults.iter().collect();
-    worst_first.sort_by_key(|(_, why)| why.reason);
-    if let Some((_, worst)) = worst_first.first() {
-        let describe = |(workspace, why): &(&String, &NotReady)| match workspace.as_str() {
-            "" => why.message.clone(),
-            _ => format!("workspace {workspace}: {why}"),
-        };
-        return (worst.reason, first_of(&worst_first.iter().map(describe).collect::<Vec<_>>(), ". "));
+fn readiness(set: &SyncPolicySet, summary: &SetSummary, faults: &Faults) -> (ReadyReason, String) {
+    let of_set = faults.of_set.iter().map(|why| (why.reason, why.message.clone()));
+    let of_workspaces =
+        faults.by_workspace.iter().map(|(name, why)| (why.reason, format!("workspace {name}: {why}")));
+    let mut worst_first: Vec<_> = of_set.chain(of_workspaces).collect();
+    worst_first.sort_by_key(|(reason, _)| *reason);
+    if let Some(&(worst, _)) = worst_first.first() {
+        let messages: Vec<_> = worst_first.into_iter().map(|(_, message)| message).collect();
+        return (worst, first_of(&messages, ". "));
     }
     if summary.workspaces == 0 {
         return (
@@ -114,12 +114,4 @@ fn readiness(
         return (ReadyReason::Suspended, format!("{workspaces} suspended"));
     }
     (ReadyReason::Synced, format!("{workspaces} in step"))
-}
-
-fn first_of(items: &[String], separator: &str) -> String {
-    let named = items[..items.len().min(NAMED)].join(separator);
-    match items.len().saturating_sub(NAMED) {
-        0 => named,
-        more => format!("{named} (and {more} more)"),
-    }
 }

@@ -1,23 +1,29 @@
 //! Gathers what the policy's status is made from, and writes it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use kube::ResourceExt;
+use tokio::time::Instant;
 
-use super::{Desired, PolicyReconciler, recorded_holds};
+use super::{
+    managed_scope::ManagedScope,
+    releases::Progress,
+    report::ReportKeeper,
+    running::{Desired, RunningPolicy, recorded_holds},
+    summary::{self, StatusInput},
+};
 use crate::{
-    api::{HeldDeletions, KindRef, NotReady, ReadyReason, Servers, SyncPolicy},
+    api::{KindRef, NotReady, ReadyReason, Servers, SyncPolicy},
     cluster::{Cluster, Health},
-    operator::{
-        conditions::{self, StatusInput},
-        releases::{ManagedScope, Progress},
-        report::ReportKeeper,
-        writer::Requeue,
-    },
+    operator::{resources::HOME, runtime::ReconcileError},
     sync::KindReport,
 };
 
-impl PolicyReconciler {
+/// The least time between two writes of a policy's status.
+const STATUS_INTERVAL: Duration = Duration::from_secs(1);
+
+impl RunningPolicy {
     pub(super) fn status_input(
         &self,
         policy: &SyncPolicy,
@@ -48,7 +54,7 @@ impl PolicyReconciler {
         };
         // The kinds pause while the watch on policies is down.
         let lost_home = match &self.context.seen.borrow().health {
-            Health::Failed(error) => Some(error.not_ready("home cluster")),
+            Health::Failed(error) => Some(error.not_ready(HOME)),
             Health::Syncing | Health::CatchingUp | Health::Live => None,
         };
         let servers = |desired: &Desired| Servers {
@@ -66,20 +72,36 @@ impl PolicyReconciler {
         }
     }
 
+    /// Returns the policy as it is afterwards.
     pub(super) async fn write_status(
         &mut self,
         policy: &Arc<SyncPolicy>,
         input: StatusInput,
         control_plane: Option<Arc<Cluster>>,
-    ) -> Result<Arc<SyncPolicy>, Requeue> {
-        let status = conditions::summarise(policy, input, Timestamp::now());
-        self.series
-            .set_policy(status.is_ready(), status.held_deletions.as_ref().map_or(0, |held| held.count));
+    ) -> Result<Arc<SyncPolicy>, ReconcileError> {
+        let status = summary::summarise(policy, input, Timestamp::now());
+        self.series.set_policy_ready(status.is_ready());
+        self.series.set_held_deletions(status.held_deletions.as_ref().map_or(0, |held| held.count));
         if policy.spec.report.is_some() || self.report.is_some() {
             let report = self.report.get_or_insert_with(|| ReportKeeper::start(&self.context));
             report.keep(policy, &status, control_plane);
         }
-        self.writer.set_status(policy, status).await
+        if policy.status.as_ref() == Some(&status) {
+            return Ok(policy.clone());
+        }
+        if let Some(wait) = self.next_status_write.checked_duration_since(Instant::now()) {
+            self.unfinished = Some(wait);
+            return Ok(policy.clone());
+        }
+        let written = self.operator.policies.set_status(policy, &status).await;
+        self.next_status_write = Instant::now() + STATUS_INTERVAL;
+        let before = policy.status.as_ref().and_then(|status| status.ready());
+        if let (Ok(_), Some(ready)) = (&written, status.ready())
+            && before.is_none_or(|before| before.reason != ready.reason)
+        {
+            tracing::info!(policy = %policy.name_any(), reason = %ready.reason, "{}", ready.message);
+        }
+        written
     }
 
     /// Says why no kind runs. What the status records of them stays.
@@ -87,14 +109,12 @@ impl PolicyReconciler {
         &mut self,
         policy: &Arc<SyncPolicy>,
         why: NotReady,
-        held: Option<&HeldDeletions>,
-    ) -> Result<(), Requeue> {
+    ) -> Result<(), ReconcileError> {
         let recorded = ManagedScope::recorded(policy);
         let input = StatusInput {
             not_ready: Some(why),
             kinds: recorded.kinds.into_iter().map(|kind| (kind, KindReport::default())).collect(),
             namespaces: recorded.namespaces,
-            held_deletions: held.cloned(),
             ..StatusInput::default()
         };
         self.write_status(policy, input, None).await.map(drop)

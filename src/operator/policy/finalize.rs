@@ -4,21 +4,22 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
-use super::{Desired, PolicyReconciler};
+use super::{
+    connect::Connected,
+    managed_scope::ManagedScope,
+    releases::{self, CrdDeletionWatch, Progress, Releasing},
+    report,
+    running::{Desired, RunningPolicy},
+};
 use crate::{
     api::{KindRef, NotReady, ReadyReason, SyncPolicy, marks},
     cluster::Cluster,
     object::Side,
-    operator::{
-        connect::Connected,
-        releases::{self, CrdDeletionWatch, ManagedScope, Progress, Releasing},
-        report,
-        writer::Requeue,
-    },
+    operator::runtime::ReconcileError,
     plan::PolicyIdentity,
 };
 
-impl PolicyReconciler {
+impl RunningPolicy {
     /// Releases what has left the spec and no controller will see. None if there is nothing to do yet.
     pub(super) fn release_what_left(
         &mut self,
@@ -71,7 +72,7 @@ impl PolicyReconciler {
         {
             let release = scope.release(&ManagedScope::default(), control_plane, Arc::new(identity));
             if !self.crd_deletions.as_ref().is_some_and(|watch| watch.is_for(&release)) {
-                self.crd_deletions = Some(CrdDeletionWatch::start(release));
+                self.crd_deletions = Some(CrdDeletionWatch::start(release, &self.context));
             }
         } else {
             self.crd_deletions = None;
@@ -79,11 +80,11 @@ impl PolicyReconciler {
     }
 
     /// The policy is being deleted: releases all that it holds, then lets it go.
-    pub(super) async fn finalize(&mut self, policy: &Arc<SyncPolicy>) -> Result<(), Requeue> {
+    pub(super) async fn finalize(&mut self, policy: &Arc<SyncPolicy>) -> Result<(), ReconcileError> {
         self.kinds.stop_all();
         self.crd_deletions = None;
         if self.kinds.is_draining() {
-            // The last kind to stop wakes the reconciler.
+            // The last kind to stop triggers a reconcile.
             return Ok(());
         }
         let progress = self.release_everything(policy).await;
@@ -91,9 +92,10 @@ impl PolicyReconciler {
             Progress::Working => Ok(()),
             Progress::Done => {
                 self.remove_report(policy).await;
-                self.writer.set_finalizer(policy, false).await.map(drop)
+                self.operator.policies.set_finalizer(policy, marks::POLICY_FINALIZER, false).await?;
+                Ok(())
             }
-            Progress::Blocked(not_ready) => self.report_stopped(policy, not_ready, None).await,
+            Progress::Blocked(not_ready) => self.report_stopped(policy, not_ready).await,
         }
     }
 

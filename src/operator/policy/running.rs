@@ -1,54 +1,50 @@
-//! One policy's controller: brings the running kinds and the status into line with the spec.
+//! What a policy keeps between reconciles, and how its running kinds are brought into line with its spec.
 
-mod release;
-mod status;
+use std::{sync::Arc, time::Duration};
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
-
-use futures::FutureExt;
-use kube::{Resource, ResourceExt};
+use kube::{Resource, ResourceExt, runtime::controller::Action};
 use parking_lot::Mutex;
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep},
-};
-use tokio_util::sync::CancellationToken;
+use tokio::{sync::watch, time::Instant};
 
 use super::{
     connect::{Connected, Connector},
-    context::Operator,
     kinds::Kinds,
-    releases::{CrdDeletionWatch, ManagedScope, Releasing},
+    managed_scope::ManagedScope,
+    releases::{CrdDeletionWatch, Releasing},
     report::ReportKeeper,
-    writer::{PolicyWriter, Requeue},
 };
 use crate::{
     api::{ClusterIds, HeldDeletions, NotReady, ReadyReason, SyncPolicy, marks},
     backoff,
     cluster::Recorder,
-    metrics::Series,
+    metrics::{Series, WorkInHand},
     object::PerSide,
+    operator::{
+        context::Operator,
+        runtime::{ReconcileError, Triggers},
+    },
     plan::{self, Guard, KindRules, Limits, Peers, PolicyIdentity},
-    sync::{ClusterPair, PolicyContext, SeenPolicy, Wake},
+    sync::{ClusterPair, PolicyContext, SeenPolicy, Tasks, Trigger},
 };
 
-/// Changes come in bursts, and one reconcile covers a burst.
-const DEBOUNCE: Duration = Duration::from_millis(20);
-
-pub struct PolicyReconciler {
-    operator: Arc<Operator>,
-    context: Arc<PolicyContext>,
-    writer: PolicyWriter,
-    connectors: PerSide<Connector>,
+pub struct RunningPolicy {
+    pub(super) operator: Arc<Operator>,
+    pub(super) context: Arc<PolicyContext>,
+    pub(super) connectors: PerSide<Connector>,
     clusters: Option<Arc<ClusterPair>>,
-    kinds: Kinds,
-    releasing: Option<Releasing>,
-    crd_deletions: Option<CrdDeletionWatch>,
-    report: Option<ReportKeeper>,
-    /// The identity under which the spec was last compiled, and what it overlapped then.
-    overlap: Option<(PolicyIdentity, Result<(), NotReady>)>,
     connection: Connection,
-    series: Series,
+    pub(super) kinds: Kinds,
+    pub(super) releasing: Option<Releasing>,
+    pub(super) crd_deletions: Option<CrdDeletionWatch>,
+    pub(super) report: Option<ReportKeeper>,
+    pub(super) series: Series,
+    /// The status is not written again before this.
+    pub(super) next_status_write: Instant,
+    /// Set when this reconcile has had to leave something for a later one.
+    pub(super) unfinished: Option<Duration>,
+    /// These count as pending work: a reconcile that has been triggered, and one that has not finished.
+    triggered_work: Arc<Mutex<Option<WorkInHand>>>,
+    work: Option<WorkInHand>,
 }
 
 /// What came of the last attempt to connect.
@@ -56,132 +52,105 @@ pub struct PolicyReconciler {
 enum Connection {
     /// A kubeconfig Secret has yet to be listed.
     Pending,
-    /// It worked, or only an edit can help. An edit wakes the reconciler.
+    /// It worked, or only an edit can help. An edit triggers a reconcile.
     Settled,
-    /// A cluster's recovery wakes nobody, so it is polled for.
+    /// A cluster's recovery triggers nothing, so it is polled for.
     FailingSince(Instant),
 }
 
 /// What a valid spec and two reachable clusters call for.
-struct Desired {
-    clusters: Arc<ClusterPair>,
-    ids: ClusterIds,
+pub(super) struct Desired {
+    pub clusters: Arc<ClusterPair>,
+    pub ids: ClusterIds,
     rules: Vec<KindRules>,
 }
 
-impl PolicyReconciler {
-    pub fn new(operator: Arc<Operator>, policy: &SyncPolicy, seen: watch::Receiver<SeenPolicy>) -> Self {
+impl RunningPolicy {
+    pub fn new(
+        operator: Arc<Operator>,
+        policy: &SyncPolicy,
+        seen: watch::Receiver<SeenPolicy>,
+        peers: watch::Receiver<Arc<Peers>>,
+        triggers: Triggers,
+    ) -> Self {
         let mut series = Series::of_policy(&policy.name_any());
         let (home, pending) = (operator.pool.home(), series.pending_work());
+        let triggered_work = Arc::new(Mutex::new(None));
+        let trigger = Trigger::new({
+            let (name, work, pending) = (policy.name_any(), triggered_work.clone(), pending.clone());
+            move || {
+                work.lock().get_or_insert_with(|| pending.begin());
+                triggers.request(&name);
+            }
+        });
         let context = Arc::new(PolicyContext {
             reference: policy.object_ref(&()),
             home: home.clone(),
             seen,
-            peers: operator.policies.peers(),
+            peers,
             events: Recorder::new(home.clone(), pending.clone()),
             guard: Mutex::new(Guard::new(recorded_holds(policy))),
             guard_changed: Default::default(),
-            reconciler: Arc::new(Wake::new(pending.clone())),
+            tasks: Tasks::new(trigger.clone()),
+            trigger,
             pending,
             informers: operator.informers.clone(),
             slots: operator.settings.slots.clone(),
             tombstones: Mutex::default(),
         });
-        // The first reconcile counts as pending work from now on.
-        context.reconciler.wake();
         Self {
             connectors: PerSide::from_fn(|side| Connector::new(&operator, policy, side, &context)),
-            writer: PolicyWriter::new(operator.clone(), &policy.name_any()),
             operator,
             context,
             clusters: None,
+            connection: Connection::Pending,
             kinds: Kinds::default(),
             releasing: None,
             crd_deletions: None,
             report: None,
-            overlap: None,
-            connection: Connection::Pending,
             series,
+            next_status_write: Instant::now(),
+            unfinished: None,
+            triggered_work,
+            work: None,
         }
     }
 
-    /// Runs until `stop`, or until the policy is gone or in another shard. Ending releases nothing.
-    pub async fn run(mut self, stop: CancellationToken) {
-        stop.run_until_cancelled(self.follow()).await;
+    /// What to call when the policy needs a reconcile. It counts as pending work until that has run.
+    pub fn trigger(&self) -> Trigger {
+        self.context.trigger.clone()
+    }
+
+    /// Starts no further write, and releases nothing.
+    pub fn stop(&mut self) {
         (self.releasing, self.crd_deletions, self.report) = (None, None, None);
         self.kinds.stop_all();
-        self.kinds.drained().await;
+        self.series.set_policy_ready(false);
     }
 
-    async fn follow(&mut self) {
-        let context = self.context.clone();
-        let (mut seen, mut peers) = (context.seen.clone(), context.peers.clone());
-        let mut work = context.reconciler.woken().await;
-        loop {
-            let Some(policy) = seen.borrow_and_update().policy.clone() else { return };
-            if policy.metadata.uid != context.reference.uid || !self.operator.runs(&policy) {
-                return;
-            }
-            let outcome = Box::pin(self.reconcile_or_report_panic(&policy)).await;
-            let is_unfinished = matches!(outcome, Err(Requeue::RateLimited(_)))
-                || matches!(self.connection, Connection::Pending);
-            if !is_unfinished {
-                drop(work.take());
-            }
-            let retry = self.retry_after(outcome);
-            tokio::select! {
-                _ = seen.changed() => {}
-                unanswered = context.reconciler.woken() => work = unanswered,
-                () = self.overlap_changed(&mut peers) => {}
-                () = sleep(retry.unwrap_or_default()), if retry.is_some() => {}
-            }
-            work.get_or_insert_with(|| context.pending.begin());
-            sleep(DEBOUNCE).await;
-        }
+    /// Fails if one of the policy's background tasks has died.
+    pub fn begin_reconcile(&mut self) -> Result<(), ReconcileError> {
+        self.work = Some(self.context.pending.begin());
+        *self.triggered_work.lock() = None;
+        self.unfinished = None;
+        if self.context.tasks.has_panicked() { Err(ReconcileError::Panicked) } else { Ok(()) }
     }
 
-    fn retry_after(&self, outcome: Result<(), Requeue>) -> Option<Duration> {
-        let write = outcome.err().map(|(Requeue::RateLimited(wait) | Requeue::Failed(wait))| wait);
+    /// When to reconcile again, if nothing triggers that sooner.
+    pub fn end_reconcile(&mut self) -> Action {
         let reconnect = match self.connection {
             Connection::FailingSince(since) => Some(backoff::reconnect_delay(since.elapsed())),
             Connection::Pending | Connection::Settled => None,
         };
-        write.into_iter().chain(reconnect).min()
-    }
-
-    /// An overlap is all that another policy can change about this one's status.
-    async fn overlap_changed(&self, peers: &mut watch::Receiver<Arc<Peers>>) {
-        while peers.changed().await.is_ok() {
-            if let Some((identity, known)) = &self.overlap
-                && peers.borrow().check_overlap(identity) != *known
-            {
-                return;
-            }
+        if self.unfinished.is_none() && !matches!(self.connection, Connection::Pending) {
+            self.work = None;
         }
-        std::future::pending().await
+        self.unfinished.into_iter().chain(reconnect).min().map_or(Action::await_change(), Action::requeue)
     }
 
-    async fn reconcile_or_report_panic(&mut self, policy: &Arc<SyncPolicy>) -> Result<(), Requeue> {
-        let reconcile = async {
-            if policy.metadata.deletion_timestamp.is_some() {
-                self.finalize(policy).await
-            } else {
-                self.reconcile(policy).await
-            }
-        };
-        if let Ok(outcome) = AssertUnwindSafe(reconcile).catch_unwind().await {
-            return outcome;
-        }
-        self.kinds.stop_all();
-        let message =
-            "the policy stopped on an internal error, and is starting again; see the operator's log";
-        self.report_stopped(policy, NotReady::new(ReadyReason::Starting, message), recorded_holds(policy))
-            .await?;
-        Err(Requeue::Failed(backoff::RECONNECT))
-    }
-
-    async fn reconcile(&mut self, policy: &Arc<SyncPolicy>) -> Result<(), Requeue> {
-        let policy = self.writer.set_finalizer(policy, true).await?;
+    /// Brings the running kinds and the status into line with the spec.
+    pub async fn apply(&mut self, policy: &Arc<SyncPolicy>) -> Result<(), ReconcileError> {
+        let policy = self.operator.policies.set_finalizer(policy, marks::POLICY_FINALIZER, true).await?;
         let PerSide { control_plane, workspace } = &mut self.connectors;
         let connected =
             tokio::join!(control_plane.connect(&self.operator), workspace.connect(&self.operator));
@@ -221,7 +190,7 @@ impl PolicyReconciler {
         Ok(())
     }
 
-    fn note_connection(&mut self, sides: &[&Result<Option<Connected>, NotReady>]) {
+    pub(super) fn note_connection(&mut self, sides: &[&Result<Option<Connected>, NotReady>]) {
         let may_pass = |not_ready: &NotReady| {
             !not_ready.reason.is_stalled() && not_ready.reason != ReadyReason::KubeconfigMissing
         };
@@ -236,7 +205,7 @@ impl PolicyReconciler {
         }
     }
 
-    /// Compiles the spec, and remembers the clusters and the overlap that it was compiled for.
+    /// Compiles the spec, and remembers the clusters that it was compiled for.
     fn compile(
         &mut self,
         policy: &SyncPolicy,
@@ -245,10 +214,6 @@ impl PolicyReconciler {
     ) -> Result<Desired, NotReady> {
         let (namespace, peers) = (&self.operator.settings.namespace, self.context.peers());
         let ids = ClusterIds { control_plane: control_plane.id, workspace: workspace.id };
-        self.overlap = PolicyIdentity::new(policy, ids.clone(), namespace).ok().map(|identity| {
-            let overlap = peers.check_overlap(&identity);
-            (identity, overlap)
-        });
         let rules = plan::compile(policy, ids.clone(), namespace, &peers)?;
         Limits::of(&policy.spec)?;
 
@@ -284,6 +249,6 @@ impl PolicyReconciler {
     }
 }
 
-fn recorded_holds(policy: &SyncPolicy) -> Option<&HeldDeletions> {
+pub(super) fn recorded_holds(policy: &SyncPolicy) -> Option<&HeldDeletions> {
     policy.status.as_ref()?.held_deletions.as_ref()
 }

@@ -42,7 +42,7 @@ pub struct ReportKeeper {
 impl ReportKeeper {
     pub fn start(context: &Arc<PolicyContext>) -> Self {
         let (desired, changes) = watch::channel(None);
-        Self { desired, _task: AbortOnDropHandle::new(tokio::spawn(run(context.clone(), changes))) }
+        Self { desired, _task: context.tasks.spawn(run(context.clone(), changes)) }
     }
 
     /// `control_plane` is None while it cannot be reached. The last connection is then kept, and if that still
@@ -122,7 +122,7 @@ async fn write(Desired { control_plane, target, report }: &Desired) -> Result<()
     match control_plane.write(&Resource::reports(), &key, &apply, WriteMode::Real).await {
         Ok(_) => Ok(()),
         Err(error) => Err(format!(
-            "{}; the control plane needs that namespace, the CRD from `syncer crd --all`, and the rights from `syncer rbac`",
+            "{}; the control plane needs that namespace, the CRD from `syncer crd`, and the rights from `syncer rbac`",
             error.on(Side::ControlPlane)
         )),
     }

@@ -50,7 +50,7 @@ impl CredentialKeeper {
             last_failure: None,
             warned_about: None,
         };
-        Self { target, _task: AbortOnDropHandle::new(tokio::spawn(task.run(targets))) }
+        Self { target, _task: context.tasks.spawn(task.run(targets)) }
     }
 
     /// None while the side has no usable kubeconfig.

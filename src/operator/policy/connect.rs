@@ -4,14 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 
-use super::{
-    context::Operator,
-    credential::{CredentialKeeper, Target},
-};
+use super::credential::{CredentialKeeper, Target};
 use crate::{
     api::{NotReady, ReadyReason, SecretRef, SyncPolicy},
     cluster::{Cluster, Health, KubeconfigSecret, Resource, StoredKubeconfig, Subscription, kubeconfig},
     object::{Key, Object, Side},
+    operator::{context::Operator, resources::HOME},
     sync::PolicyContext,
 };
 
@@ -40,15 +38,15 @@ pub struct Connected {
 }
 
 impl Connector {
-    /// The policy's reconciler is woken when the Secret changes.
+    /// The policy is reconciled when the Secret changes.
     pub fn new(operator: &Operator, policy: &SyncPolicy, side: Side, context: &PolicyContext) -> Self {
         let mut secret = None;
         if let Some(reference) = policy.spec.kubeconfig(side) {
             let key = Key::new(&operator.settings.namespace, &reference.name);
-            let reconciler = context.reconciler.clone();
+            let trigger = context.trigger.clone();
             // By name, so that no other Secret's values are held, and RBAC can name just this one.
             let selection = Resource::secrets().only(&key);
-            let cache = operator.informers.subscribe(&context.home, selection, move |_| reconciler.wake());
+            let cache = operator.informers.subscribe(&context.home, selection, move |_| trigger.fire());
             secret = Some(WatchedSecret { reference: reference.clone(), key, cache });
         }
         Self { side, secret, current: None, keeper: CredentialKeeper::start(context, side) }
@@ -99,7 +97,7 @@ impl WatchedSecret {
         let object = match (self.cache.get(&self.key), self.cache.health()) {
             (Some(stored), _) => stored.parse().ok(),
             (None, Health::Syncing | Health::CatchingUp) => return Ok(None),
-            (None, Health::Failed(error)) => return Err(error.not_ready("home cluster")),
+            (None, Health::Failed(error)) => return Err(error.not_ready(HOME)),
             (None, Health::Live) => None,
         };
         let kubeconfig = read(side, self.key.namespace(), &self.reference, object.as_ref())?;
