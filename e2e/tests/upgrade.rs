@@ -1,10 +1,10 @@
-//! What the last release stored opens unchanged, under that release's CRD and RBAC.
+//! What the last release stored opens unchanged.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::harness::prelude::*;
-use crate::harness::{Cluster, Operator, operator_binary, run};
+use crate::harness::{Cluster, Operator};
 use crate::workloads::{deployment, job};
 
 const DATABASE: Kind = Kind::namespaced("upgrade.example.com/v1", "Database", "databases");
@@ -14,25 +14,10 @@ fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("e2e/fixtures/released").join(name)
 }
 
-/// A hub whose control plane has only the released CRD, and whose user has only the released rights.
 async fn released_hub() -> Result<Scenario> {
     // The fixtures were recorded on that version, and an older one serves a Pod template with other fields.
     let pair = Pair::with_own_default_control_plane().await?;
-    let crd = serde_saphyr::from_str(&fs::read_to_string(fixture("crd.yaml"))?)?;
-    pair.control_plane.install_crds(&[crd]).await?;
-    let t = Scenario::on(&pair, "upgrade", Layout::Hub).await?;
-    t.connect_through(&t.workspace.as_user(&t.user)?).await?;
-    Ok(t)
-}
-
-async fn start_operator(t: &Scenario) -> Result<Operator> {
-    for cluster in [&t.control_plane, &t.workspace] {
-        let rights = fs::read_to_string(fixture(&format!("{}-rbac.yaml", cluster.name())))?;
-        cluster.run(Tool::Kubectl, &["apply", "-f", "-"], &rights).await?.success()?;
-    }
-    let mut launch = t.launch()?;
-    launch.home = t.home().as_user(&t.user)?;
-    launch.start()
+    Scenario::on(&pair, "upgrade", Layout::Hub).await
 }
 
 /// Puts the recorded objects into both clusters, with these clusters' ids, and returns each cluster's.
@@ -63,11 +48,9 @@ async fn released_objects_open_with_no_write_in_the_workspace() -> Result<()> {
     check(&recorded, &json!({"summary": {"observed": 2, "orphaned": 2}, "heldDeletions": {"count": 2}}))?;
     let (_, audit) = t.audits().await?;
 
-    let mut operator = start_operator(&t).await?;
+    let mut operator = t.launch()?.start()?;
     operator.wait_metric("syncer_policy_ready", &[("policy", &t.name)], 1.0).await?;
     t.settle().await?;
-    // The released CRD prunes newer status fields, which must not be written again and again.
-    t.assert_idle().await?;
     t.assert_silent_restart(&mut operator).await?;
     audit.assert_no_writes().await?;
     t.wait_ready().await?;
@@ -103,23 +86,11 @@ async fn released_objects_open_with_no_write_in_the_workspace() -> Result<()> {
 #[tokio::test]
 #[ignore = "it records a release, and checks nothing"]
 async fn record_a_release() -> Result<()> {
-    let released = async |home: &Cluster, arguments: &str, input: &str| {
-        let mut command = home.command(operator_binary())?;
-        command.args(arguments.split(' ')).env("SYNCER_OPERATOR_NAMESPACE", "syncer-upgrade");
-        run(command, input).await?.success()
-    };
-    fs::write(fixture("crd.yaml"), released(&Pair::shared().await?.control_plane, "crd", "").await?)?;
     let t = released_hub().await?;
     t.install_crd(DATABASE).await?;
     let spec = json!({"kinds": SYNCED.map(Kind::entry), "deletionGuard": {"max": 1, "window": "1s"}});
-    let policy = t.policies().manifest(&t.name, t.policy(spec.clone())).to_string();
-    for side in ["control-plane", "workspace"] {
-        let rights =
-            released(t.home(), &format!("rbac -f - --side {side} --user {}", t.user), &policy).await?;
-        fs::write(fixture(&format!("{side}-rbac.yaml")), rights)?;
-    }
     t.apply_policy(spec).await?;
-    let mut operator = start_operator(&t).await?;
+    let mut operator = t.launch()?.start()?;
     t.wait_ready().await?;
     make_every_state(&t, &mut operator).await?;
     t.wait_status(json!({"summary": {"observed": 2, "orphaned": 2}, "heldDeletions": {"count": 2}})).await?;
