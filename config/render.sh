@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Writes the generated files under config/ from the chart, the CRD and the alert rules. Needs helm.
+# Writes the generated files under config/ from the chart and the alert rules. Needs helm.
 set -euo pipefail
 cd "$(dirname "$0")"
 
@@ -16,11 +16,9 @@ render() {
 }
 
 # A chart cannot read files outside its own folder.
-mkdir -p chart/files
-cp ../crds/*.yaml monitoring/alerts.yaml chart/files/
+cp monitoring/alerts.yaml chart/files/
 
 render admission/policies.yaml --set operator.enabled=false,admission.enabled=true
 render protect/policy.yaml --set operator.enabled=false,protection.enabled=true
 render webhook/webhook.yaml --set operator.enabled=false,webhook.enabled=true
-render install/crd.yaml --show-only templates/crd.yaml
 render install/operator.yaml --set crd.install=false

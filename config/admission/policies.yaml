@@ -97,12 +97,15 @@ spec:
           + variables.newAnnotations.filter(k, !(k in variables.annotations))
     - name: bookkeeping
       expression: "['kubectl.kubernetes.io/last-applied-configuration', 'applyset.kubernetes.io/part-of']"
+    # A tenant may lift the hold on a source, whichever tool manages it.
+    - name: freeAnnotations
+      expression: "variables.bookkeeping + (variables.state == 'full' ? ['sync.entigo.com/allow-deletion'] : [])"
     - name: edits
       expression: |-
         request.operation == 'UPDATE' && (
           variables.changedFields.exists(k, !(k in ['apiVersion', 'kind', 'metadata']))
             || variables.changedLabels.exists(k, !(k in variables.bookkeeping) && k != 'entigo.com/management-policy')
-            || variables.changedAnnotations.exists(k, !(k in variables.bookkeeping))
+            || variables.changedAnnotations.exists(k, !(k in variables.freeAnnotations))
             || ('sync.entigo.com/workspace-object' in oldObject.metadata.?finalizers.orValue([]))
               != ('sync.entigo.com/workspace-object' in object.metadata.?finalizers.orValue([])))
     - name: judged
@@ -297,12 +300,15 @@ spec:
           + variables.newAnnotations.filter(k, !(k in variables.annotations))
     - name: bookkeeping
       expression: "['kubectl.kubernetes.io/last-applied-configuration', 'applyset.kubernetes.io/part-of']"
+    # A tenant may lift the hold on a source, whichever tool manages it.
+    - name: freeAnnotations
+      expression: "variables.bookkeeping + (variables.state == 'full' ? ['sync.entigo.com/allow-deletion'] : [])"
     - name: edits
       expression: |-
         request.operation == 'UPDATE' && (
           variables.changedFields.exists(k, !(k in ['apiVersion', 'kind', 'metadata']))
             || variables.changedLabels.exists(k, !(k in variables.bookkeeping) && k != 'entigo.com/management-policy')
-            || variables.changedAnnotations.exists(k, !(k in variables.bookkeeping))
+            || variables.changedAnnotations.exists(k, !(k in variables.freeAnnotations))
             || ('sync.entigo.com/workspace-object' in oldObject.metadata.?finalizers.orValue([]))
               != ('sync.entigo.com/workspace-object' in object.metadata.?finalizers.orValue([])))
     - name: judged

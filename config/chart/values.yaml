@@ -101,11 +101,13 @@ ownership:
 
 admission:
   # ValidatingAdmissionPolicies, for the control plane. They need Kubernetes 1.30.
-  enabled: false
+  # null turns them on for a hub's operator, unless the webhook enforces the same rules.
+  enabled: null
 
 protection:
-  # A ValidatingAdmissionPolicy, for the workspace: it refuses to delete the copies of kinds with protectCopies.
-  enabled: false
+  # A ValidatingAdmissionPolicy, for the workspace: it refuses to delete protected copies.
+  # null turns it on for an agent's operator. syncer join installs it in a hub's workspaces.
+  enabled: null
 
 webhook:
   # The server of the admission webhook and the editability API.

@@ -12,8 +12,6 @@ spec:
     - apiVersion: database.example.com/v1
       kind: Postgres
       publishCRD: true
-      holdDeletions: onNamespaceDeletion
-      protectCopies: true
       related:
         - {kind: Secret, direction: up, name: "{name}-app", keys: [username, password, uri]}
         - {kind: Secret, direction: down, name: "{/spec/bootstrap/secretRef/name}"}

@@ -1,6 +1,6 @@
 # The hub layout: the operator runs in the control plane, with a policy for each workspace.
-# Apply this in the control plane, with the workspace's kubeconfig:
-#   kubectl -n syncer-system create secret generic prod --from-file=kubeconfig=FILE
+# With the control plane as your current context:
+#   syncer join -f hub.yaml --workspace-context CONTEXT
 apiVersion: sync.entigo.com/v1alpha1
 kind: SyncPolicy
 metadata:
@@ -11,8 +11,6 @@ spec:
   kinds:
     - apiVersion: database.example.com/v1
       kind: Postgres
-      # Deleting a control-plane namespace deletes its databases only after an approval.
-      holdDeletions: onNamespaceDeletion
       publishCRD: true
     - apiVersion: apps/v1
       kind: Deployment
@@ -23,6 +21,3 @@ spec:
     controlPlanePrefix: prod-
   orphans:
     deleteAfter: 24h
-  deletionGuard:
-    max: 20
-    window: 30s

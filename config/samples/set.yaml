@@ -11,13 +11,9 @@ spec:
     kinds:
       - apiVersion: database.example.com/v1
         kind: Postgres
-        holdDeletions: onNamespaceDeletion
         publishCRD: true
       # The workspace prod's node-1 is prod-node-1 here.
       - {apiVersion: v1, kind: Node, modes: [observed], prefixNames: true}
     namespaces:
       include: [team-*]
       controlPlanePrefix: "{workspace}-"
-    deletionGuard:
-      max: 20
-      window: 30s

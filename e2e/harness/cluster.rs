@@ -275,7 +275,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// Installs what `syncer crd` prints, unless the cluster has it.
+    /// Installs the SyncPolicy CRD, unless the cluster has it.
     pub async fn install_policy_crd(&self) -> Result<()> {
         if self.request(Method::GET, "/apis/sync.entigo.com/v1alpha1", &Value::Null).await.is_ok() {
             return Ok(());
@@ -283,20 +283,21 @@ impl Cluster {
         self.install_policy_crd_from(&operator_binary()).await
     }
 
-    /// Installs what `syncer crd --all` prints. Every operator of this cluster then watches sets too, so
+    /// Installs what `syncer crd` prints. Every operator of this cluster then watches sets too, so
     /// it is not for a shared one.
     pub async fn install_all_crds(&self) -> Result<()> {
         let mut command = Command::new(super::SYNCER);
-        command.args(["crd", "--all"]);
+        command.arg("crd");
         let printed = super::run(command, "").await?.success()?;
         self.install_crds(&serde_saphyr::from_multiple::<Value>(&printed)?).await
     }
 
-    /// Installs what that binary's `crd` command prints, over any that the cluster has.
+    /// Installs that binary's SyncPolicy CRD, over any that the cluster has.
     pub async fn install_policy_crd_from(&self, binary: &Path) -> Result<()> {
         let mut command = Command::new(binary);
         command.arg("crd");
-        self.install_crds(&[serde_saphyr::from_str(&run(command, "").await?.success()?)?]).await
+        let printed = serde_saphyr::from_multiple::<Value>(&run(command, "").await?.success()?)?;
+        self.install_crds(&printed[..1]).await
     }
 
     /// A command that finds this cluster, as this user, through `KUBECONFIG`, and has no other settings.

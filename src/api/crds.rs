@@ -9,6 +9,11 @@ pub fn schema_of(crd: &mut Value) -> &mut Value {
     &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
 }
 
+/// Every CRD that the operator needs.
+pub fn all() -> Vec<Value> {
+    vec![policy(), set(), report()]
+}
+
 pub fn policy() -> Value {
     let mut crd = json!(SyncPolicy::crd());
     let properties = &mut schema_of(&mut crd)["properties"];
@@ -75,13 +80,13 @@ pub fn to_yaml(crd: &Value) -> Result<String, Box<dyn std::error::Error + Send +
 mod tests {
     #[test]
     fn the_checked_in_crds_are_current() {
-        let files = [
-            (super::policy(), include_str!("../../crds/syncpolicy.yaml")),
-            (super::set(), include_str!("../../crds/syncpolicyset.yaml")),
-            (super::report(), include_str!("../../crds/syncreport.yaml")),
-        ];
-        for (crd, file) in files {
-            assert!(super::to_yaml(&crd).unwrap() == file, "crds/ is stale: see docs/contributing.md");
+        let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+        let base = include_str!("../../config/chart/files/crds/kustomization.yaml");
+        for crd in super::all() {
+            let name = format!("{}.yaml", crd["spec"]["names"]["singular"].as_str().unwrap());
+            let file = std::fs::read_to_string(root.join("crds").join(&name)).unwrap_or_default();
+            assert!(super::to_yaml(&crd).unwrap() == file, "crds/{name} is stale: run crds/generate.sh");
+            assert!(base.contains(&name), "add {name} to config/chart/files/crds/kustomization.yaml");
         }
     }
 }

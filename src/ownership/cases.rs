@@ -93,6 +93,8 @@ enum Operation {
     Edit,
     Relabel,
     Touch,
+    /// Sets the annotation that lifts a hold.
+    AllowDeletion,
     Delete,
     /// Deletes an object that has this annotation of ours.
     DeleteWith(&'static str),
@@ -118,6 +120,7 @@ fn operations() -> Vec<(Operation, Option<Value>)> {
         (Operation::Edit, Some(json!({"metadata": {"labels": {MANAGEMENT_POLICY: "full"}}, "spec": {"size": 2}}))),
         (Operation::Relabel, metadata(json!({"labels": {MANAGEMENT_POLICY: "full"}}))),
         (Operation::Relabel, metadata(json!({"labels": {MANAGEMENT_POLICY: null}}))),
+        (Operation::AllowDeletion, metadata(json!({"annotations": {"sync.entigo.com/allow-deletion": "true"}}))),
         (Operation::Touch, Some(json!({"spec": {"size": 1}}))),
         (Operation::Touch, metadata(json!({
             "finalizers": ["example.com/backup"],
@@ -130,16 +133,17 @@ fn operations() -> Vec<(Operation, Option<Value>)> {
 /// The verdicts for the Web UI, kubectl and other clients.
 #[rustfmt::skip]
 fn verdicts(state: &str, other_tool: bool, operation: Operation) -> [Expect; 3] {
-    use Operation::{Delete, DeleteWith, Edit, Relabel, Touch};
+    use Operation::{AllowDeletion, Delete, DeleteWith, Edit, Relabel, Touch};
     match (state, other_tool, operation) {
         (_,          _,     Touch)                   => [Allow, Allow,   Allow],
         (_,          _,     DeleteWith("displaced")) => [Allow, Allow,   Allow],
         ("observed", _,     DeleteWith("inherited")) => [Allow, Allow,   Allow],
+        ("full",     _,     AllowDeletion)           => [Allow, Allow,   Allow],
         ("full",     false, _)                       => [Allow, Allow,   Allow],
         ("full",     true,  Edit | Relabel)          => [Deny,  Setting, Allow],
         ("full",     true,  Delete | DeleteWith(_))  => [Deny,  Allow,   Allow],
         ("observed", _,     _)                       => [Deny,  Deny,    Deny],
-        ("orphaned", _,     Edit)                    => [Deny,  Deny,    Deny],
+        ("orphaned", _,     Edit | AllowDeletion)    => [Deny,  Deny,    Deny],
         ("orphaned", _,     Relabel | Delete)        => [Allow, Allow,   Allow],
         _                                            => [Allow, Allow,   Allow],
     }

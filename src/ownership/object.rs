@@ -108,9 +108,11 @@ impl ReviewedObject<'_> {
     /// What replacing this object with `new` amounts to.
     pub fn update_to(&self, new: &Self) -> RequestEffect {
         let (before, after) = (&self.metadata, &new.metadata);
+        // A tenant may lift the hold on a source, whichever tool manages it.
+        let is_free = |key| key == "sync.entigo.com/allow-deletion" && before.state() == Some(State::Full);
         let edited = self.body != new.body
             || before.has_our_finalizer() != after.has_our_finalizer()
-            || changed_keys(&before.annotations, &after.annotations).next().is_some()
+            || changed_keys(&before.annotations, &after.annotations).any(|key| !is_free(key))
             || changed_keys(&before.labels, &after.labels).any(|key| key != marks::MANAGEMENT_POLICY);
         if edited {
             RequestEffect::Edit

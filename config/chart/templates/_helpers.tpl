@@ -123,6 +123,20 @@ spec:
 {{- toRawJson $settings -}}
 {{- end -}}
 
+{{/* Not empty if the ownership rules are installed as admission policies. */}}
+{{- define "syncer.hasAdmission" -}}
+{{- $chosen := (.Values.admission).enabled -}}
+{{- $byDefault := and .Values.operator.enabled (eq .Values.layout "hub") (not (and .Values.webhook.enabled .Values.webhook.register)) -}}
+{{- if or $chosen (and (kindIs "invalid" $chosen) $byDefault) }}true{{ end -}}
+{{- end -}}
+
+{{/* Not empty if the protection policy is installed. */}}
+{{- define "syncer.hasProtection" -}}
+{{- $chosen := (.Values.protection).enabled -}}
+{{- $byDefault := and .Values.operator.enabled (eq .Values.layout "agent") -}}
+{{- if or $chosen (and (kindIs "invalid" $chosen) $byDefault) }}true{{ end -}}
+{{- end -}}
+
 {{/* Only objects that the syncer holds ever reach a policy or the webhook. */}}
 {{- define "syncer.heldObjects" -}}
 objectSelector:

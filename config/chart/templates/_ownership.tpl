@@ -68,12 +68,15 @@ the two to one answer. A variable is evaluated only when used, so `judged`, whic
     {{- include "syncer.cel.changedKeys" (dict "old" "variables.annotations" "new" "variables.newAnnotations") | nindent 4 }}
 - name: bookkeeping
   expression: "['kubectl.kubernetes.io/last-applied-configuration', 'applyset.kubernetes.io/part-of']"
+# A tenant may lift the hold on a source, whichever tool manages it.
+- name: freeAnnotations
+  expression: "variables.bookkeeping + (variables.state == 'full' ? ['sync.entigo.com/allow-deletion'] : [])"
 - name: edits
   expression: |-
     request.operation == 'UPDATE' && (
       variables.changedFields.exists(k, !(k in ['apiVersion', 'kind', 'metadata']))
         || variables.changedLabels.exists(k, !(k in variables.bookkeeping) && k != 'entigo.com/management-policy')
-        || variables.changedAnnotations.exists(k, !(k in variables.bookkeeping))
+        || variables.changedAnnotations.exists(k, !(k in variables.freeAnnotations))
         || ('sync.entigo.com/workspace-object' in oldObject.metadata.?finalizers.orValue([]))
           != ('sync.entigo.com/workspace-object' in object.metadata.?finalizers.orValue([])))
 - name: judged

@@ -29,7 +29,7 @@
   messageExpression: variables.managedMessage
 {{- end }}
 
-{{- if .Values.admission.enabled }}
+{{- if include "syncer.hasAdmission" . }}
 {{- $name := print (include "syncer.name" .) "-ownership" }}
 {{- include "syncer.admissionPolicy" (dict
   "root" . "name" $name "action" "Deny" "failurePolicy" "Fail"

@@ -1,4 +1,4 @@
-{{- if (.Values.protection).enabled }}
+{{- if include "syncer.hasProtection" . }}
 {{- $name := print (include "syncer.name" .) "-protection" -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -27,7 +27,14 @@ spec:
         request.userInfo.username in ['system:apiserver', 'system:kube-controller-manager', 'system:kube-scheduler']
         || variables.kubernetesAccounts.exists(name, request.userInfo.username == 'system:serviceaccount:kube-system:' + name)
         || 'system:nodes' in request.userInfo.?groups.orValue([])
-    # Controllers copy labels to their children, and must stay free to replace those.
+    # Controllers copy labels and annotations to their children, some of which have their parent's name and no
+    # owner. Only managedFields shows who wrote the label. An object that has none stays protected.
+    - name: isCopy
+      expression: >-
+        !has(oldObject.metadata.managedFields) || oldObject.metadata.managedFields.exists(entry,
+        entry.?manager.orValue('') == 'syncer'
+        && entry.?fieldsV1[?'f:metadata'][?'f:labels'][?'f:sync.entigo.com/protected'].hasValue())
+    # A controller must stay free to replace what it owns.
     - name: hasController
       expression: oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))
     - name: target
@@ -35,7 +42,9 @@ spec:
         (request.?namespace.orValue('') == '' ? '' : '-n ' + request.namespace + ' ') + request.resource.resource
         + (request.resource.group == '' ? '' : '.' + request.resource.group) + '/' + string(oldObject.metadata.name)
   validations:
-    - expression: variables.byKubernetes || variables.hasController || has(oldObject.metadata.deletionTimestamp)
+    - expression: >-
+        variables.byKubernetes || !variables.isCopy || variables.hasController
+        || has(oldObject.metadata.deletionTimestamp)
       reason: Forbidden
       messageExpression: >-
         'this object is a protected copy of one in the control plane: delete it there. '

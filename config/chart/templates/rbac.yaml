@@ -30,7 +30,7 @@ metadata:
 rules:
   - {apiGroups: [sync.entigo.com], resources: [syncpolicies], verbs: [get, list, watch, patch]}
   - {apiGroups: [sync.entigo.com], resources: [syncpolicies/status], verbs: [patch]}
-  - {apiGroups: [sync.entigo.com], resources: [syncpolicysets], verbs: [list, watch{{ if eq .Values.layout "hub" }}, patch{{ end }}]}
+  - {apiGroups: [sync.entigo.com], resources: [syncpolicysets], verbs: [get, list, watch{{ if eq .Values.layout "hub" }}, patch{{ end }}]}
   {{- if eq .Values.layout "hub" }}
   - {apiGroups: [sync.entigo.com], resources: [syncpolicysets/status], verbs: [patch]}
   - {apiGroups: [sync.entigo.com], resources: [syncpolicies], verbs: [create, update, delete]}
@@ -39,7 +39,13 @@ rules:
   {{- if .Values.rbac.repeatEvents }}
   - {apiGroups: [""], resources: [events], verbs: {{ eq .Values.layout "hub" | ternary "[get, create, patch]" "[list, watch]" }}}
   {{- end }}
-  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+  {{- if ne .Values.layout "hub" }}
+  # Tells whether the protection policy is installed.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    verbs: [get, list, watch]
+  {{- end }}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch{{ if .Values.rbac.createNamespaces }}, create{{ end }}{{ if .Values.rbac.labelNamespaces }}, patch{{ end }}]}
   # Tells a kind that is being removed from objects that are being deleted.
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
@@ -62,7 +68,7 @@ rules:
   {{- range .Values.rbac.kinds }}
   - apiGroups: [{{ quote .apiGroup }}]
     resources: {{ toJson .resources }}
-    verbs: [get, list, watch{{ if or $hub (not .observeOnly) }}, create, update, patch, delete{{ end }}]
+    verbs: [get, list, watch{{ if or $hub (not .observeOnly) }}, create, patch, delete{{ end }}{{ if $hub }}, update{{ end }}]
   {{- if and .escalate (or $hub (not .observeOnly)) }}
   {{- range .resources }}
   {{- $verb := hasSuffix "bindings" . | ternary "bind" "escalate" }}
@@ -76,7 +82,7 @@ rules:
       {{- range .resources }}
       - {{ . }}/status
       {{- end }}
-    verbs: [update, patch]
+    verbs: [update]
   {{- end }}
   {{- end }}
   {{- if and $hub .Values.rbac.readCredentials }}

@@ -33,6 +33,14 @@ async fn only_the_syncer_and_kubernetes_can_delete_a_protected_copy() -> Result<
         t.workspace.run(Tool::Kubectl, &delete, "").await?.failure()
     });
     mentions(refusal.await?, &["protected copy", "kubectl label --overwrite -n protect configmaps/adopted"])?;
+    // A child that inherits the marks is no copy, even with its parent's name and no owner.
+    let (labels_of_parent, annotations) =
+        (&adopted["metadata"]["labels"], &adopted["metadata"]["annotations"]);
+    let children = t.sides(WIDGET).1;
+    children
+        .create("adopted", json!({"metadata": {"labels": labels_of_parent, "annotations": annotations}}))
+        .await?;
+    children.delete("adopted").await?;
     t.workspace.run(Tool::Helm, &["uninstall", "shop", "-n", "protect"], "").await?.failure()?;
     ws.assert_untouched(&adopted).await?;
 

@@ -53,14 +53,13 @@ async fn starter_policy(t: &Scenario) -> Result<Value> {
     mentions(&printed, &["# Secret is left out", "# Role.rbac.authorization.k8s.io is left out"])?;
     let mut policy: Value = serde_saphyr::from_str(&printed)?;
     let observed = |kind: Kind, more| kind.with(merged(json!({"modes": ["observed"]}), more));
-    let held = json!({"holdDeletions": "onNamespaceDeletion"});
     let expected = [
         observed(DEPLOYMENT, json!({})),
-        observed(STATEFUL_SET, held.clone()),
+        observed(STATEFUL_SET, json!({})),
         observed(AUTOSCALER, json!({})),
         observed(CONFIG_MAP, json!({})),
         observed(SERVICE, json!({})),
-        observed(DATABASE, merged(held, json!({"publishCRD": true}))),
+        observed(DATABASE, json!({"publishCRD": true})),
     ];
     assert_eq!(policy["spec"]["kinds"], json!(expected));
     policy["metadata"]["labels"] = json!({TEST_LABEL: t.name});

@@ -93,16 +93,14 @@ async fn with_helm(pair: &Pair, home: &Cluster, layout: Layout) -> Result<()> {
             ["upgrade", "--install", "syncer", "config/chart", "-n", &namespace, "--create-namespace", "-f-"];
         home.run(Tool::Helm, &args, &values.to_string()).await?.success()
     };
-    assert!(install(json!({"layout": name})).await?.contains("rbac.kinds is empty"));
+    assert!(install(json!({"layout": name})).await?.contains("syncer join -f policy.yaml"));
     let published = match layout {
         Layout::Agent => Kind::namespaced("test.example.com/v1", "Cache", "caches"),
         Layout::Hub => Kind::namespaced("test.example.com/v1", "Queue", "queues"),
     };
     let kinds = json!([{"apiGroup": "test.example.com", "resources": ["widgets", published.plural]}]);
-    // Under admission, a hub's mirrors prove that the chart has exempted its ServiceAccount.
-    let admission = json!({"enabled": matches!(layout, Layout::Hub)});
-    install(json!({"layout": name, "rbac": {"kinds": kinds, "publishCRDs": true}, "admission": admission}))
-        .await?;
+    // A hub is under the ownership rules, so its mirrors prove that the chart has exempted its ServiceAccount.
+    install(json!({"layout": name, "rbac": {"kinds": kinds, "publishCRDs": true}})).await?;
 
     let scenario = Scenario::on(pair, &name, layout).await?;
     let mut operator = run_as_pod(home, &namespace).await?;

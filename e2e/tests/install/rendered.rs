@@ -149,3 +149,24 @@ async fn a_hub_may_update_the_crds_it_publishes_and_its_roles_are_never_synced()
     ensure!(rules.any(|rule| check(rule, &publish).is_ok()), "no rule is like {publish}");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_hub_enforces_ownership_and_an_agent_protects_copies_unless_told_otherwise() -> Result<()> {
+    let ownership = ["syncer-ownership", "syncer-ownership-warning"];
+    let cases: [(Value, &[&str]); 7] = [
+        (json!({}), &["syncer-protection"]),
+        (json!({"protection": {"enabled": false}}), &[]),
+        (json!({"layout": "hub"}), &ownership),
+        (json!({"layout": "hub", "admission": {"enabled": false}}), &[]),
+        (json!({"layout": "hub", "webhook": {"enabled": true}}), &[]),
+        (json!({"layout": "hub", "webhook": {"enabled": true, "register": false}}), &ownership),
+        (json!({"operator": {"enabled": false}}), &[]),
+    ];
+    for (values, expected) in cases {
+        let objects = rendered(values.clone()).await?;
+        let policies = of_kind(&objects, "ValidatingAdmissionPolicy");
+        let names: Vec<_> = policies.iter().map(|policy| &policy["metadata"]["name"]).collect();
+        assert_eq!(json!(names), json!(expected), "{values}");
+    }
+    Ok(())
+}

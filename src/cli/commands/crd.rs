@@ -8,22 +8,13 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  syncer crd | kubectl apply -f -\n  syncer crd --all | kubectl apply -f -"
-)]
-pub struct Args {
-    /// Print those of SyncPolicySet and SyncReport too
-    #[arg(long)]
-    all: bool,
-}
+#[command(after_help = "Examples:\n  syncer crd | kubectl apply -f -")]
+pub struct Args {}
 
 impl Args {
     pub fn run(self) -> Result<ExitCode, Failure> {
-        let mut documents = vec![crds::to_yaml(&crds::policy())?];
-        if self.all {
-            documents.extend([crds::to_yaml(&crds::set())?, crds::to_yaml(&crds::report())?]);
-        }
-        output::print(documents.join("---\n").as_bytes())?;
+        let documents: Result<Vec<_>, _> = crds::all().iter().map(crds::to_yaml).collect();
+        output::print(documents?.join("---\n").as_bytes())?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -177,11 +177,6 @@ fn policy_yaml(
         if *is_custom {
             entries += "      publishCRD: true  # Copies the CRD to the control plane, unless it has one.\n";
         }
-        let may_hold_data = *is_custom
-            || matches!(kind.group_kind(), ("", "PersistentVolumeClaim") | ("apps", "StatefulSet"));
-        if may_hold_data {
-            entries += "      holdDeletions: onNamespaceDeletion  # It may hold data, so such deletes wait for approval.\n";
-        }
     }
     if entries.is_empty() {
         let namespaces = namespaces.join(", ");
