@@ -80,6 +80,8 @@ pub const LEFT: &str = "sync.entigo.com/left";
 pub const JOINED_CLUSTER: &str = "sync.entigo.com/joined-cluster";
 /// Annotation on such a Secret: the kubeconfig context by which that cluster was reached.
 pub const JOINED_CONTEXT: &str = "sync.entigo.com/joined-context";
+/// Annotation on the home cluster's ClusterRole that `syncer join` made: the flags that widened its rights, as JSON.
+pub const JOINED_OPTIONS: &str = "sync.entigo.com/joined-options";
 /// Annotation on an orphan: when it became one, in RFC 3339.
 pub const ORPHANED_AT: &str = "sync.entigo.com/orphaned-at";
 /// Annotation on the control plane: `Reason: message`, while the problem lasts.

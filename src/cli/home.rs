@@ -8,9 +8,9 @@ use tokio::sync::OnceCell;
 
 use super::{Failure, connection, names};
 use crate::{
-    api::{ClusterIds, NotReady, ReadyReason, SyncPolicy},
+    api::{ClusterIds, NotReady, ReadyReason, SecretRef, SyncPolicy},
     cluster::{Cluster, Error, Pool, Resource, Selection},
-    object::{Key, PerSide, Side},
+    object::{Key, Object, PerSide, Side},
     operator::connect,
     plan::{self, KindRules, Limits, Scope},
     preview::Connection,
@@ -58,6 +58,15 @@ impl Args {
         cluster
             .map(Some)
             .map_err(|error| format!("cannot use --{}-context {context}: {error}", side.as_str()))
+    }
+
+    /// The same arguments, as if the person had named this context for `side`.
+    pub fn with_context(mut self, side: Side, name: &str) -> Self {
+        match side {
+            Side::ControlPlane => self.control_plane_context = Some(name.into()),
+            Side::Workspace => self.workspace_context = Some(name.into()),
+        }
+        self
     }
 
     /// The context that the person named for `side`.
@@ -172,16 +181,24 @@ impl Home {
         }
     }
 
-    async fn stored(&self, policy: &SyncPolicy, side: Side) -> Result<Arc<Cluster>, NotReady> {
-        let (secret, mut kubeconfig) = (policy.spec.kubeconfig(side), None);
-        if let Some(secret) = secret {
-            let object =
-                self.cluster().get(&Resource::secrets(), &Key::new(&self.namespace, &secret.name)).await;
-            let object = object.map_err(|error| error.not_ready(HOME))?;
-            kubeconfig = Some(connect::read(side, &self.namespace, secret, object.as_ref())?);
-        }
-        let cluster = self.pool.cluster(kubeconfig).await;
-        cluster.map_err(|error| connect::unusable(side, &self.namespace, secret, &error))
+    /// A connection by the policy's own kubeconfig, whatever contexts the person named.
+    pub async fn stored(&self, policy: &SyncPolicy, side: Side) -> Result<Arc<Cluster>, NotReady> {
+        let Some(reference) = policy.spec.kubeconfig(side) else { return Ok(self.cluster().clone()) };
+        let secret =
+            self.cluster().get(&Resource::secrets(), &Key::new(&self.namespace, &reference.name)).await;
+        self.by_secret(side, reference, secret.map_err(|error| error.not_ready(HOME))?.as_ref()).await
+    }
+
+    /// A connection by the kubeconfig in `secret`.
+    pub async fn by_secret(
+        &self,
+        side: Side,
+        reference: &SecretRef,
+        secret: Option<&Object>,
+    ) -> Result<Arc<Cluster>, NotReady> {
+        let kubeconfig = connect::read(side, &self.namespace, reference, secret)?;
+        let cluster = self.pool.cluster(Some(kubeconfig)).await;
+        cluster.map_err(|error| connect::unusable(side, &self.namespace, Some(reference), &error))
     }
 
     /// Connects `policy`, one of `all`, and compiles it.

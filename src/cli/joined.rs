@@ -10,7 +10,7 @@ use super::{
     rights::RBAC,
 };
 use crate::{
-    api::marks,
+    api::{SyncPolicy, marks},
     cluster::{Cluster, Resource, Selection, WriteMode},
     object::{Key, Object, Side, Write},
 };
@@ -26,6 +26,10 @@ pub fn rbac_resources() -> [Resource; 4] {
     kinds.map(|(kind, namespaced)| {
         Resource::known(&format!("{RBAC}/v1"), kind, &format!("{}s", kind.to_lowercase()), namespaced)
     })
+}
+
+pub fn admission_resources() -> [Resource; 2] {
+    [Resource::admission_bindings(), Resource::admission_policies()]
 }
 
 /// The start of the home cluster's id. It is in every name, because many agents with one policy name may
@@ -52,6 +56,11 @@ impl HomeTag {
         format!("syncer-{secret}-{}", self.0)
     }
 
+    /// The protection policy and its binding, which all of this home's policies in a workspace share.
+    pub fn protection_name(&self) -> String {
+        format!("syncer-protection-{}", self.0)
+    }
+
     /// The name of all the roles and bindings that a policy or set has on one side, or at home.
     pub fn role_name(&self, owner: &str, side: Option<Side>) -> String {
         format!("syncer-{owner}-{}-{}", side.map_or("home", Side::as_str), self.0)
@@ -71,19 +80,31 @@ impl Place {
         self.side.map_or(HOME.into(), |side| side.to_string())
     }
 
+    /// The home cluster, which is the side that the policy has no kubeconfig for.
+    pub fn home(home: &Home, policy: &SyncPolicy) -> Self {
+        let side = Side::BOTH.into_iter().find(|side| policy.spec.kubeconfig(*side).is_none());
+        Self { cluster: home.cluster().clone(), side }
+    }
+
     /// The roles and bindings of this name that `join` made, in all namespaces.
     pub async fn roles(&self, tag: &HomeTag, name: &str) -> Result<Vec<(Resource, Object)>, Failure> {
+        self.made(tag, rbac_resources(), name).await
+    }
+
+    /// The objects of these kinds and this name that `join` made.
+    pub async fn made(
+        &self,
+        tag: &HomeTag,
+        resources: impl IntoIterator<Item = Resource>,
+        name: &str,
+    ) -> Result<Vec<(Resource, Object)>, Failure> {
         let mut found = Vec::new();
-        for resource in rbac_resources() {
+        for resource in resources {
             let selection = Selection { name: Some(name.into()), ..resource.within("") };
             let listed =
                 self.cluster.list(&selection).all().await.map_err(|error| error.not_ready(self.name()))?;
-            found.extend(
-                listed
-                    .into_iter()
-                    .filter(|object| tag.has_made(object))
-                    .map(|object| (resource.clone(), object)),
-            );
+            let made = listed.into_iter().filter(|object| tag.has_made(object));
+            found.extend(made.map(|object| (resource.clone(), object)));
         }
         Ok(found)
     }

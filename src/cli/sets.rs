@@ -44,6 +44,28 @@ pub async fn installed(home: &Home) -> Result<Vec<SyncPolicySet>, Failure> {
     }
 }
 
+/// What a name on the command line stands for.
+pub enum Named<'a> {
+    Policy(&'a SyncPolicy),
+    Set(Box<SyncPolicySet>),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NoSuchPolicy(Failure);
+
+/// The policy of this name, or else the set. `syncpolicyset/NAME` can only be a set.
+pub async fn select<'a>(home: &Home, policies: &'a [SyncPolicy], typed: &str) -> Result<Named<'a>, Failure> {
+    let is_set = typed.to_lowercase().starts_with("syncpolicyset") && typed.contains('/');
+    let not_found = match home::select(policies, Some(typed)) {
+        Ok(chosen) if !is_set => return Ok(Named::Policy(chosen[0])),
+        Ok(_) => format!("there is no {typed}").into(),
+        Err(error) => error,
+    };
+    let set = installed(home).await?.into_iter().find(|set| set.name_any() == home::policy_name(typed));
+    Ok(Named::Set(set.ok_or(NoSuchPolicy(not_found))?.into()))
+}
+
 /// The policy that `set` would keep for a workspace, given the `live` ones.
 pub fn member(
     set: &SyncPolicySet,

@@ -78,6 +78,16 @@ impl Resource {
         Self::known("coordination.k8s.io/v1", "Lease", "leases", true)
     }
 
+    pub fn admission_policies() -> Self {
+        let plural = "validatingadmissionpolicies";
+        Self::known("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy", plural, false)
+    }
+
+    pub fn admission_bindings() -> Self {
+        let plural = "validatingadmissionpolicybindings";
+        Self::known("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicyBinding", plural, false)
+    }
+
     /// `plural.group`, which is also the name of its CRD.
     pub fn name(&self) -> String {
         match self.kind.group() {

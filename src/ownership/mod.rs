@@ -6,6 +6,7 @@
 mod cases;
 mod manager;
 mod object;
+pub mod protection;
 mod rules;
 #[cfg(test)]
 mod tests;

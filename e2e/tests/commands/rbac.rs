@@ -1,5 +1,7 @@
+use std::collections::BTreeSet;
+
 use super::{items, parsed};
-use crate::harness::{Kind, Launch, prelude::*};
+use crate::harness::{Kind, Launch, prelude::*, run};
 
 /// Takes an operator that holds only what `rbac` prints through an object's whole life.
 async fn suffices(t: &Scenario, spec: Value, namespace: &str, mirrored: Kind) -> Result<()> {
@@ -137,4 +139,44 @@ async fn token_renewal_is_granted_for_one_account_and_one_secret() -> Result<()>
     let refusal =
         t.syncer_with("rbac --renew-token --user a --side control-plane", &spec).await?.failure()?;
     mentions(refusal, &["--service-account"])
+}
+
+/// Each API group, resource and verb that the roles among `objects` allow, for any name or namespace.
+fn allowed(objects: &[Value]) -> BTreeSet<String> {
+    let mut allowed = BTreeSet::new();
+    for rule in objects.iter().flat_map(|role| items(&role["rules"])) {
+        for (resource, verb) in
+            items(&rule["resources"]).flat_map(|r| items(&rule["verbs"]).map(move |v| (r, v)))
+        {
+            allowed.insert(format!("{verb} {resource} in {}", rule["apiGroups"][0]));
+        }
+    }
+    allowed
+}
+
+#[tokio::test]
+async fn the_chart_grants_what_rbac_prints() -> Result<()> {
+    let t = Scenario::new("rbac-chart").await?;
+    let spec = json!({
+        "kinds": [WIDGET.with(json!({"publishCRD": true, "events": "all"}))],
+        "namespaces": {"include": ["rbac-chart-*"], "syncLabels": ["level"], "controlPlanePrefix": "{workspace}-"},
+        "report": {"namespace": "default", "name": "edge"},
+    });
+    let set = t.home().objects(SYNC_POLICY_SET, "").manifest(&t.name, json!({"spec": {"template": spec}}));
+    let mut policy = t.policies().manifest(&t.name, t.policy(spec));
+    policy["spec"]["namespaces"]["controlPlanePrefix"] = "prod-".into();
+    for (layout, side, manifest) in [("agent", "workspace", policy), ("hub", "control-plane", set)] {
+        let command = t.admin_command(&format!("rbac -f - --renew-token --side {side}"))?;
+        let printed = run(command, &manifest.to_string()).await?.success()?;
+        let values = json!({"layout": layout, "crd": {"install": false}, "rbac": {
+            "kinds": [{"apiGroup": "test.example.com", "resources": ["widgets"]}],
+            "labelNamespaces": true, "repeatEvents": true, "publishCRDs": true, "renewTokens": true,
+        }});
+        let args = ["template", "syncer", "config/chart", "-f-"];
+        let chart = t.home().run(Tool::Helm, &args, &values.to_string()).await?.success()?;
+        let [printed, chart] = [printed, chart].map(|yaml| serde_saphyr::from_multiple::<Value>(&yaml));
+        let (printed, chart) = (allowed(&printed?), allowed(&chart?));
+        assert_eq!(Vec::from_iter(printed.symmetric_difference(&chart)), [""; 0], "{layout}");
+    }
+    Ok(())
 }

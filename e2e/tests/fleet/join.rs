@@ -77,11 +77,17 @@ async fn an_agent_joins_with_the_least_rights_and_reports() -> Result<()> {
         join("--control-plane-context workspace --yes", both.clone()).await?.failure()?,
         &["name the other one"],
     )?;
-    let printed = join(&format!("{context} --dry-run -o yaml"), both.clone()).await?.success()?;
-    mentions(&printed, &["kind: ServiceAccount", "kind: RoleBinding", "kind: Secret", "kind: SyncPolicy"])?;
+    let print = async |side: &str| join(&format!("{context} --dry-run -o yaml {side}"), both.clone()).await;
+    mentions(print("").await?.failure()?, &["--side control-plane"])?;
+    mentions(
+        print("--side control-plane").await?.success()?,
+        &["kind: ServiceAccount", "kind: RoleBinding"],
+    )?;
+    let printed = print("--side workspace").await?.success()?;
+    mentions(&printed, &["kind: ValidatingAdmissionPolicyBinding", "kind: SyncPolicy"])?;
     let secrets = t.home().objects(SECRET, &t.operator_namespace);
     secrets.assert_absent("joined").await?;
-    ensure!(printed.contains("current-context") && !printed.contains("eyJ"), "{printed}");
+    ensure!(!printed.contains("kind: Secret"), "{printed}");
 
     let mut launch = t.launch()?;
     launch.home = t.home().as_user(&t.user)?;

@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use crate::cli::{Failure, home, input, output, planning::Plan, sets};
+use crate::ownership::protection;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -30,6 +31,9 @@ impl Args {
         let home = self.home.open().await?;
         let plan = Plan::of(&home, &sets::expand(&home, manifests).await?, self.diff).await?;
         self.output.render(&plan.rows, || plan.table())?.print()?;
+        for policy in &plan.unprotected {
+            output::warn(format_args!("SyncPolicy {policy}: {}", protection::MISSING));
+        }
         plan.check()?;
         if self.exit_code && plan.changes_anything() {
             return Ok(ExitCode::from(2));

@@ -8,19 +8,11 @@ use crate::{
     cli::{
         Failure, home, input,
         output::{self, ManifestFormat},
-        rights::{self, GrantOptions, SubjectArgs},
+        rights::{self, GrantOptions, GrantedCluster, SubjectArgs},
         sets,
     },
     object::Side,
 };
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum RbacSide {
-    ControlPlane,
-    Workspace,
-    /// The operator's own cluster, where that is neither side
-    Home,
-}
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -31,11 +23,14 @@ pub struct Args {
     input: input::Args,
     /// The cluster that the rights are for
     #[arg(long, value_enum)]
-    side: RbacSide,
+    side: GrantedCluster,
     #[command(flatten)]
     subjects: SubjectArgs,
     #[command(flatten)]
     options: GrantOptions,
+    /// Allow renewing the kubeconfig's ServiceAccount token, which the renew-token annotation needs
+    #[arg(long)]
+    renew_token: bool,
     /// The form of the output
     #[arg(short, long, value_enum, value_name = "FORMAT", default_value = "yaml", ignore_case = true)]
     output: ManifestFormat,
@@ -48,17 +43,14 @@ impl Args {
         let manifests = self.input.read()?;
         let home = self.home.open().await?;
         let subjects = self.subjects.subjects(&home.namespace);
-        let side = match self.side {
-            RbacSide::ControlPlane => Some(Side::ControlPlane),
-            RbacSide::Workspace => Some(Side::Workspace),
-            RbacSide::Home => None,
-        };
+        let (side, options) =
+            (self.side.side(), GrantOptions { renew_token: self.renew_token, ..self.options });
         let mut objects = Vec::new();
         for manifest in &manifests {
             let name = manifest.policy.name_any();
             let owner = if manifest.set.is_some() { sets::role_owner(&name) } else { name };
             let name = format!("syncer-{owner}-{}", side.map_or("home", Side::as_str));
-            let grants = rights::grants(&home, manifest, side, self.options, &subjects).await?;
+            let grants = rights::grants(&home, manifest, side, options.clone(), &subjects).await?;
             objects.extend(grants.objects(&name, &subjects));
         }
         output::manifests(&objects, self.output)?.print()?;

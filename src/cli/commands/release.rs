@@ -1,4 +1,4 @@
-//! `syncer release`: what the operator does when a policy is deleted, without the operator.
+//! `syncer release`: what the operator does when a policy or a set is deleted, without the operator.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,12 +14,13 @@ use crate::cli::{
     home::{self, CONCURRENCY, HOME, Home},
     input,
     output::{self, GOOD, PLAIN, Text, cell},
+    sets::{self, Named},
 };
 use crate::{
-    api::{ClusterIds, SyncPolicy, marks},
+    api::{ClusterIds, SyncPolicy, SyncPolicySet, marks},
     cluster::{self, Cluster, Resource, Selection, WriteFailure, WriteMode},
-    object::{Key, Object, Side},
-    operator::{ManagedScope, finalizer_patch},
+    object::{Key, Object, Side, Write},
+    operator::{ManagedScope, finalizer_patch, members},
     plan::{PolicyIdentity, Step},
     sync::{self, Release},
 };
@@ -33,7 +34,7 @@ type PendingReleases = Vec<(Resource, Object, Step)>;
   syncer release -f policy.yaml --control-plane-context control-plane")]
 #[command(mut_arg("filename", |arg| arg.required(false)))]
 pub struct Args {
-    /// The SyncPolicy; for one that no longer exists, pass its file with -f
+    /// The SyncPolicy or SyncPolicySet; for a policy that no longer exists, pass its file with -f
     #[arg(required_unless_present = "filename")]
     policy: Option<String>,
     #[command(flatten)]
@@ -58,11 +59,48 @@ impl Args {
     }
 
     async fn release_live(self) -> Result<(), Failure> {
-        let home = self.home.open().await?;
+        let home = self.home.clone().open().await?;
         let policies = home.policies().await?;
-        let policy =
-            *home::select(&policies, self.policy.as_deref())?.first().ok_or("there is no such SyncPolicy")?;
-        let (name, release) = (policy.name_any(), release_of(&home, policy).await?);
+        match sets::select(&home, &policies, self.policy.as_deref().unwrap_or_default()).await? {
+            Named::Policy(policy) => self.release_policy(&home, policy).await,
+            Named::Set(set) => self.release_set(&home, &set, &policies).await,
+        }
+    }
+
+    /// Releases the set's policies. If the set is being deleted, they are deleted too, and then it can go.
+    async fn release_set(
+        &self,
+        home: &Home,
+        set: &SyncPolicySet,
+        policies: &[SyncPolicy],
+    ) -> Result<(), Failure> {
+        let (name, is_deleted) = (set.name_any(), set.metadata.deletion_timestamp.is_some());
+        let policies: Vec<_> = policies.iter().filter(|policy| members::is_member(set, policy)).collect();
+        for policy in &policies {
+            self.release_policy(home, policy).await?;
+        }
+        let Some(patch) = finalizer_patch(&set.metadata, marks::SET_FINALIZER, false) else { return Ok(()) };
+        if !is_deleted {
+            output::note(format_args!("SyncPolicySet {name} is not deleted, so it and its policies stay"));
+            return Ok(());
+        }
+        if !self.confirm.ask(&format!("Delete the released policies, and let SyncPolicySet {name} go?"))? {
+            return Ok(());
+        }
+        let deletes = policies
+            .iter()
+            .map(|policy| (Resource::policies(), policy.name_any(), Write::delete_by_uid(policy.uid())));
+        for (resource, name, write) in deletes.chain([(Resource::sets(), name.clone(), patch)]) {
+            match home.cluster().write(&resource, &Key::new("", &name), &write, WriteMode::Real).await {
+                Err(error) if error.code() != Some(404) => return Err(error.not_ready(HOME).into()),
+                _ => {}
+            }
+        }
+        Text::default().line(GOOD, format_args!("SyncPolicySet {name} released")).print().map(drop)
+    }
+
+    async fn release_policy(&self, home: &Home, policy: &SyncPolicy) -> Result<(), Failure> {
+        let (name, release) = (policy.name_any(), release_of(home, policy).await?);
         let pending = match &release {
             Some(release) => pending(release).await?,
             None => Vec::new(),
@@ -80,7 +118,7 @@ impl Args {
             Some(release) => dry_run_on(release, &pending).await,
             None => Ok(()),
         };
-        let refusal = refusal.and(remove_finalizer(&home, policy, WriteMode::DryRun).await);
+        let refusal = refusal.and(remove_finalizer(home, policy, WriteMode::DryRun).await);
         let question = format!("Release {} and SyncPolicy {name}?", output::count(pending.len(), "object"));
         if ask(&self.confirm, &question, refusal)? {
             let released = match &release {
@@ -88,7 +126,7 @@ impl Args {
                 None => 0,
             };
             let released = output::count(released, "object");
-            remove_finalizer(&home, policy, WriteMode::Real)
+            remove_finalizer(home, policy, WriteMode::Real)
                 .await
                 .map_err(|error| format!("{released} released, but not SyncPolicy {name}: {error}"))?;
             Text::default().line(GOOD, format_args!("{released} and SyncPolicy {name} released")).print()?;

@@ -95,6 +95,8 @@ pub struct Plan {
     policies: usize,
     /// Why kinds could not be planned.
     skipped_kinds: Vec<String>,
+    /// The policies that would protect copies in a workspace that lacks the admission policy.
+    pub unprotected: Vec<String>,
 }
 
 impl Plan {
@@ -109,7 +111,13 @@ impl Plan {
             policies.push(policy.clone());
             applied.push((manifest, policy));
         }
-        let mut plan = Self { rows: Vec::new(), diff, policies: manifests.len(), skipped_kinds: Vec::new() };
+        let mut plan = Self {
+            rows: Vec::new(),
+            diff,
+            policies: manifests.len(),
+            skipped_kinds: Vec::new(),
+            unprotected: Vec::new(),
+        };
         for (manifest, policy) in &applied {
             match home.connect(policy, &policies).await {
                 Ok(connected) => plan.add_policy(manifest, policy, connected).await?,
@@ -151,6 +159,9 @@ impl Plan {
             (connected, policy.name_any(), self.rows.len());
         for warning in warnings::of_policy(policy, &rules) {
             output::warn(warning);
+        }
+        if warnings::lacks_protection(&rules, &connection.clusters.workspace).await {
+            self.unprotected.push(name.clone());
         }
         if let Some(identity) = rules.first().map(|rules| rules.identity.clone()) {
             self.add_namespace_labels(policy, &identity, &connection).await?;

@@ -5,6 +5,8 @@ use kube::ResourceExt;
 use crate::{
     api::{Events, HoldDeletions, Mode, SyncPolicy},
     cli::kinds,
+    cluster::{Cluster, Resource},
+    ownership::protection,
     plan::KindRules,
 };
 
@@ -32,4 +34,14 @@ pub fn of_policy(policy: &SyncPolicy, rules: &[KindRules]) -> Vec<String> {
         }
     }
     warnings
+}
+
+/// False where the person may not read admission policies, since nothing is known then.
+pub async fn lacks_protection(rules: &[KindRules], workspace: &Cluster) -> bool {
+    if !rules.iter().any(|rules| rules.protect_copies && rules.may_be(Mode::Full)) {
+        return false;
+    }
+    let list = async |resource: Resource| workspace.list(&resource.within("")).all().await;
+    let listed = tokio::try_join!(list(Resource::admission_policies()), list(Resource::admission_bindings()));
+    listed.is_ok_and(|(policies, bindings)| !protection::is_enforced(&policies, &bindings))
 }

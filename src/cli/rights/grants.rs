@@ -1,57 +1,37 @@
-//! Every request that the operator makes, as RBAC rules.
+//! Every request that the operator makes, as RBAC rules. A test holds the chart's `rbac.yaml` to the same.
 
-use std::collections::{BTreeMap, BTreeSet};
+use k8s_openapi::api::rbac::v1::Subject;
 
-use serde_json::{Value, json};
-
+use super::{
+    options::GrantOptions,
+    roles::{EVERYWHERE, Grants, RBAC, RuleTarget},
+};
 use crate::{
-    api::{Events, Mode, ReportRef, SyncPolicySpec, marks},
+    api::{Events, Mode, ReportRef, SyncPolicySpec},
     cluster::Resource,
     object::Side,
     plan::{KindRules, Scope},
 };
 
-pub const RBAC: &str = "rbac.authorization.k8s.io";
 const READ: &[&str] = &["get", "list", "watch"];
-/// Stands in for a namespace where a right is cluster-wide.
-const EVERYWHERE: &str = "";
-
-/// An API group, a resource and, if the right is to only one object, its name.
-type RuleTarget = (String, String, Option<String>);
-
-/// Rights that the policy alone does not call for.
-#[derive(clap::Args, Clone, Copy, Default)]
-#[group(skip)]
-pub struct GrantOptions {
-    /// Allow reading any Secret in the synced namespaces, which the credential-from annotation needs
-    #[arg(long)]
-    pub credential_from: bool,
-    /// Grant the kinds in every namespace, so that the rights outlast a namespace that is being deleted
-    #[arg(long)]
-    pub cluster_wide: bool,
-    /// Allow renewing the kubeconfig's ServiceAccount token, which the renew-token annotation needs
-    #[arg(long)]
-    pub renew_token: bool,
-}
-
-/// Verbs, by namespace and target.
-#[derive(Default)]
-pub struct Grants(BTreeMap<String, BTreeMap<RuleTarget, BTreeSet<&'static str>>>);
+const CONTROL_PLANE_WRITES: &[&str] = &["create", "update", "patch", "delete"];
+/// An apply that creates needs `create` as well as `patch`.
+const WORKSPACE_WRITES: &[&str] = &["create", "patch", "delete"];
 
 fn all(resource: &Resource) -> RuleTarget {
-    (resource.kind.group().into(), resource.plural.clone(), None)
+    RuleTarget::new(resource.kind.group(), &resource.plural)
 }
 
 fn one(resource: &Resource, name: &str) -> RuleTarget {
-    (resource.kind.group().into(), resource.plural.clone(), Some(name.into()))
+    all(resource).named(name)
 }
 
 fn status(resource: &Resource) -> RuleTarget {
-    (resource.kind.group().into(), format!("{}/status", resource.plural), None)
+    RuleTarget::new(resource.kind.group(), &format!("{}/status", resource.plural))
 }
 
 /// Where a namespaced kind's rights are granted on `side`.
-fn granted_namespaces(side: Side, scope: &Scope, options: GrantOptions) -> Vec<String> {
+fn granted_namespaces(side: Side, scope: &Scope, options: &GrantOptions) -> Vec<String> {
     match scope.named() {
         Some(names) if !options.cluster_wide => names.iter().map(|name| scope.name_on(side, name)).collect(),
         _ => vec![EVERYWHERE.into()],
@@ -59,39 +39,45 @@ fn granted_namespaces(side: Side, scope: &Scope, options: GrantOptions) -> Vec<S
 }
 
 impl Grants {
-    fn allow(&mut self, namespace: &str, target: RuleTarget, verbs: &[&'static str]) {
-        self.0.entry(namespace.into()).or_default().entry(target).or_default().extend(verbs);
-    }
-
     pub fn at_home(&mut self, operator_namespace: &str) {
-        self.allow(EVERYWHERE, all(&Resource::policies()), &["list", "watch", "patch"]);
+        self.allow(EVERYWHERE, all(&Resource::policies()), &["get", "list", "watch", "patch"]);
         self.allow(EVERYWHERE, status(&Resource::policies()), &["patch"]);
         // The operator looks for sets wherever their CRD is installed.
-        self.allow(EVERYWHERE, all(&Resource::sets()), &["list", "watch"]);
+        self.allow(EVERYWHERE, all(&Resource::sets()), READ);
+        for resource in [Resource::policies(), Resource::sets()] {
+            self.for_watch(&resource);
+        }
         // Where the events of cluster-scoped objects go.
         self.allow("default", all(&Resource::events()), &["create"]);
         self.allow(operator_namespace, all(&Resource::leases()), &["get", "create", "update"]);
+    }
+
+    /// A watch that has broken reads its kind's CRD, to learn whether the schema changed. So does a delete.
+    fn for_watch(&mut self, resource: &Resource) {
+        if let Some(crd) = resource.crd() {
+            self.allow(EVERYWHERE, one(&Resource::crds(), crd.name()), &["get"]);
+        }
     }
 
     pub fn for_kubeconfigs(
         &mut self,
         spec: &SyncPolicySpec,
         operator_namespace: &str,
-        options: GrantOptions,
+        options: &GrantOptions,
     ) {
         for secret in Side::BOTH.into_iter().filter_map(|side| spec.kubeconfig(side)) {
             self.on_secrets(operator_namespace, one(&Resource::secrets(), &secret.name), options);
         }
     }
 
-    pub fn for_set(&mut self, operator_namespace: &str, options: GrantOptions) {
+    pub fn for_set(&mut self, operator_namespace: &str, options: &GrantOptions) {
         self.allow(EVERYWHERE, all(&Resource::sets()), &["patch"]);
         self.allow(EVERYWHERE, status(&Resource::sets()), &["patch"]);
         self.allow(EVERYWHERE, all(&Resource::policies()), &["create", "update", "delete"]);
         self.on_secrets(operator_namespace, all(&Resource::secrets()), options);
     }
 
-    fn on_secrets(&mut self, namespace: &str, secrets: RuleTarget, options: GrantOptions) {
+    fn on_secrets(&mut self, namespace: &str, secrets: RuleTarget, options: &GrantOptions) {
         self.allow(namespace, secrets.clone(), READ);
         if options.renew_token {
             self.allow(namespace, secrets, &["patch"]);
@@ -108,7 +94,7 @@ impl Grants {
         }
     }
 
-    pub fn for_namespace_labels(&mut self, side: Side, scope: &Scope, options: GrantOptions) {
+    pub fn for_namespace_labels(&mut self, side: Side, scope: &Scope, options: &GrantOptions) {
         if !scope.syncs_labels() {
             return;
         }
@@ -124,28 +110,66 @@ impl Grants {
     }
 
     /// For a kind in `via`, in the workspace.
-    pub fn for_owner(&mut self, scope: &Scope, resource: &Resource, options: GrantOptions) {
+    pub fn for_owner(&mut self, scope: &Scope, resource: &Resource, options: &GrantOptions) {
+        self.for_watch(resource);
         for namespace in granted_namespaces(Side::Workspace, scope, options) {
             self.allow(&namespace, all(resource), READ);
         }
     }
 
     /// Lets the operator ask for the successor of the token that it uses.
-    pub fn for_own_token(&mut self, subjects: &[Value]) -> Result<(), &'static str> {
+    pub fn for_own_token(&mut self, subjects: &[Subject]) -> Result<(), &'static str> {
         // The subjects share one role, so each of several could act as the others.
         let [account] = subjects else { return Err("--renew-token takes exactly one --service-account") };
-        let (Some(namespace), Some(name)) = (account["namespace"].as_str(), account["name"].as_str()) else {
+        let Some(namespace) = &account.namespace else {
             return Err("only a ServiceAccount's token can be renewed; pass --service-account");
         };
-        self.allow(
-            namespace,
-            (String::new(), "serviceaccounts/token".into(), Some(name.into())),
-            &["create"],
-        );
+        self.allow(namespace, RuleTarget::new("", "serviceaccounts/token").named(&account.name), &["create"]);
         Ok(())
     }
 
-    pub fn for_kind(&mut self, side: Side, rules: &KindRules, resource: &Resource, options: GrantOptions) {
+    /// Lets the operator tell whether the workspace has the protection policy.
+    pub fn for_protection(&mut self) {
+        for resource in [Resource::admission_policies(), Resource::admission_bindings()] {
+            self.allow(EVERYWHERE, all(&resource), READ);
+            self.for_watch(&resource);
+        }
+    }
+
+    /// Every kind that the groups of `--api-group` have now or gain later.
+    pub fn for_api_groups(
+        &mut self,
+        side: Side,
+        spec: &SyncPolicySpec,
+        scope: &Scope,
+        options: &GrantOptions,
+    ) {
+        let writes = match side {
+            Side::ControlPlane => CONTROL_PLANE_WRITES,
+            Side::Workspace if spec.namespace_secret().is_some() => &[],
+            Side::Workspace => WORKSPACE_WRITES,
+        };
+        // RBAC cannot choose CRDs by their group. In a control plane that others share, the right to write any CRD
+        // is granted only to a policy that publishes some already.
+        let may_publish = spec.control_plane.is_none() || spec.kinds.iter().any(|kind| kind.publish_crd);
+        let on_crds: &[_] = match side {
+            Side::Workspace => READ,
+            Side::ControlPlane if may_publish => &["get", "create", "update"],
+            Side::ControlPlane => &["get"],
+        };
+        for group in &options.api_groups {
+            for namespace in granted_namespaces(side, scope, options) {
+                self.allow(&namespace, RuleTarget::new(group, "*"), &[READ, writes].concat());
+            }
+            self.allow(EVERYWHERE, all(&Resource::crds()), on_crds);
+            self.allow(EVERYWHERE, all(&Resource::namespaces()), READ);
+            if options.cluster_wide && scope.creates_namespaces() {
+                self.allow(EVERYWHERE, all(&Resource::namespaces()), &["create"]);
+            }
+        }
+    }
+
+    pub fn for_kind(&mut self, side: Side, rules: &KindRules, resource: &Resource, options: &GrantOptions) {
         let (scope, namespaces) = (rules.scope(), Resource::namespaces());
         let named = if resource.namespaced && !options.cluster_wide { scope.named() } else { None };
         // The cluster's id is the UID of one of these.
@@ -160,7 +184,10 @@ impl Grants {
                 self.allow(EVERYWHERE, all(&namespaces), &["create"]);
             }
         }
-        self.for_crd(side, rules, resource);
+        self.for_watch(resource);
+        if rules.publish_crd {
+            self.for_publishing(side, resource);
+        }
         for namespace in named.unwrap_or_else(|| vec![EVERYWHERE.into()]) {
             let namespace = scope.name_on(side, &namespace);
             self.allow(&namespace, all(resource), READ);
@@ -182,13 +209,9 @@ impl Grants {
         }
     }
 
-    fn for_crd(&mut self, side: Side, rules: &KindRules, resource: &Resource) {
+    fn for_publishing(&mut self, side: Side, resource: &Resource) {
         let Some(crd) = resource.crd() else { return };
         let (crds, crd) = (Resource::crds(), crd.name());
-        self.allow(EVERYWHERE, one(&crds, crd), &["get"]);
-        if !rules.publish_crd {
-            return;
-        }
         match side {
             Side::Workspace => self.allow(EVERYWHERE, one(&crds, crd), READ),
             Side::ControlPlane => {
@@ -206,7 +229,7 @@ impl Grants {
         resource: &Resource,
         credential_from: bool,
     ) {
-        self.allow_writes(namespace, resource, &["create", "update", "patch", "delete"]);
+        self.allow_writes(namespace, resource, CONTROL_PLANE_WRITES);
         // The cluster that was asked about the kind may not be this one, so its subresources do not count.
         if resource.status_subresource || resource.crd().is_some() {
             self.allow(namespace, status(resource), &["update"]);
@@ -228,8 +251,7 @@ impl Grants {
     fn in_workspace(&mut self, namespace: &str, rules: &KindRules, resource: &Resource) {
         let tenants_write = resource.namespaced && rules.namespace_secret.is_some();
         if rules.may_be(Mode::Full) && !tenants_write {
-            // An apply that creates needs `create` as well as `patch`.
-            self.allow_writes(namespace, resource, &["create", "patch", "delete"]);
+            self.allow_writes(namespace, resource, WORKSPACE_WRITES);
         }
     }
 
@@ -244,64 +266,7 @@ impl Grants {
             _ => return,
         };
         for resource in roles {
-            self.allow(namespace, (RBAC.into(), (*resource).into(), None), &[verb]);
+            self.allow(namespace, RuleTarget::new(RBAC, resource), &[verb]);
         }
-    }
-
-    /// Whether another rule, for every name or for every namespace, allows the verb already.
-    fn is_redundant(&self, namespace: &str, target: &RuleTarget, verb: &str) -> bool {
-        let any_name = (target.0.clone(), target.1.clone(), None);
-        let wider = [(namespace, &any_name), (EVERYWHERE, &any_name), (EVERYWHERE, target)];
-        let mut others = wider.into_iter().filter(|wider| *wider != (namespace, target));
-        others.any(|(namespace, target)| {
-            let verbs = self.0.get(namespace).and_then(|targets| targets.get(target));
-            verbs.is_some_and(|verbs| verbs.contains(verb))
-        })
-    }
-
-    /// The rules for one namespace, less what a wider rule allows.
-    fn rules(&self, namespace: &str) -> Vec<Value> {
-        let mut rules = Vec::new();
-        for (target, verbs) in &self.0[namespace] {
-            let verbs: Vec<_> =
-                verbs.iter().filter(|verb| !self.is_redundant(namespace, target, verb)).collect();
-            if verbs.is_empty() {
-                continue;
-            }
-            let (group, resource, name) = target;
-            let mut rule = json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
-            if let Some(name) = name {
-                rule["resourceNames"] = json!([name]);
-            }
-            rules.push(rule);
-        }
-        rules
-    }
-
-    /// A role and its binding for the cluster, and for each namespace that needs more.
-    pub fn objects(&self, name: &str, subjects: &[Value]) -> Vec<Value> {
-        let mut objects = Vec::new();
-        for namespace in self.0.keys() {
-            let rules = self.rules(namespace);
-            if rules.is_empty() {
-                continue;
-            }
-            let (kind, mut metadata) = match namespace.as_str() {
-                EVERYWHERE => ("ClusterRole", json!({"name": name})),
-                _ => ("Role", json!({"name": name, "namespace": namespace})),
-            };
-            // A policy that syncs roles would otherwise copy one side's rights to the other.
-            metadata["labels"] = json!({marks::IGNORE: "true"});
-            let version = format!("{RBAC}/v1");
-            objects.push(json!({"apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules}));
-            objects.push(json!({
-                "apiVersion": version,
-                "kind": format!("{kind}Binding"),
-                "metadata": metadata,
-                "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
-                "subjects": subjects,
-            }));
-        }
-        objects
     }
 }

@@ -1,11 +1,16 @@
 //! The least that a policy's operator must be granted in one cluster, for `rbac` and `join`.
 
 mod grants;
+mod options;
+mod roles;
 
+use k8s_openapi::api::rbac::v1::Subject;
 use kube::ResourceExt;
-use serde_json::{Value, json};
 
-pub use self::grants::{GrantOptions, Grants, RBAC};
+pub use self::{
+    options::{GrantOptions, GrantedCluster, SubjectArgs, account},
+    roles::{Grants, RBAC},
+};
 use super::{Failure, home::Home, input::PolicyManifest, names, output};
 use crate::{
     api::{ClusterIds, KindRef, SyncPolicy},
@@ -15,52 +20,13 @@ use crate::{
     plan::{self, Scope},
 };
 
-#[derive(clap::Args)]
-#[group(skip)]
-pub struct SubjectArgs {
-    /// Bind the rights to this ServiceAccount [default: syncer in the operator's namespace]
-    #[arg(long, visible_alias = "serviceaccount", value_name = "NAMESPACE:NAME", value_parser = service_account)]
-    service_account: Vec<Value>,
-    /// Bind the rights to this user
-    #[arg(long, value_name = "NAME")]
-    user: Vec<String>,
-    /// Bind the rights to this group
-    #[arg(long, value_name = "NAME")]
-    group: Vec<String>,
-}
-
-fn service_account(text: &str) -> Result<Value, &'static str> {
-    let parts =
-        text.split_once([':', '/']).filter(|(namespace, name)| !namespace.is_empty() && !name.is_empty());
-    let (namespace, name) =
-        parts.filter(|(_, name)| !name.contains([':', '/'])).ok_or("expected NAMESPACE:NAME")?;
-    Ok(account(namespace, name))
-}
-
-/// A ServiceAccount, as a binding's subject.
-pub fn account(namespace: &str, name: &str) -> Value {
-    json!({"kind": "ServiceAccount", "namespace": namespace, "name": name})
-}
-
-impl SubjectArgs {
-    pub fn subjects(&self, operator_namespace: &str) -> Vec<Value> {
-        let named = |kind| move |name| json!({"apiGroup": RBAC, "kind": kind, "name": name});
-        let mut subjects = self.service_account.clone();
-        subjects.extend(self.user.iter().map(named("User")).chain(self.group.iter().map(named("Group"))));
-        if subjects.is_empty() {
-            subjects.push(account(operator_namespace, "syncer"));
-        }
-        subjects
-    }
-}
-
 /// `side` is `None` for a home cluster that is neither side.
 pub async fn grants(
     home: &Home,
     manifest: &PolicyManifest,
     side: Option<Side>,
     mut options: GrantOptions,
-    subjects: &[Value],
+    subjects: &[Subject],
 ) -> Result<Grants, Failure> {
     let (mut policy, mut grants) = (manifest.policy.clone(), Grants::default());
     if let (Some(set), None) = (&manifest.set, &policy.spec.workspace) {
@@ -74,6 +40,7 @@ pub async fn grants(
     let is_home = side.is_none_or(|side| policy.spec.kubeconfig(side).is_none());
     // Each workspace that joins a set has other namespaces in the control plane.
     options.cluster_wide |= manifest.set.is_some() && side == Some(Side::ControlPlane);
+    let options = &options;
     if is_home {
         grants.at_home(&home.namespace);
         match manifest.set {
@@ -93,6 +60,10 @@ pub async fn grants(
         .map_err(|not_ready| manifest.locate(not_ready))?;
     if let Some(first) = rules.first() {
         grants.for_namespace_labels(side, first.scope(), options);
+        grants.for_api_groups(side, &policy.spec, first.scope(), options);
+    }
+    if side == Side::Workspace {
+        grants.for_protection();
     }
     let mut namespaced_scope = None;
     for (index, rules) in rules.iter().enumerate() {

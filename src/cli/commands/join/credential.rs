@@ -3,15 +3,23 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use jiff::Timestamp;
+use k8s_openapi::{
+    Resource as _,
+    api::{authentication::v1::TokenRequest, core::v1::ServiceAccount},
+};
+use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use crate::{
     api::{SecretRef, marks},
     cli::{
         Failure,
+        home::Home,
         joined::{HomeTag, Place},
+        output,
     },
-    cluster::{Resource, WriteMode},
+    cluster::{ErrorKind, Resource, WriteMode},
     object::{Key, Object, Write},
 };
 
@@ -22,7 +30,7 @@ pub struct Credential {
     /// The cluster that it leads to.
     pub remote: Place,
     pub account: Key,
-    data_key: String,
+    reference: SecretRef,
     /// Without its data.
     secret: Value,
     server: Option<String>,
@@ -78,7 +86,7 @@ impl Credential {
         });
         json_patch::merge(&mut secret["metadata"]["labels"], &tag.labels());
         let account = Key::new(key.namespace(), &tag.account_name(key.name()));
-        Ok(Self { remote, account, data_key: reference.key.clone(), secret, server })
+        Ok(Self { remote, account, reference: reference.clone(), secret, server })
     }
 
     /// The host and port that the operator should use, if they are not simply the context's.
@@ -87,42 +95,73 @@ impl Credential {
     }
 
     pub fn account_manifest(&self) -> Value {
-        json!({
-            "apiVersion": "v1",
-            "kind": "ServiceAccount",
-            "metadata": {"name": self.account.name(), "namespace": self.account.namespace()},
-            "automountServiceAccountToken": false,
+        let metadata = ObjectMeta {
+            name: Some(self.account.name().into()),
+            namespace: Some(self.account.namespace().into()),
+            ..ObjectMeta::default()
+        };
+        json!(ServiceAccount {
+            metadata,
+            automount_service_account_token: Some(false),
+            ..ServiceAccount::default()
         })
     }
 
-    /// The Secret as it may be printed: its kubeconfig has an empty token.
+    /// The Secret for a dry run.
     pub fn secret_without_token(&self) -> Value {
-        let mut secret = self.secret.clone();
-        secret["stringData"] = json!({&self.data_key: self.kubeconfig("")});
-        secret
+        self.secret_with("")
     }
 
     /// The Secret with a new token. The ServiceAccount must exist.
-    pub async fn secret(&self) -> Result<Value, Failure> {
-        let tokens = Resource::known(
-            "v1",
-            "TokenRequest",
-            &format!("serviceaccounts/{}/token", self.account.name()),
-            true,
-        );
-        let spec = json!({"expirationSeconds": TOKEN_LIFETIME.as_secs()});
-        let request = Write::Create(
-            json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec}),
-        );
+    pub async fn secret(&self, home: &Home) -> Result<Value, Failure> {
+        let secret = self.secret_with(&self.new_token().await?);
+        // The operator may use an address that the person cannot reach, so only the context's is tried.
+        if let (Some(side), None) = (self.remote.side, &self.server) {
+            let stored = Object::parse(secret.to_string().as_bytes()).ok();
+            let cluster = home.by_secret(side, &self.reference, stored.as_ref()).await?;
+            if cluster.id().await.is_err_and(|error| error.kind() == ErrorKind::Unauthorized) {
+                return Err(format!(
+                    "{} refuses a token that the {side} has just issued, as a proxy such as Rancher's does; pass the \
+                     API server's own address with --server",
+                    cluster.server()
+                )
+                .into());
+            }
+        }
+        Ok(secret)
+    }
+
+    async fn new_token(&self) -> Result<String, Failure> {
+        let path = format!("serviceaccounts/{}/token", self.account.name());
+        let tokens = Resource::known("v1", "TokenRequest", &path, true);
+        let request = Write::Create(json!({
+            "apiVersion": TokenRequest::API_VERSION,
+            "kind": TokenRequest::KIND,
+            "spec": {"expirationSeconds": TOKEN_LIFETIME.as_secs()},
+        }));
         let answer = self.remote.cluster.write(&tokens, &self.account, &request, WriteMode::Real).await;
         let answer = answer.map_err(|error| error.not_ready(self.remote.name()))?;
         // A parser's message could quote the token.
-        let status = Object::parse(&answer).ok().and_then(|request| request.status).unwrap_or_default();
-        let token =
-            status["token"].as_str().ok_or_else(|| format!("the {} issued no token", self.remote.name()))?;
+        let issued = serde_json::from_slice::<TokenRequest>(&answer).ok().and_then(|request| request.status);
+        let issued = issued.ok_or_else(|| format!("the {} issued no token", self.remote.name()))?;
+        // Rounding to hours hides the difference between the two clocks.
+        let hours =
+            (issued.expiration_timestamp.0.duration_since(Timestamp::now()).as_secs_f64() / 3600.0).round();
+        if hours * 3600.0 < TOKEN_LIFETIME.as_secs_f64() * 0.9 {
+            output::warn(format_args!(
+                "the {} cut the token to {hours} h, which is shorter than the 30 days asked for; it renews itself, \
+                 but after an outage of over {} h you may have to run join again",
+                self.remote.name(),
+                hours / 2.0
+            ));
+        }
+        Ok(issued.token)
+    }
+
+    fn secret_with(&self, token: &str) -> Value {
         let mut secret = self.secret.clone();
-        secret["data"] = json!({&self.data_key: BASE64_STANDARD.encode(self.kubeconfig(token))});
-        Ok(secret)
+        secret["data"] = json!({&self.reference.key: BASE64_STANDARD.encode(self.kubeconfig(token))});
+        secret
     }
 
     fn kubeconfig(&self, token: &str) -> String {

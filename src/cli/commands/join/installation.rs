@@ -1,16 +1,17 @@
-//! What `join` puts into one cluster: namespaces, a ServiceAccount, and roles.
+//! What `join` puts into one cluster: namespaces, a ServiceAccount, roles, and admission policies.
 
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use super::admission;
 use crate::{
     cli::{
         Failure,
         joined::{self, HomeTag, Place},
     },
     cluster::{ErrorKind, Resource, WriteMode},
-    object::{Key, Object, Write, pointer},
+    object::{Key, Object, Side, Write, pointer},
 };
 
 pub struct Installation {
@@ -30,7 +31,7 @@ fn key_of(manifest: &Value) -> Key {
 
 fn resource_of(manifest: &Value) -> Resource {
     let others = [joined::service_accounts(), Resource::secrets(), Resource::policies(), Resource::sets()];
-    let mut known = joined::rbac_resources().into_iter().chain(others);
+    let mut known = joined::rbac_resources().into_iter().chain(joined::admission_resources()).chain(others);
     known.find(|resource| manifest["kind"] == *resource.kind.kind).unwrap_or_else(Resource::namespaces)
 }
 
@@ -43,7 +44,10 @@ pub async fn apply(place: &Place, manifest: &Value, mode: WriteMode) -> Result<(
     let remedy = match (error.kind(), error.code()) {
         // In a dry run, its namespace or its role does not exist yet.
         (ErrorKind::NotFound, _) if mode == WriteMode::DryRun => return Ok(()),
-        (ErrorKind::NoRoute, _) => "; install the CRDs with: syncer crd --all | kubectl apply -f -",
+        (ErrorKind::NoRoute, _) if joined::admission_resources().contains(&resource) => {
+            "; admission policies need Kubernetes 1.30 or later"
+        }
+        (ErrorKind::NoRoute, _) => "; install the CRDs with: syncer crd | kubectl apply -f -",
         (_, Some(401 | 403)) => {
             "; join acts with your own rights, so use a context that has this one, and run it again"
         }
@@ -72,13 +76,16 @@ pub async fn replace_spec(place: &Place, manifest: &Value) -> Result<(), Failure
 }
 
 impl Installation {
-    /// `objects` has the roles and bindings called `role_name`, and any ServiceAccount.
+    /// `objects` has the roles and bindings called `role_name`, and whatever else the cluster needs.
     pub async fn new(
         place: Place,
         tag: &HomeTag,
         role_name: String,
         mut objects: Vec<Value>,
     ) -> Result<Self, Failure> {
+        if place.side == Some(Side::Workspace) {
+            objects.extend(admission::protection(tag)?);
+        }
         let mut namespaces = Vec::new();
         for name in BTreeSet::from_iter(objects.iter().map(|object| key_of(object).namespace().to_owned())) {
             if !name.is_empty() && place.get(&Resource::namespaces(), &Key::new("", &name)).await?.is_none() {

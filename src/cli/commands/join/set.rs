@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use crate::{
     api::{SyncPolicy, SyncPolicySet, marks},
     cli::{Failure, home::Home, output, sets},
-    object::{Object, Side},
+    object::Side,
     operator::members as set,
 };
 
@@ -33,7 +33,6 @@ pub async fn member(
     let live = home.installed_policies().await?.unwrap_or_default();
     let policy = sets::member(set, workspace, &secret, &live)?;
     refuse_second_name(home, set, &policy, &live).await?;
-    warn_of_other_workspaces(home, set, &policy, &secret, &live).await?;
     Ok((policy, secret.meta.labels))
 }
 
@@ -64,21 +63,25 @@ async fn refuse_second_name(
 }
 
 /// The plan shows one workspace, but the file and the labels may change others.
-async fn warn_of_other_workspaces(
+pub async fn warn_of_other_workspaces(
     home: &Home,
     set: &SyncPolicySet,
     policy: &SyncPolicy,
-    secret: &Object,
-    live: &[SyncPolicy],
+    workspace: &str,
+    labels: &BTreeMap<String, String>,
 ) -> Result<(), Failure> {
+    let mut secret = sets::secret_of(home, workspace).await?;
+    secret.meta.annotations.remove(marks::LEFT);
+    secret.meta.labels.clone_from(labels);
+    let live = home.installed_policies().await?.unwrap_or_default();
     let mut secrets = sets::secrets(home).await?;
     secrets.retain(|other| other.meta.name != secret.meta.name);
-    secrets.push(secret.clone());
+    secrets.push(secret);
     let mut all_sets = sets::installed(home).await?;
     all_sets.retain(|other| other.name_any() != set.name_any());
     all_sets.push(set.clone());
 
-    let live = Vec::from_iter(live);
+    let live = Vec::from_iter(&live);
     for set in &all_sets {
         let plan = set::plan(set, &secrets, &live);
         for (removed, _) in &plan.removals {

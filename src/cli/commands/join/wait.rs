@@ -13,7 +13,7 @@ use crate::{
     },
     cluster::Resource,
     object::Key,
-    operator::ManagedScope,
+    operator::{ManagedScope, members},
     plan::PolicyIdentity,
 };
 
@@ -89,8 +89,17 @@ fn obstacle(home: &Home, expected: &Expected<'_>, live: Option<&SyncPolicy>) -> 
             return Some(format!("the operator has not reached {server}; check --server"));
         }
     }
-    let identity = PolicyIdentity::new(expected, Default::default(), &home.namespace).ok();
-    let is_released =
-        ManagedScope::of_spec(expected, identity.as_ref()).covers(&ManagedScope::recorded(live));
-    if is_released { None } else { Some("it has yet to release what has left its spec".into()) }
+    if has_released(home, live) { None } else { Some("it has yet to release what has left its spec".into()) }
+}
+
+fn has_released(home: &Home, live: &SyncPolicy) -> bool {
+    let identity = PolicyIdentity::new(live, Default::default(), &home.namespace).ok();
+    ManagedScope::of_spec(live, identity.as_ref()).covers(&ManagedScope::recorded(live))
+}
+
+/// Whether every policy of the set has its kinds, and has released any others.
+pub async fn have_all_released(home: &Home, set: &SyncPolicySet) -> Result<bool, Failure> {
+    let live = home.policies().await?;
+    let mut policies = live.iter().filter(|policy| members::is_member(set, policy));
+    Ok(policies.all(|policy| policy.spec.kinds == set.spec.template.kinds && has_released(home, policy)))
 }

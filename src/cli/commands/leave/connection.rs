@@ -76,22 +76,37 @@ impl Joined {
         let (tag, name) = (HomeTag::of(home).await?, policy.name_any());
         let mut others = home.installed_policies().await?.unwrap_or_default();
         others.retain(|other| other.name_any() != name);
-        let home_side = Side::BOTH.into_iter().find(|side| policy.spec.kubeconfig(*side).is_none());
-        let home_place = Place { cluster: home.cluster().clone(), side: home_side };
+        let home_place = Place::home(home, policy);
         let (mut found, mut secrets) = (Self::default(), Vec::new());
+        if home_place.side == Some(Side::Workspace) {
+            found.add_protection(home, &home_place, &tag, &others).await?;
+        }
         for side in Side::BOTH {
             let Some(reference) = policy.spec.kubeconfig(side) else { continue };
-            let key = Key::new(&home.namespace, &reference.name);
-            let Some(secret) =
-                home_place.get(&Resource::secrets(), &key).await?.filter(|secret| tag.has_made(secret))
-            else {
-                continue;
+            let role_name = tag.role_name(&name, Some(side));
+            let account = Key::new(&home.namespace, &tag.account_name(&reference.name));
+            let secret =
+                home_place.get(&Resource::secrets(), &Key::new(&home.namespace, &reference.name)).await?;
+            let place = match &secret {
+                Some(secret) if tag.has_made(secret) => joined_cluster(home, policy, side, secret).await?,
+                // Git may have deleted or replaced the Secret, and the ServiceAccount's tokens are still valid.
+                _ if home.has_own_context(side) => {
+                    Place { cluster: home.side(policy, side).await?, side: Some(side) }
+                }
+                Some(_) => continue,
+                None => {
+                    output::note(format_args!(
+                        "Secret {} is gone, so the {side} was not searched for ServiceAccount {account} and the roles \
+                         called {role_name}; if they may be left, pass --{}-context",
+                        reference.name,
+                        side.as_str()
+                    ));
+                    continue;
+                }
             };
-            let place = own_way_to(home, policy, side, &secret).await?;
-            let mut sharers = others.iter().filter(|other| uses(other, reference)).peekable();
-            let is_shared = sharers.peek().is_some();
+            let sharers: Vec<_> = others.iter().filter(|other| uses(other, reference)).collect();
             // A policy that was applied beside this one, and not joined, runs on this one's rights.
-            for other in sharers {
+            for other in &sharers {
                 if place.roles(&tag, &tag.role_name(&other.name_any(), Some(side))).await?.is_empty() {
                     output::note(format_args!(
                         "what join made stays, because SyncPolicy {} uses it",
@@ -100,28 +115,87 @@ impl Joined {
                     return Ok(Self::default());
                 }
             }
-            found.add(&place, place.roles(&tag, &tag.role_name(&name, Some(side))).await?);
-            if !is_shared {
-                let (accounts, key) = (
-                    joined::service_accounts(),
-                    Key::new(&home.namespace, &tag.account_name(&reference.name)),
-                );
-                let account = place.get(&accounts, &key).await?.filter(|account| tag.has_made(account));
+            if side == Side::Workspace && sharers.is_empty() {
+                found.add_protection(home, &place, &tag, &others).await?;
+            }
+            found.add(&place, place.roles(&tag, &role_name).await?);
+            if sharers.is_empty() {
+                let accounts = joined::service_accounts();
+                let account = place.get(&accounts, &account).await?.filter(|account| tag.has_made(account));
                 found.add(&place, account.map(|account| (accounts, account)));
-                secrets.push((Resource::secrets(), secret));
+                secrets.extend(
+                    secret.filter(|secret| tag.has_made(secret)).map(|secret| (Resource::secrets(), secret)),
+                );
             }
         }
-        // A set needs its rights at home for as long as it exists.
-        let set = policy.labels().get(marks::SET);
-        if !sets::installed(home).await?.iter().any(|live| live.metadata.name.as_ref() == set)
-            && !others.iter().any(|other| set.is_some() && other.labels().get(marks::SET) == set)
-        {
-            let owner = set.map_or(name, |set| sets::role_owner(set));
-            found.add(&home_place, home_place.roles(&tag, &tag.role_name(&owner, home_side)).await?);
-        }
+        found.add_home_roles(home, policy, &tag, &others).await?;
         // The Secret goes last, because a run that was interrupted finds the rest by it.
         found.add(&home_place, secrets);
         Ok(found)
+    }
+
+    /// Adds the protection policy, unless another policy may have this workspace.
+    async fn add_protection(
+        &mut self,
+        home: &Home,
+        workspace: &Place,
+        tag: &HomeTag,
+        others: &[SyncPolicy],
+    ) -> Result<(), Failure> {
+        let made = workspace.made(tag, joined::admission_resources(), &tag.protection_name()).await?;
+        if made.is_empty() {
+            return Ok(());
+        }
+        let id = workspace.cluster.id().await?;
+        for other in others {
+            if cluster_id(home, other, Side::Workspace).await.as_deref() == Some(id) {
+                return Ok(());
+            }
+        }
+        self.add(workspace, made);
+        Ok(())
+    }
+
+    /// Adds the operator's rights in its own cluster, unless something else runs on them.
+    async fn add_home_roles(
+        &mut self,
+        home: &Home,
+        policy: &SyncPolicy,
+        tag: &HomeTag,
+        others: &[SyncPolicy],
+    ) -> Result<(), Failure> {
+        let role_name = |policy: &SyncPolicy| {
+            let set = policy.labels().get(marks::SET);
+            tag.role_name(
+                &set.map_or(policy.name_any(), |set| sets::role_owner(set)),
+                Place::home(home, policy).side,
+            )
+        };
+        let (place, own) = (Place::home(home, policy), role_name(policy));
+        // A set needs its rights for as long as it exists.
+        let set = policy.labels().get(marks::SET);
+        if sets::installed(home).await?.iter().any(|live| live.metadata.name.as_ref() == set) {
+            return Ok(());
+        }
+        let roles = place.roles(tag, &own).await?;
+        if roles.is_empty() {
+            return Ok(());
+        }
+        for other in others {
+            // A policy that join never granted any may be running on these.
+            let theirs = role_name(other);
+            if theirs == own || place.roles(tag, &theirs).await?.is_empty() {
+                output::note(format_args!(
+                    "the roles called {own} stay in the {}, because SyncPolicy {} may run on them; once that has \
+                     joined or left, run this again with -f",
+                    place.name(),
+                    other.name_any()
+                ));
+                return Ok(());
+            }
+        }
+        self.add(&place, roles);
+        Ok(())
     }
 
     fn add(&mut self, place: &Place, objects: impl IntoIterator<Item = (Resource, Object)>) {
@@ -136,6 +210,17 @@ impl Joined {
     }
 }
 
+/// The id of one of a policy's clusters. One that no operator has run yet is asked by its own kubeconfig.
+pub async fn cluster_id(home: &Home, policy: &SyncPolicy, side: Side) -> Option<String> {
+    if let Some(ids) = policy.status.as_ref().and_then(|status| status.clusters.as_ref()) {
+        return Some(match side {
+            Side::ControlPlane => ids.control_plane.clone(),
+            Side::Workspace => ids.workspace.clone(),
+        });
+    }
+    Some(home.stored(policy, side).await.ok()?.id().await.ok()?.into())
+}
+
 fn uses(policy: &SyncPolicy, secret: &SecretRef) -> bool {
     Side::BOTH
         .into_iter()
@@ -144,7 +229,12 @@ fn uses(policy: &SyncPolicy, secret: &SecretRef) -> bool {
 }
 
 /// The joined credential may not delete its own rights, so that takes one of the person's contexts.
-async fn own_way_to(home: &Home, policy: &SyncPolicy, side: Side, secret: &Object) -> Result<Place, Failure> {
+async fn joined_cluster(
+    home: &Home,
+    policy: &SyncPolicy,
+    side: Side,
+    secret: &Object,
+) -> Result<Place, Failure> {
     let mut cluster = None;
     if home.has_own_context(side) {
         cluster = Some(home.side(policy, side).await?);

@@ -8,8 +8,9 @@ use std::{
 
 use futures::{StreamExt, stream};
 
+use super::connection::cluster_id;
 use crate::{
-    api::{ClusterIds, KindRef, Mode, SyncPolicy, marks},
+    api::{ClusterIds, Direction, KindRef, Mode, SyncPolicy, marks},
     cli::{
         Failure,
         home::{self, CONCURRENCY, Home},
@@ -78,6 +79,27 @@ pub fn not_released(policy: &str, count: usize) -> Failure {
     .into()
 }
 
+/// The kinds of the other policies that have the same clusters and prefix. They take up the pairs that they cover
+/// once those are released, and need their marks.
+async fn successors(home: &Home, policy: &SyncPolicy, ids: &ClusterIds) -> Result<Vec<KindRules>, Failure> {
+    let mut kinds = Vec::new();
+    for other in home.installed_policies().await?.unwrap_or_default() {
+        if other.metadata.name == policy.metadata.name
+            || other.metadata.deletion_timestamp.is_some()
+            || other.spec.prefix() != policy.spec.prefix()
+            || cluster_id(home, &other, Side::Workspace).await.as_ref() != Some(&ids.workspace)
+            || cluster_id(home, &other, Side::ControlPlane).await.as_ref() != Some(&ids.control_plane)
+        {
+            continue;
+        }
+        // Without peers, because an overlap with the policy that leaves is about to end.
+        kinds.extend(
+            plan::compile(&other, ids.clone(), &home.namespace, &Peers::default()).unwrap_or_default(),
+        );
+    }
+    Ok(kinds)
+}
+
 impl Leftovers {
     pub async fn open(home: &Home, policy: &SyncPolicy, delete_mirrors: bool) -> Result<Self, Failure> {
         let (control_plane, workspace) =
@@ -86,22 +108,7 @@ impl Leftovers {
             control_plane: control_plane.id().await?.into(),
             workspace: workspace.id().await?.into(),
         };
-        // A policy that covers the same pairs will take them up once they are released, and needs their marks.
-        let all = home.installed_policies().await?.unwrap_or_default();
-        let peers = Peers::new(&home.namespace, &all);
-        let mut successors = Vec::new();
-        for other in &all {
-            let has_same_pairs =
-                other.status.as_ref().is_some_and(|status| status.clusters.as_ref() == Some(&ids))
-                    && other.spec.prefix() == policy.spec.prefix();
-            if has_same_pairs
-                && other.metadata.name != policy.metadata.name
-                && other.metadata.deletion_timestamp.is_none()
-            {
-                successors
-                    .extend(plan::compile(other, ids.clone(), &home.namespace, &peers).unwrap_or_default());
-            }
-        }
+        let successors = successors(home, policy, &ids).await?;
         Ok(Self {
             successors,
             identity: PolicyIdentity::new(policy, ids, &home.namespace)?,
@@ -126,12 +133,23 @@ impl Leftovers {
         }
     }
 
-    fn has_successor(&self, kind: &KindRef, pair_key: &Key, source: &Object) -> bool {
+    /// Whether another policy will take up the pair of this released control-plane object.
+    fn has_successor(&self, kind: &KindRef, pair_key: &Key, object: &Object) -> bool {
+        let (mode, direction) = match object.annotation(marks::MIRRORED_UID) {
+            Some(_) => (Mode::Observed, Direction::Up),
+            None => (Mode::Full, Direction::Down),
+        };
+        let is_related =
+            [marks::INPUT, marks::RELATED_TO].into_iter().any(|mark| object.annotation(mark).is_some());
         self.successors.iter().any(|rules| {
             rules.kind.group_kind() == kind.group_kind()
                 && rules.scope().admits_name(pair_key.namespace())
-                && rules.covers(Mode::Full, source)
+                && (rules.covers(mode, object) || is_related && rules.is_related(direction))
         })
+    }
+
+    fn has_namespace_successor(&self, name: &str) -> bool {
+        self.successors.iter().any(|rules| rules.scope().syncs_labels() && rules.scope().admits_name(name))
     }
 
     pub async fn find(&self) -> Result<SearchResult, Failure> {
@@ -185,6 +203,9 @@ impl Leftovers {
                 .await
                 .map_err(|error| error.not_ready(Side::Workspace))?
             {
+                if self.has_namespace_successor(&namespace.meta.name) {
+                    continue;
+                }
                 result.leftovers.extend(self.leftover(
                     Side::Workspace,
                     resource.clone(),

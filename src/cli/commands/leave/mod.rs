@@ -111,7 +111,7 @@ impl Args {
         let (name, exists) = (policy.name_any(), policy.uid().is_some());
         let joined = Joined::find(home, policy).await?;
         // What join made goes last, so a run that ended while removing it had cleaned up before.
-        if !exists && self.has_lost_its_way(home, policy, &joined).await {
+        if !exists && self.has_lost_its_rights(home, policy, &joined).await {
             return self.finish_removal(&name, &joined).await;
         }
         if !exists && let Some((side, secret)) = connection::missing_secret(home, policy).await? {
@@ -173,7 +173,7 @@ impl Args {
     }
 
     /// Whether the policy's own credential has already lost its rights, or its Secret, to an earlier run.
-    async fn has_lost_its_way(&self, home: &Home, policy: &SyncPolicy, joined: &Joined) -> bool {
+    async fn has_lost_its_rights(&self, home: &Home, policy: &SyncPolicy, joined: &Joined) -> bool {
         let has_bindings = joined.0.iter().any(|(place, resource, _)| {
             resource.kind.kind == "ClusterRoleBinding"
                 && place.side.is_some_and(|side| policy.spec.kubeconfig(side).is_some())

@@ -7,8 +7,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use serde::Serialize;
 
+use super::{StatusOutput, leases::NO_OPERATOR};
 use crate::{
-    api::{Counts, HEARTBEAT_INTERVAL, SyncPolicyStatus, SyncReport, SyncReportStatus},
+    api::{Counts, HEARTBEAT_INTERVAL, SyncReport, SyncReportStatus},
     cli::output::{self, BAD, Cell, GOOD, Text, cell},
 };
 
@@ -38,9 +39,9 @@ impl ReportOutput {
         }
     }
 
-    pub fn row(&self) -> Row<'_> {
+    pub fn row(&self) -> FleetRow<'_> {
         let status = &self.status;
-        Row {
+        FleetRow {
             name: format!("{}/{}", self.namespace, self.name),
             conditions: &status.conditions,
             counts: status.summary.as_ref().map(|summary| summary.counts).unwrap_or_default(),
@@ -54,7 +55,7 @@ impl ReportOutput {
     }
 }
 
-pub struct Row<'a> {
+pub struct FleetRow<'a> {
     name: String,
     conditions: &'a [Condition],
     counts: Counts,
@@ -64,19 +65,23 @@ pub struct Row<'a> {
     doubt: Option<(&'static str, &'static str)>,
 }
 
-impl<'a> Row<'a> {
-    pub fn of_policy(name: &str, generation: i64, status: &'a SyncPolicyStatus) -> Self {
-        let is_unseen = status.observed_generation < generation;
+impl<'a> FleetRow<'a> {
+    pub fn of_policy(policy: &'a StatusOutput) -> Self {
+        let StatusOutput { name, status, .. } = policy;
+        let doubt = if policy.no_operator {
+            Some(("NoOperator", NO_OPERATOR))
+        } else if status.observed_generation < policy.generation {
+            Some(("Unseen", "no operator has seen its latest spec; check that one runs and selects it"))
+        } else {
+            None
+        };
         Self {
             name: name.into(),
             conditions: &status.conditions,
             counts: status.summary.as_ref().map(|summary| summary.counts).unwrap_or_default(),
             held: status.held_deletions.as_ref().map_or(0, |held| held.count),
             heartbeat: None,
-            doubt: is_unseen.then_some((
-                "Unseen",
-                "no operator has seen its latest spec; check that one runs and selects it",
-            )),
+            doubt,
         }
     }
 
@@ -101,7 +106,7 @@ impl<'a> Row<'a> {
     }
 }
 
-pub fn table<'a>(rows: impl IntoIterator<Item = Row<'a>>) -> Text {
+pub fn table<'a>(rows: impl IntoIterator<Item = FleetRow<'a>>) -> Text {
     let headings = [
         "NAME",
         "READY",

@@ -1,6 +1,7 @@
 //! `syncer status`: what the operator last reported.
 
 mod fleet;
+mod leases;
 
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
@@ -9,14 +10,17 @@ use kube::ResourceExt;
 use serde::Serialize;
 use tokio::{sync::Notify, time::timeout};
 
-use self::fleet::{ReportOutput, Row};
+use self::{
+    fleet::{FleetRow, ReportOutput},
+    leases::{Leases, NO_OPERATOR},
+};
 use crate::{
     api::{Counts, SyncPolicy, SyncPolicyStatus, SyncReport},
     cli::{
         Failure,
         home::{self, HOME, Home},
         output::{self, BAD, BOLD, Format, GOOD, NOTABLE, PLAIN, Text, cell},
-        sets,
+        sets::{self, Named, NoSuchPolicy},
     },
     cluster::{Informers, Resource},
     object::Side,
@@ -51,6 +55,9 @@ struct StatusOutput {
     name: String,
     generation: i64,
     deleting: bool,
+    /// Nobody holds its Lease, so the status may be old.
+    #[serde(rename = "noOperator")]
+    no_operator: bool,
     #[serde(flatten)]
     status: SyncPolicyStatus,
 }
@@ -61,10 +68,6 @@ enum View {
     Policy(Box<StatusOutput>),
     Fleet { set: Option<(String, Vec<Condition>)>, policies: Vec<StatusOutput>, reports: Vec<ReportOutput> },
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct NoSuchPolicy(Failure);
 
 impl Args {
     pub async fn run(self) -> Result<ExitCode, Failure> {
@@ -107,24 +110,17 @@ impl Args {
     async fn read(&self, home: &Home) -> Result<View, Failure> {
         let Some(name) = &self.policy else { return self.read_all(home).await };
         let policies = home.policies().await?;
-        let not_found = match home::select(&policies, Some(name)) {
-            Ok(chosen) if !name.to_lowercase().starts_with("syncpolicyset") || !name.contains('/') => {
-                return Ok(View::Policy(StatusOutput::of(chosen[0]).into()));
-            }
-            Ok(_) => format!("there is no {name}").into(),
-            Err(error) => error,
+        let leases = Leases::read(home).await;
+        let set = match sets::select(home, &policies, name).await? {
+            Named::Policy(policy) => return Ok(View::Policy(StatusOutput::of(policy, &leases).into())),
+            Named::Set(set) => set,
         };
-        let sets = sets::installed(home).await?;
-        let set = sets
-            .iter()
-            .find(|set| set.name_any() == home::policy_name(name))
-            .ok_or(NoSuchPolicy(not_found))?;
         Ok(View::Fleet {
             set: Some((set.name_any(), set.status.clone().unwrap_or_default().conditions)),
             policies: policies
                 .iter()
-                .filter(|policy| set::is_member(set, policy))
-                .map(StatusOutput::of)
+                .filter(|policy| set::is_member(&set, policy))
+                .map(|policy| StatusOutput::of(policy, &leases))
                 .collect(),
             reports: Vec::new(),
         })
@@ -159,10 +155,11 @@ impl Args {
                     && Some(&target.namespace) == report.metadata.namespace.as_ref()
             })
         };
+        let leases = Leases::read(home).await;
         reports.retain(|report| !policies.iter().any(|policy| is_of(report, policy)));
         Ok(View::Fleet {
             set: None,
-            policies: policies.iter().map(StatusOutput::of).collect(),
+            policies: policies.iter().map(|policy| StatusOutput::of(policy, &leases)).collect(),
             reports: reports.iter().map(ReportOutput::of).collect(),
         })
     }
@@ -188,8 +185,7 @@ impl Args {
                 }),
                 (None, _, _) => {}
             }
-            let rows =
-                policies.iter().map(|policy| Row::of_policy(&policy.name, policy.generation, &policy.status));
+            let rows = policies.iter().map(FleetRow::of_policy);
             text.append(&fleet::table(rows.chain(reports.iter().map(ReportOutput::row))));
             text
         };
@@ -203,11 +199,12 @@ impl Args {
 }
 
 impl StatusOutput {
-    fn of(policy: &SyncPolicy) -> Self {
+    fn of(policy: &SyncPolicy, leases: &Leases) -> Self {
         Self {
             name: policy.name_any(),
             generation: policy.metadata.generation.unwrap_or_default(),
             deleting: policy.metadata.deletion_timestamp.is_some(),
+            no_operator: leases.is_abandoned(policy),
             status: policy.status.clone().unwrap_or_default(),
         }
     }
@@ -215,10 +212,12 @@ impl StatusOutput {
 
 const CONDITION_HEADINGS: [&str; 5] = ["CONDITION", "STATUS", "REASON", "AGE", "MESSAGE"];
 
-fn details(StatusOutput { name, generation, deleting, status }: &StatusOutput) -> Text {
+fn details(StatusOutput { name, generation, deleting, no_operator, status }: &StatusOutput) -> Text {
     let mut text = Text::default();
     text.line(BOLD, format_args!("SyncPolicy {name}"));
-    if status.observed_generation < *generation {
+    if *no_operator {
+        text.line(BAD, format_args!("{NO_OPERATOR}. What follows is its last report."));
+    } else if status.observed_generation < *generation {
         text.line(NOTABLE, "No operator has seen its latest spec; check that one runs and selects it.");
     }
     if *deleting {
