@@ -46,6 +46,8 @@ pub enum ErrorKind {
     Conflict,
     /// The server no longer has the history that the request starts from.
     Expired,
+    /// A watch is open, and does not deliver what the server has stored.
+    Stalled,
     Throttled,
     Unauthorized,
     /// RBAC does not allow the request.
@@ -251,7 +253,7 @@ impl Error {
             Conflict | NotFound => WriteFailure::Conflict,
             Unauthorized | MissingRight | OwnershipDenied | NamespaceTerminating | CrdTerminating
             | Invalid | Refused => WriteFailure::Rejected,
-            NotSent | NoAnswer | Garbled | Replaced | NoRoute | NotServed | Expired | Throttled
+            NotSent | NoAnswer | Garbled | Replaced | NoRoute | NotServed | Expired | Stalled | Throttled
             | WebhookFailed | ServerError | CredentialReplaced => WriteFailure::Failed,
         }
     }
@@ -278,6 +280,9 @@ impl Error {
             (_, Some(403)) => (ReadyReason::Forbidden, "grant that right"),
             (ErrorKind::NotServed, _) | (_, Some(405)) => {
                 (ReadyReason::KindNotServed, "install its CRD there")
+            }
+            (ErrorKind::Stalled, _) => {
+                (ReadyReason::ClusterUnreachable, "restart that API server, and check its etcd")
             }
             (ErrorKind::NoRoute, _) => {
                 (ReadyReason::ClusterUnreachable, "check its address, and any proxy in front of it")

@@ -80,9 +80,19 @@ fn list_params(selection: &Selection, limit: u32) -> ListParams {
 }
 
 /// One page of a consistent list. The first has an empty `token`.
-pub(super) fn list_page(selection: &Selection, limit: u32, token: &str) -> Result<HttpRequest, Error> {
-    let request = builder(&selection.resource, &selection.namespace).list(&list_params(selection, limit))?;
-    with_query(request.map(Bytes::from), &format!("continue={}", encode(token)))
+pub(super) fn list_page(
+    selection: &Selection,
+    detail: ReadDetail,
+    limit: u32,
+    token: &str,
+) -> Result<HttpRequest, Error> {
+    let (builder, params) =
+        (builder(&selection.resource, &selection.namespace), list_params(selection, limit));
+    let request = match detail {
+        ReadDetail::Whole => builder.list(&params)?.map(Bytes::from),
+        ReadDetail::Metadata => accept_whole_objects_too(builder.list_metadata(&params)?.map(Bytes::from)),
+    };
+    with_query(request, &format!("continue={}", encode(token)))
 }
 
 /// The metadata of the selection's first object: now, or as it was at `version`.

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 use super::{
     connection::{Cluster, RetryMode, SLOW_DEADLINE},
     error::{Cause, Error},
-    http_request::{self, HttpRequest},
+    http_request::{self, HttpRequest, ReadDetail},
     list_parser::ListParser,
     resource::Selection,
 };
@@ -21,6 +21,7 @@ pub struct Listing<'a> {
     cluster: &'a Cluster,
     selection: &'a Selection,
     retry: RetryMode,
+    detail: ReadDetail,
     /// The continue token; none after the last page.
     next: Option<String>,
     limit: u32,
@@ -34,6 +35,7 @@ impl Cluster {
             cluster: self,
             selection,
             retry: RetryMode::Here,
+            detail: ReadDetail::Whole,
             next: Some(String::new()),
             limit: FIRST_PAGE_ITEMS,
             version: String::new(),
@@ -82,6 +84,11 @@ impl Cluster {
 }
 
 impl Listing<'_> {
+    /// Asks for each object's metadata alone.
+    pub fn metadata_only(self) -> Self {
+        Self { detail: ReadDetail::Metadata, ..self }
+    }
+
     pub async fn all(mut self) -> Result<Vec<Object>, Error> {
         let mut objects = Vec::new();
         let mut keep = |json: &[u8]| {
@@ -105,7 +112,7 @@ impl Listing<'_> {
             each(json)
         };
         let read = async {
-            let request = http_request::list_page(self.selection, self.limit, &token)?;
+            let request = http_request::list_page(self.selection, self.detail, self.limit, &token)?;
             self.cluster.read_list(request, self.retry, count).await
         };
         let metadata =

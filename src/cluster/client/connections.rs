@@ -68,6 +68,11 @@ impl Connections {
         }))
     }
 
+    /// Uses none of the present connections again. Each closes when its last stream ends.
+    pub fn abandon(&self) {
+        self.slots.lock().clear();
+    }
+
     /// Takes the first connection with room, so that the later ones fall idle when a burst is over.
     fn reserve_stream(&self) -> (Arc<HttpConnection>, OwnedSemaphorePermit) {
         let mut slots = self.slots.lock();

@@ -74,6 +74,11 @@ impl Transport {
         Ok(Self::with_session(self.origin.clone(), session))
     }
 
+    /// Sends further requests over new connections. Those in flight, and open watches, go on.
+    pub fn dial_anew(&self) {
+        self.session().connections.abandon();
+    }
+
     fn session(&self) -> Arc<Session> {
         self.session.lock().clone()
     }

@@ -5,7 +5,9 @@
 mod cache;
 mod health;
 mod history;
+mod probe;
 mod reflector;
+mod stall;
 mod store;
 mod stream;
 mod typed;
@@ -24,6 +26,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::{
     cache::Cache,
+    probe::{ClusterProbe, ListBudget},
     reflector::{Reflector, ServerSignals},
 };
 pub use self::{
@@ -41,6 +44,7 @@ use crate::object::{Key, Object};
 struct SharedInformer {
     cache: Arc<Mutex<Cache>>,
     keep: Keep,
+    _probe: Arc<ClusterProbe>,
     _reflector: AbortOnDropHandle<()>,
 }
 
@@ -48,7 +52,10 @@ struct SharedInformer {
 #[derive(Default)]
 pub struct Informers {
     /// By the connection's address in memory, and what is watched on it.
-    running: Mutex<HashMap<(usize, Selection), Weak<SharedInformer>>>,
+    running: Mutex<HashMap<(usize, Arc<Selection>), Weak<SharedInformer>>>,
+    /// By the connection's address in memory.
+    probes: Mutex<HashMap<usize, Weak<ClusterProbe>>>,
+    list_budget: Arc<ListBudget>,
     /// By the server's URL, which connections under different credentials share.
     signals: Mutex<HashMap<String, Weak<ServerSignals>>>,
     /// About how many are running.
@@ -71,18 +78,22 @@ impl Informers {
     }
 
     fn informer(&self, cluster: &Arc<Cluster>, selection: Selection) -> Arc<SharedInformer> {
-        let id = (Arc::as_ptr(cluster).addr(), selection.clone());
+        let (connection, selection) = (Arc::as_ptr(cluster).addr(), Arc::new(selection));
         let mut running = self.running.lock();
         self.count.store(running.len(), Ordering::Relaxed);
-        find_or_insert(&mut running, id, || {
+        find_or_insert(&mut running, (connection, selection.clone()), || {
             let url = cluster.transport.config().cluster_url.to_string();
             let signals = find_or_insert(&mut self.signals.lock(), url, ServerSignals::default);
             let cache = Arc::new(Mutex::new(Cache::new()));
+            let probe = find_or_insert(&mut self.probes.lock(), connection, || {
+                ClusterProbe::start(cluster.clone(), self.list_budget.clone())
+            });
+            probe.add(selection.clone(), &cache);
             let keep = selection.keep;
             let reflector =
                 Reflector::new(cluster.clone(), selection, cache.clone(), signals, self.count.clone());
             let task = AbortOnDropHandle::new(tokio::spawn(reflector.run()));
-            SharedInformer { cache, keep, _reflector: task }
+            SharedInformer { cache, keep, _probe: probe, _reflector: task }
         })
     }
 }
@@ -97,7 +108,11 @@ fn find_or_insert<K: Eq + std::hash::Hash, V>(
         return value;
     }
     let value = Arc::new(new());
-    map.retain(|_, value| value.strong_count() > 0);
+    // Sweeping only when the map would grow keeps a hub's start linear in its watches.
+    if map.len() == map.capacity() {
+        map.retain(|_, value| value.strong_count() > 0);
+        map.reserve(map.len() / 4);
+    }
     map.insert(key, Arc::downgrade(&value));
     value
 }

@@ -17,12 +17,12 @@ use futures::FutureExt;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, watch},
+    sync::{Notify, oneshot, watch},
     time::{Instant, sleep, sleep_until, timeout_at},
 };
 
 use super::{
-    cache::{Cache, WatchEvent},
+    cache::{Cache, Restart, WatchEvent},
     health::{Health, HealthTracker, LIST_GRACE},
     history::{self, History, Landmarks},
     store::{self, Head, worth_keeping},
@@ -71,13 +71,13 @@ enum ResumeFrom {
     LastBookmark,
 }
 
-/// Whether the cached objects were read under the kind's present CRD.
+/// Whether the watch alone will bring the cache level with the server.
 #[derive(Clone, Copy, PartialEq)]
-enum Schema {
-    Current,
-    /// For some seconds after a CRD changes, a watch still prunes objects by the old schema, and never
-    /// sends them again. The cache is listed again as soon as the watch has caught up.
-    Changed,
+enum CachedContent {
+    Trusted,
+    /// The cache is listed again as soon as the watch has caught up. For some seconds after a CRD changes, a
+    /// watch still prunes objects by the old schema, and never sends them again. The probe may have doubts too.
+    Doubtful,
 }
 
 /// How the last watch that did not run its time came to its end.
@@ -90,7 +90,7 @@ enum Break {
 
 pub(super) struct Reflector {
     cluster: Arc<Cluster>,
-    selection: Selection,
+    selection: Arc<Selection>,
     cache: Arc<Mutex<Cache>>,
     signals: Arc<ServerSignals>,
     watches_in_process: Arc<AtomicUsize>,
@@ -103,14 +103,14 @@ pub(super) struct Reflector {
     last_bookmark: String,
     /// After a gap: the version that the server had when the watch resumed.
     catching_up_to: Option<u64>,
-    schema: Schema,
+    content: CachedContent,
     last_break: Break,
 }
 
 impl Reflector {
     pub fn new(
         cluster: Arc<Cluster>,
-        selection: Selection,
+        selection: Arc<Selection>,
         cache: Arc<Mutex<Cache>>,
         signals: Arc<ServerSignals>,
         watches_in_process: Arc<AtomicUsize>,
@@ -127,7 +127,7 @@ impl Reflector {
             last_event: String::new(),
             last_bookmark: String::new(),
             catching_up_to: None,
-            schema: Schema::Current,
+            content: CachedContent::Trusted,
             last_break: Break::Failed,
         }
     }
@@ -143,9 +143,17 @@ impl Reflector {
             }
             let (tracker, cache, mut restores) =
                 (self.tracker.clone(), self.cache.clone(), self.restores.clone());
+            let (restart, restarted) = oneshot::channel();
+            cache.lock().restart = Some(restart);
             phase = tokio::select! {
                 next = self.run_phase(phase) => next,
                 Ok(()) = restores.changed() => Phase::List,
+                Ok(restart) = restarted => {
+                    if restart == Restart::List {
+                        self.content = CachedContent::Doubtful;
+                    }
+                    Phase::Renewal
+                }
                 never = report_when_overdue(&tracker, &cache) => match never {},
             };
         }
@@ -242,7 +250,7 @@ impl Reflector {
         }
         self.listed = store::version(&listing.version);
         (self.last_event, self.last_bookmark) = (listing.version.clone(), listing.version);
-        (self.catching_up_to, self.schema) = (None, Schema::Current);
+        (self.catching_up_to, self.content) = (None, CachedContent::Trusted);
         let mut cache = self.cache.lock();
         cache.store.end_list(&self.last_event);
         cache.version = self.listed;
@@ -299,7 +307,7 @@ impl Reflector {
             }
         }
         loop {
-            if self.schema == Schema::Changed && self.catching_up_to.is_none() {
+            if self.content == CachedContent::Doubtful && self.catching_up_to.is_none() {
                 return Ok(Phase::List);
             }
             self.report_watching();
@@ -320,7 +328,7 @@ impl Reflector {
             self.catching_up_to = None;
         }
         // Over a slow link, a resumed watch may have ended before its cache was declared usable.
-        if self.schema == Schema::Current {
+        if self.content == CachedContent::Trusted {
             self.report_watching();
         }
         Ok(Phase::Renewal)
@@ -368,7 +376,7 @@ impl Reflector {
             Err(error) => return Err(error),
         };
         if may_have_changed {
-            self.schema = Schema::Changed;
+            self.content = CachedContent::Doubtful;
             self.cache.lock().announce(&WatchEvent::SchemaChanged);
         }
         Ok(())
@@ -379,7 +387,7 @@ impl Reflector {
             CATCH_UP_LIFETIME
         } else if self.cluster.pings.load(Ordering::Relaxed) {
             // Renewals are most of an idle hub's work, so the more watches there are, the longer they last.
-            let longest = (self.watches_in_process.load(Ordering::Relaxed) / 4).clamp(110, 540);
+            let longest = (self.watches_in_process.load(Ordering::Relaxed) * 2).clamp(110, 1800);
             Duration::from_secs(fastrand::usize(90..longest) as u64)
         } else {
             // Without pings, only a watch that should have ended shows that the connection is dead.

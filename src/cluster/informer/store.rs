@@ -157,6 +157,10 @@ impl Store {
         self.objects.get(key).map(|(stored, _)| stored.clone())
     }
 
+    pub fn count(&self) -> usize {
+        self.objects.len()
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
         self.objects.keys()
     }
