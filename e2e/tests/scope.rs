@@ -176,3 +176,14 @@ async fn sensitive_kinds_are_not_mirrored_unless_asked_for() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_policy_whose_namespaces_match_nothing_says_so_until_one_does() -> Result<()> {
+    let t = Scenario::new("no-match").await?;
+    let namespaces = json!({"include": ["no-match-*"]});
+    let _operator = t.run(json!({"kinds": [WIDGET.entry()], "namespaces": namespaces})).await?;
+    let says_so = |policy: &Value| mentions(&policy["status"]["conditions"], &["matches no namespace"]);
+    t.policies().wait_until(&t.name, says_so).await?;
+    t.control_plane.create_namespace("no-match-a").await?;
+    t.wait_condition("Ready", json!({"message": "1 kind in step"})).await.map(drop)
+}

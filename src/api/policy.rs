@@ -201,6 +201,15 @@ pub struct DeletionGuard {
 }
 
 impl SyncPolicy {
+    /// The id that the status records for one side's cluster.
+    pub fn recorded_id(&self, side: Side) -> Option<&str> {
+        let ids = self.status.as_ref()?.clusters.as_ref()?;
+        Some(match side {
+            Side::ControlPlane => &ids.control_plane,
+            Side::Workspace => &ids.workspace,
+        })
+    }
+
     /// Whether both are the same policy with the same spec. The generation alone would not tell, since a
     /// restore of the home cluster takes it back.
     pub fn is_same_revision(&self, other: &Self) -> bool {

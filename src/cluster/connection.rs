@@ -35,6 +35,8 @@ const MAX_TRIES: u32 = 4;
 pub struct Cluster {
     pub(super) transport: Arc<Transport>,
     id: OnceLock<String>,
+    /// The UID of `default`, once a recorded id has been compared with it.
+    id_of_default: OnceLock<Option<String>>,
     replaced: AtomicBool,
     /// Whether the server speaks HTTP/2, whose pings notice a silent connection.
     pub(super) pings: AtomicBool,
@@ -52,8 +54,8 @@ pub(super) enum RetryMode {
 
 impl Cluster {
     pub(super) fn new(transport: Arc<Transport>) -> Arc<Self> {
-        let (id, replaced, pings, shared_reads) = Default::default();
-        Arc::new(Self { transport, id, replaced, pings, shared_reads })
+        let (id, id_of_default, replaced, pings, shared_reads) = Default::default();
+        Arc::new(Self { transport, id, id_of_default, replaced, pings, shared_reads })
     }
 
     /// The same server under the credential in a tenant's Secret.
@@ -96,11 +98,28 @@ impl Cluster {
         Ok(self.id.get_or_init(|| id))
     }
 
+    /// The id that a policy should use: the `recorded` one, for as long as it is the UID of `kube-system` or
+    /// of `default`. A cluster that gains a `kube-system` is still the same cluster.
+    pub async fn id_or_recorded(&self, recorded: Option<&str>) -> Result<String, Error> {
+        let id = self.id().await?;
+        let Some(recorded) = recorded.filter(|recorded| *recorded != id) else { return Ok(id.into()) };
+        if self.id_of_default.get().is_none() {
+            let uid = self.namespace_uid("default", Instant::now()).await?;
+            self.id_of_default.get_or_init(|| uid);
+        }
+        let is_same_cluster = self.id_of_default.get().is_some_and(|uid| uid.as_deref() == Some(recorded));
+        Ok(if is_same_cluster { recorded } else { id }.into())
+    }
+
+    async fn namespace_uid(&self, name: &str, not_before: Instant) -> Result<Option<String>, Error> {
+        let read = self.get_shared(&Resource::namespaces(), &Key::new("", name), not_before).await?;
+        Ok(read.object.map(|namespace| namespace.meta.uid.clone()))
+    }
+
     async fn read_id(&self, not_before: Instant) -> Result<String, Error> {
         for name in ["kube-system", "default"] {
-            let read = self.get_shared(&Resource::namespaces(), &Key::new("", name), not_before).await?;
-            if let Some(namespace) = read.object {
-                return Ok(namespace.meta.uid.clone());
+            if let Some(uid) = self.namespace_uid(name, not_before).await? {
+                return Ok(uid);
             }
         }
         let cause = Cause::new(ErrorKind::Garbled, "neither kube-system nor default exists");
@@ -114,7 +133,7 @@ impl Cluster {
         let now = Instant::now();
         // Others who were woken at the same moment can then share the read.
         tokio::task::yield_now().await;
-        if self.read_id(now).await? == *id {
+        if self.read_id(now).await? == *id || self.namespace_uid("default", now).await?.as_ref() == Some(id) {
             return Ok(());
         }
         self.replaced.store(true, Ordering::Relaxed);

@@ -21,7 +21,10 @@ pub use connection::Cluster;
 pub use error::{Error, ErrorKind, WriteFailure};
 pub use events::{Event, Limiter, Recorder, Severity};
 pub use http_request::WriteMode;
-pub use informer::{Health, Informers, StoreEvent, Stored, Subscription, Typed, TypedStore, WatchEvent};
+pub use informer::{
+    Health, Informers, OpenWatches, StoreEvent, Stored, Subscription, Typed, TypedStore, WatchEvent,
+    WatchGroup,
+};
 pub use lease::Lease;
 pub use pool::Pool;
 pub use renewal::{RenewalError, StoredKubeconfig};

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use super::served::SyncedKind;
 use crate::{
     api::{KindRef, NotReady, ReadyReason},
-    cluster::{Error, Health, Informers, Keep, Resource, Selection, Stored, Subscription, WatchEvent},
+    cluster::{Error, Health, Keep, Resource, Selection, Stored, Subscription, WatchEvent, WatchGroup},
     object::{Key, Object, PerSide, Side},
     plan::{self, KindRules, Scope, Target, TargetResource},
 };
@@ -70,7 +70,7 @@ pub struct KindCaches {
 /// Starts the watches of one controller, which all report to its channel.
 struct Subscriber<'a> {
     kind: &'a SyncedKind,
-    informers: &'a Informers,
+    informers: &'a WatchGroup,
     notices: &'a mpsc::UnboundedSender<Notice>,
 }
 
@@ -146,7 +146,7 @@ impl Subscriber<'_> {
 }
 
 impl KindCaches {
-    pub fn new(kind: &SyncedKind, informers: &Informers, notices: &mpsc::UnboundedSender<Notice>) -> Self {
+    pub fn new(kind: &SyncedKind, informers: &WatchGroup, notices: &mpsc::UnboundedSender<Notice>) -> Self {
         let subscriber = Subscriber { kind, informers, notices };
         let relatives = kind.served.relatives.iter().map(|(kind, resources)| {
             (kind.clone(), PerSide::from_fn(|side| subscriber.relative(side, kind, resources[side].as_ref())))

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::{KindRef, SyncPolicy},
-    cluster::{Cluster, Health, Informers, Limiter, Recorder, Stored},
+    cluster::{Cluster, Health, Limiter, Recorder, Stored, WatchGroup},
     metrics::PendingWork,
     object::{Key, Side},
     plan::{Guard, Peers, Scan, Target},
@@ -51,7 +51,7 @@ pub struct PolicyContext {
     pub trigger: Trigger,
     pub tasks: Tasks,
     pub pending: PendingWork,
-    pub informers: Arc<Informers>,
+    pub informers: WatchGroup,
     pub slots: Slots,
     /// The tombstones that a stopped controller has left for its successor, so that an edit of the policy
     /// does not lose a hand-back.

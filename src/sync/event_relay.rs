@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
+    hash::{BuildHasher, RandomState},
     sync::Arc,
     time::Duration,
 };
@@ -9,6 +10,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
+    task::coop::consume_budget,
     time::{Instant, sleep, sleep_until},
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -16,6 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     caches::namespaces_to_read,
     context::{RELAY_BURST, RELAY_PER_SECOND},
+    queue::{Lane, Queue},
     reconcile::Environment,
     report::Reporter,
 };
@@ -50,9 +53,8 @@ struct Changes {
 
 /// The workspace's Events that make one statement.
 struct Group {
+    statement: Statement,
     members: HashMap<Key, Occurrences>,
-    /// When to bring the control plane up to date. None while it is.
-    due: Option<Instant>,
     not_before: Instant,
     attempts: u32,
 }
@@ -63,8 +65,13 @@ struct Relay {
     /// By namespace, or one under the empty name for them all.
     caches: HashMap<String, Subscription>,
     changes: Arc<(Mutex<Changes>, Notify)>,
-    groups: HashMap<Arc<Statement>, Group>,
-    statement_of: HashMap<Key, Arc<Statement>>,
+    /// A group's key is its object's namespace and a hash of its statement.
+    groups: HashMap<Key, Group>,
+    hasher: RandomState,
+    /// The group of each Event.
+    group_of: HashMap<Key, Key>,
+    /// The groups that the control plane is behind on.
+    queue: Queue,
     /// The last write, if it was refused for want of a right.
     forbidden: Option<Error>,
 }
@@ -109,72 +116,88 @@ impl Relay {
             caches,
             changes,
             groups: HashMap::new(),
-            statement_of: HashMap::new(),
+            hasher: RandomState::new(),
+            group_of: HashMap::new(),
+            queue: Queue::default(),
             forbidden: None,
         }
     }
 
     async fn run(mut self) {
         loop {
+            // Most turns wait for nothing, and a flood of Events must not hold the thread.
+            consume_budget().await;
             let work = self.env.context.pending.begin();
-            self.take_in_changes();
+            self.take_in_changes().await;
+            let now = Instant::now();
+            while let Some(key) = self.queue.take_due(now) {
+                if let Some(group) = self.groups.get(&key) {
+                    // Warnings go first.
+                    let lane = if group.statement.is_warning() { Lane::Change } else { Lane::Backlog };
+                    self.queue.push(key, lane, now);
+                }
+                consume_budget().await;
+            }
+            let next_timer = self.queue.next_timer();
             // With nothing left to write, no later success would clear it.
-            if self.groups.values().all(|group| group.due.is_none()) {
+            if self.queue.is_idle() && next_timer.is_none() {
                 self.forbidden = None;
             }
             self.report();
-            let now = Instant::now();
-            let due = self.groups.iter().filter_map(|(statement, group)| Some((statement, group.due?)));
-            // Warnings go first, and then what has waited longest.
-            let next =
-                due.min_by_key(|(statement, due)| (*due > now, *due <= now && !statement.is_warning(), *due));
-            match next.map(|(statement, due)| (statement.clone(), due)) {
-                Some((statement, due)) if due <= now => self.attempt(&statement).await,
-                later => {
-                    drop(work);
-                    tokio::select! {
-                        () = self.changes.1.notified() => {}
-                        () = sleep_until(later.as_ref().map_or(now, |(_, due)| *due)), if later.is_some() => {}
-                    }
-                }
+            if let Some((key, _)) = self.queue.pop(|_, _| true) {
+                self.attempt(&key).await;
+                self.queue.done(&key);
+                continue;
+            }
+            drop(work);
+            tokio::select! {
+                () = self.changes.1.notified() => {}
+                () = sleep_until(next_timer.unwrap_or(now)), if next_timer.is_some() => {}
             }
         }
     }
 
-    fn take_in_changes(&mut self) {
-        let Changes { mut keys, was_listed } = std::mem::take(&mut *self.changes.0.lock());
+    async fn take_in_changes(&mut self) {
+        let Changes { keys, was_listed } = std::mem::take(&mut *self.changes.0.lock());
+        let mut keys = Vec::from_iter(keys);
         if was_listed {
             keys.extend(
-                self.statement_of.keys().cloned().chain(self.caches.values().flat_map(Subscription::keys)),
+                self.group_of.keys().cloned().chain(self.caches.values().flat_map(Subscription::keys)),
             );
         }
-        let (rules, now) = (&self.env.kind.rules, Instant::now());
         for key in keys {
-            let cache = self.caches.get(key.namespace()).or_else(|| self.caches.get(""));
-            let event = cache.and_then(|cache| cache.get(&key)?.parse().ok());
-            let said = event.and_then(|event| Statement::of(rules, &event));
-            let said =
-                said.filter(|(statement, _)| rules.scope().admits_name(statement.pair_key().namespace()));
-            let before = self.statement_of.remove(&key);
-            if let Some((statement, occurrences)) = said {
-                let statement = self
-                    .groups
-                    .get_key_value(&statement)
-                    .map_or_else(|| Arc::new(statement.clone()), |(known, _)| known.clone());
-                let new = || Group { members: HashMap::new(), due: None, not_before: now, attempts: 0 };
-                let group = self.groups.entry(statement.clone()).or_insert_with(new);
-                if group.members.insert(key.clone(), occurrences) != Some(occurrences) {
-                    group.due = Some(group.not_before);
-                }
-                self.statement_of.insert(key.clone(), statement);
+            self.take_in(&key);
+            consume_budget().await;
+        }
+    }
+
+    /// Moves an Event to the group that it now belongs to, if any.
+    fn take_in(&mut self, key: &Key) {
+        let rules = &self.env.kind.rules;
+        let cache = self.caches.get(key.namespace()).or_else(|| self.caches.get(""));
+        let event = cache.and_then(|cache| cache.get(key)?.parse().ok());
+        let said = event.and_then(|event| Statement::of(rules, &event));
+        let before = self.group_of.remove(key);
+        if let Some((statement, occurrences)) = said
+            && rules.scope().admits_name(statement.pair_key().namespace())
+        {
+            let hash = self.hasher.hash_one(&statement);
+            let group_key = Key::new(statement.pair_key().namespace(), &format!("{hash:x}"));
+            let new =
+                || Group { statement, members: HashMap::new(), not_before: Instant::now(), attempts: 0 };
+            let group = self.groups.entry(group_key.clone()).or_insert_with(new);
+            if group.members.insert(key.clone(), occurrences) != Some(occurrences) {
+                self.queue.set_timer(&group_key, Some(group.not_before));
             }
-            if let Some(before) = before.filter(|before| self.statement_of.get(&key) != Some(before))
-                && let Some(group) = self.groups.get_mut(&before)
-            {
-                group.members.remove(&key);
-                if group.members.is_empty() {
-                    self.groups.remove(&before);
-                }
+            self.group_of.insert(key.clone(), group_key);
+        }
+        if let Some(before) = before.filter(|before| self.group_of.get(key) != Some(before))
+            && let Some(group) = self.groups.get_mut(&before)
+        {
+            group.members.remove(key);
+            if group.members.is_empty() {
+                self.groups.remove(&before);
+                self.queue.set_timer(&before, None);
             }
         }
     }
@@ -188,19 +211,24 @@ impl Relay {
         self.reporter.set_relaying(failures.next().or(forbidden));
     }
 
-    async fn attempt(&mut self, statement: &Statement) {
-        let outcome = self.repeat(statement).await;
-        let Some(group) = self.groups.get_mut(statement) else { return };
+    async fn attempt(&mut self, key: &Key) {
+        let Some(group) = self.groups.get(key) else { return };
+        let outcome = self.repeat(group).await;
+        let Some(group) = self.groups.get_mut(key) else { return };
         let now = Instant::now();
         match outcome {
             Ok(Repeated::Done) => {
-                (group.due, group.attempts, group.not_before) = (None, 0, now + MIN_INTERVAL);
+                (group.attempts, group.not_before) = (0, now + MIN_INTERVAL);
+                self.queue.set_timer(key, None);
                 self.forbidden = None;
             }
-            Ok(Repeated::OverLimit) => sleep(Duration::from_secs_f64(1.0 / RELAY_PER_SECOND)).await,
+            Ok(Repeated::OverLimit) => {
+                self.queue.set_timer(key, Some(now));
+                sleep(Duration::from_secs_f64(1.0 / RELAY_PER_SECOND)).await;
+            }
             Ok(Repeated::NoPair) | Err(_) => {
                 group.attempts += 1;
-                group.due = Some(now + backoff::delay(group.attempts, LONGEST_DELAY));
+                self.queue.set_timer(key, Some(now + backoff::delay(group.attempts, LONGEST_DELAY)));
                 if let Err(error) = outcome {
                     tracing::debug!(policy = %self.env.kind.rules.identity.policy, "will repeat an Event later: {error}");
                     sleep(error.retry_after()).await;
@@ -210,14 +238,11 @@ impl Relay {
         }
     }
 
-    async fn repeat(&self, statement: &Statement) -> Result<Repeated, Error> {
+    async fn repeat(&self, Group { statement, members, .. }: &Group) -> Result<Repeated, Error> {
         let (env, pair_key) = (&self.env, statement.pair_key());
         let (rules, clusters) = (&env.kind.rules, &env.kind.clusters);
         let object = |side| env.caches.object(side, &pair_key)?.parse().ok();
-        let occurrences = self
-            .groups
-            .get(statement)
-            .and_then(|group| group.members.values().copied().reduce(Occurrences::plus));
+        let occurrences = members.values().copied().reduce(Occurrences::plus);
         let (Some(target), Some(about), Some(occurrences)) =
             (object(Side::ControlPlane), object(Side::Workspace), occurrences)
         else {

@@ -1,7 +1,7 @@
 //! `namespaces.syncLabels`: keeps the labels of each pair of namespaces in step.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -10,13 +10,15 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::{
-    sync::{Notify, Semaphore},
-    time::{Instant, sleep},
+    sync::Notify,
+    task::coop::consume_budget,
+    time::{Instant, sleep_until},
 };
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     context::{ClusterPair, PolicyContext},
+    queue::{Lane, Queue},
     reconcile::writer,
 };
 use crate::{
@@ -49,14 +51,16 @@ struct Shared {
     changes: Arc<Changes>,
     /// By the workspace's name for the namespace.
     problems: Mutex<BTreeMap<String, ProblemEntry>>,
-    recent_writes: Mutex<BTreeMap<String, RecentWrite>>,
 }
 
+/// The last write to a namespace, which is remembered until the labels have stood for a while.
 struct RecentWrite {
     labels: Value,
     at: Instant,
-    /// How many attempts in a row have sent these labels.
+    /// How many attempts in a row have sent these labels, and when the next may.
     attempts: u32,
+    retry_at: Instant,
+    is_contested: bool,
 }
 
 #[derive(Default)]
@@ -107,7 +111,6 @@ impl NamespaceLabels {
             caches,
             changes,
             problems: Mutex::default(),
-            recent_writes: Mutex::default(),
         });
         let running = shared.clone();
         Self { _task: shared.context.tasks.spawn(async move { running.run().await }), shared }
@@ -125,26 +128,43 @@ impl NamespaceLabels {
 impl Shared {
     async fn run(&self) {
         let (mut peers, mut seen) = (self.context.peers.clone(), self.context.seen.clone());
-        let slots = Semaphore::new(CONCURRENCY);
-        let (mut syncs, mut running) = (FuturesUnordered::new(), BTreeSet::new());
+        let (mut queue, mut syncs) = (Queue::default(), FuturesUnordered::new());
+        let mut recent_writes = HashMap::new();
         loop {
-            let mut names = std::mem::take(&mut *self.changes.names.lock());
-            if names.remove("") {
-                names.extend(self.caches.workspace.keys().iter().map(|key| key.name().to_owned()));
+            // Most syncs wait for nothing, and thousands of namespaces must not hold the thread.
+            consume_budget().await;
+            self.queue_changes(&mut queue);
+            while syncs.len() < CONCURRENCY
+                && let Some((key, _)) = queue.pop(|_, _| true)
+            {
+                let last = recent_writes.remove(&key);
+                syncs.push(async move { (self.sync(key.name(), last).await, key) });
             }
-            // A sync that is running looks at its namespace once more before it ends.
-            for name in names {
-                if self.identity.scope.admits_name(&name) && running.insert(name.clone()) {
-                    syncs.push(self.sync(name, &slots));
-                }
-            }
-            let was_current = self.is_policy_current();
+            let (was_current, next_timer) = (self.is_policy_current(), queue.next_timer());
             tokio::select! {
                 () = self.changes.notify.notified() => {}
-                Some(name) = syncs.next() => drop(running.remove(&name)),
+                Some((again, key)) = syncs.next() => {
+                    queue.done(&key);
+                    queue.set_timer(&key, again.as_ref().map(|(at, _)| *at));
+                    recent_writes.extend(again.map(|(_, write)| (key, write)));
+                }
+                () = sleep_until(next_timer.unwrap_or_else(Instant::now)), if next_timer.is_some() => {}
                 Ok(()) = peers.changed() => self.changes.add(""),
                 Ok(()) = seen.changed() => if !was_current { self.changes.add("") },
             }
+        }
+    }
+
+    fn queue_changes(&self, queue: &mut Queue) {
+        let (mut names, now) = (std::mem::take(&mut *self.changes.names.lock()), Instant::now());
+        if names.remove("") {
+            names.extend(self.caches.workspace.keys().iter().map(|key| key.name().to_owned()));
+        }
+        for name in names.iter().filter(|name| self.identity.scope.admits_name(name)) {
+            queue.push(Key::new("", name), Lane::Change, now);
+        }
+        while let Some(key) = queue.take_due(now) {
+            queue.push(key, Lane::Retry, now);
         }
     }
 
@@ -152,10 +172,6 @@ impl Shared {
         let seen = self.context.seen.borrow();
         seen.health.is_usable()
             && seen.policy.as_ref().is_some_and(|policy| policy.is_same_revision(&self.policy))
-    }
-
-    fn next_step(&self, name: &str) -> Option<Step> {
-        self.decide(name).ok().flatten()
     }
 
     fn decide(&self, name: &str) -> Result<Option<Step>, Problem> {
@@ -177,65 +193,56 @@ impl Shared {
         )
     }
 
-    /// Writes until the namespace needs no write, and returns its name.
-    async fn sync(&self, name: String, slots: &Semaphore) -> String {
-        let mut attempts = self.undone_attempts(&name);
-        while self.next_step(&name).is_some() {
-            if attempts > 0 {
-                sleep(backoff::delay(attempts, LONGEST_DELAY)).await;
+    /// Makes the write that the namespace needs, if one is due. Returns when to look at it again, and the
+    /// write to remember until then.
+    async fn sync(&self, name: &str, last: Option<RecentWrite>) -> Option<(Instant, RecentWrite)> {
+        let now = Instant::now();
+        match self.decide(name) {
+            Ok(Some(step)) => match last.filter(|last| last.labels == *labels_of(&step)) {
+                Some(last) if now < last.retry_at => Some((last.retry_at, last)),
+                last => Some((now, self.write(name, &step, last.map_or(1, |last| last.attempts + 1)).await?)),
+            },
+            Ok(None) => {
+                let last = last.filter(|last| now < last.at + UNDO_WINDOW);
+                let is_contested = last.as_ref().is_some_and(|last| last.is_contested);
+                if !is_contested && self.problems.lock().remove(name).is_some() {
+                    self.context.trigger.fire();
+                }
+                last.map(|last| (last.at + UNDO_WINDOW, last))
             }
-            attempts += 1;
-            let (work, slot) = (self.context.pending.begin(), slots.acquire().await);
-            let Some(step) = self.next_step(&name) else { break };
-            let Some(permit) = Permit::without_reads(&step) else { break };
-            let (side, policy) = (step.target().side, &self.identity.policy);
-            let answer =
-                writer::send(permit, policy, self.clusters.cluster(side), &Resource::namespaces()).await;
-            drop((work, slot));
-            match answer {
-                Ok(json) => {
-                    if let Ok(namespace) = Object::parse(&json) {
-                        self.caches[side].written(&namespace, &json);
-                    }
-                    self.record_write(&name, &step, attempts);
-                    if attempts > MAX_RETRIES {
-                        let message = format!(
-                            "another writer in the {side} keeps undoing the labels; stop it, or take them out of syncLabels"
-                        );
-                        self.report(&name, side, ProblemReason::Contested, message);
-                        // The problem stays until the labels have stood for a while.
-                        sleep(UNDO_WINDOW).await;
-                    }
-                }
-                Err(error) if error.outcome() == WriteFailure::Rejected || attempts > MAX_RETRIES => {
-                    self.report(&name, side, ProblemReason::Rejected, error.on(side));
-                }
-                Err(_) => {}
+            Err(Problem { reason, message }) => {
+                self.report(name, Side::Workspace, reason, message);
+                None
             }
         }
-        if let Err(Problem { reason, message }) = self.decide(&name) {
-            self.report(&name, Side::Workspace, reason, message);
-        } else if self.problems.lock().remove(&name).is_some() {
-            self.context.trigger.fire();
+    }
+
+    async fn write(&self, name: &str, step: &Step, attempts: u32) -> Option<RecentWrite> {
+        let _work = self.context.pending.begin();
+        let (permit, side) = (Permit::without_reads(step)?, step.target().side);
+        let cluster = self.clusters.cluster(side);
+        let answer = writer::send(permit, &self.identity.policy, cluster, &Resource::namespaces()).await;
+        let is_contested = answer.is_ok() && attempts > MAX_RETRIES;
+        match answer {
+            Ok(json) => {
+                if let Ok(namespace) = Object::parse(&json) {
+                    self.caches[side].written(&namespace, &json);
+                }
+            }
+            Err(error) if error.outcome() == WriteFailure::Rejected || attempts > MAX_RETRIES => {
+                self.report(name, side, ProblemReason::Rejected, error.on(side));
+            }
+            Err(_) => {}
         }
-        name
-    }
-
-    /// How often the write that the namespace needs has just been made and undone.
-    fn undone_attempts(&self, name: &str) -> u32 {
-        let writes = self.recent_writes.lock();
-        let Some(last) = writes.get(name).filter(|last| last.at.elapsed() < UNDO_WINDOW) else { return 0 };
-        let is_same_write = self.next_step(name).is_some_and(|step| last.labels == *labels_of(&step));
-        if is_same_write { last.attempts } else { 0 }
-    }
-
-    fn record_write(&self, name: &str, step: &Step, attempts: u32) {
-        let mut writes = self.recent_writes.lock();
-        writes.retain(|_, write| write.at.elapsed() < UNDO_WINDOW);
-        writes.insert(
-            name.into(),
-            RecentWrite { labels: labels_of(step).clone(), at: Instant::now(), attempts },
-        );
+        if is_contested {
+            let message = format!(
+                "another writer in the {side} keeps undoing the labels; stop it, or take them out of syncLabels"
+            );
+            self.report(name, side, ProblemReason::Contested, message);
+        }
+        let at = Instant::now();
+        let retry_at = at + backoff::delay(attempts, LONGEST_DELAY);
+        Some(RecentWrite { labels: labels_of(step).clone(), at, attempts, retry_at, is_contested })
     }
 
     fn report(&self, name: &str, side: Side, reason: ProblemReason, message: String) {

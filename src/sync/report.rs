@@ -40,6 +40,14 @@ pub struct KindReport {
     pub notice: Option<String>,
     /// Until there is a summary: the recorded one, with the further problems that have been found so far.
     pub interim: Option<KindSummary>,
+    /// Set with the summary.
+    pub is_namespaced: bool,
+}
+
+impl KindReport {
+    pub fn is_starting(&self) -> bool {
+        self.not_ready.is_none() && self.summary.is_none()
+    }
 }
 
 pub struct Reporter {

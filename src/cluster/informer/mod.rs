@@ -3,6 +3,7 @@
 //! Every watch in the operator is one of these: of objects, namespaces, CRDs, Secrets and policies.
 
 mod cache;
+mod group;
 mod health;
 mod history;
 mod probe;
@@ -31,6 +32,7 @@ use self::{
 };
 pub use self::{
     cache::WatchEvent,
+    group::{OpenWatches, WatchGroup},
     health::Health,
     store::Stored,
     typed::{StoreEvent, Typed, TypedStore},

@@ -53,9 +53,13 @@ impl Connector {
     }
 
     /// The cluster, or None while the Secret has yet to be listed.
-    pub async fn connect(&mut self, operator: &Operator) -> Result<Option<Connected>, NotReady> {
+    pub async fn connect(
+        &mut self,
+        operator: &Operator,
+        policy: &SyncPolicy,
+    ) -> Result<Option<Connected>, NotReady> {
         let side = self.side;
-        timeout(CONNECT_DEADLINE, Box::pin(self.try_connect(operator))).await.unwrap_or_else(|_| {
+        timeout(CONNECT_DEADLINE, Box::pin(self.try_connect(operator, policy))).await.unwrap_or_else(|_| {
             let message = format!(
                 "no connection to the {side} after {CONNECT_DEADLINE:?}; check the cluster and its kubeconfig"
             );
@@ -63,12 +67,19 @@ impl Connector {
         })
     }
 
-    async fn try_connect(&mut self, operator: &Operator) -> Result<Option<Connected>, NotReady> {
+    async fn try_connect(
+        &mut self,
+        operator: &Operator,
+        policy: &SyncPolicy,
+    ) -> Result<Option<Connected>, NotReady> {
         let target = self.target(operator).await;
         self.keeper.keep(target.clone().unwrap_or_default());
         let Some(Target { cluster, .. }) = target? else { return Ok(None) };
         self.current = Some(cluster.clone());
-        let id = cluster.id().await.map_err(|error| error.not_ready(self.side))?.into();
+        let id = cluster
+            .id_or_recorded(policy.recorded_id(self.side))
+            .await
+            .map_err(|error| error.not_ready(self.side))?;
         Ok(Some(Connected { cluster, id }))
     }
 

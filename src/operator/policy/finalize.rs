@@ -103,7 +103,8 @@ impl RunningPolicy {
     async fn remove_report(&mut self, policy: &SyncPolicy) {
         self.report = None;
         if let Some(target) = &policy.spec.report
-            && let Ok(Some(control_plane)) = self.connectors[Side::ControlPlane].connect(&self.operator).await
+            && let Ok(Some(control_plane)) =
+                self.connectors[Side::ControlPlane].connect(&self.operator, policy).await
         {
             report::remove(&control_plane.cluster, target).await;
         }
@@ -116,7 +117,7 @@ impl RunningPolicy {
         {
             return Ok(Progress::Done);
         }
-        let connected = self.connectors[Side::ControlPlane].connect(&self.operator).await;
+        let connected = self.connectors[Side::ControlPlane].connect(&self.operator, policy).await;
         self.note_connection(&[&connected]);
         let Some(Connected { cluster, .. }) = connected? else { return Ok(Progress::Working) };
         self.releasing.take_if(|releasing| !releasing.is_for(policy, Some(&cluster)));

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use super::namespaces::NamespaceMatches;
 use crate::{
     api::{KindRef, ProblemEntry, SyncPolicy},
+    cluster::OpenWatches,
     plan::KindRules,
     sync::{ClusterPair, KindReport, KindSummary, NamespaceLabels, PolicyContext, RunningKind},
 };
@@ -15,17 +17,34 @@ pub struct Kinds {
     /// holds up no other kind, and not even its own successor.
     draining: Vec<RunningKind>,
     namespace_labels: Option<NamespaceLabels>,
+    namespace_matches: Option<NamespaceMatches>,
+    /// The watches that the policy had before an edit, until the kinds that it restarted have taken them over.
+    handover: Option<OpenWatches>,
 }
 
 impl Kinds {
     pub fn stop_all(&mut self) {
         self.stop_where(|_| true);
-        self.namespace_labels = None;
+        (self.namespace_labels, self.namespace_matches, self.handover) = (None, None, None);
     }
 
     /// Stops the kinds that have other rules or connections than these. The rest carry on under `policy`.
-    pub fn keep_only(&mut self, policy: &Arc<SyncPolicy>, rules: &[KindRules], clusters: &Arc<ClusterPair>) {
-        self.stop_where(|kind| !Arc::ptr_eq(clusters, &kind.clusters) || !rules.contains(&kind.rules));
+    pub fn keep_only(
+        &mut self,
+        policy: &Arc<SyncPolicy>,
+        rules: &[KindRules],
+        clusters: &Arc<ClusterPair>,
+        context: &PolicyContext,
+    ) {
+        let is_outdated =
+            |kind: &RunningKind| !Arc::ptr_eq(clusters, &kind.clusters) || !rules.contains(&kind.rules);
+        if self.running.iter().any(is_outdated) {
+            (self.handover, self.namespace_matches) = (Some(context.informers.keep_open()), None);
+        }
+        self.stop_where(is_outdated);
+        if self.running.len() == rules.len() && self.running.iter().all(|kind| !kind.report().is_starting()) {
+            self.handover = None;
+        }
         self.namespace_labels.take_if(|labels| !labels.is_for(policy, clusters));
         for kind in &self.running {
             kind.confirm(policy);
@@ -78,6 +97,20 @@ impl Kinds {
 
     pub fn namespace_problems(&self) -> Vec<ProblemEntry> {
         self.namespace_labels.as_ref().map(NamespaceLabels::problems).unwrap_or_default()
+    }
+
+    /// Whether the policy has a namespaced kind, and no namespace on either side. None while that is unknown.
+    pub fn matches_no_namespace(&mut self, context: &PolicyContext) -> Option<bool> {
+        let reports: Vec<_> = self.running.iter().map(RunningKind::report).collect();
+        let Some(namespaced) = reports.iter().position(|report| report.is_namespaced) else {
+            self.namespace_matches = None;
+            return (!reports.is_empty() && !reports.iter().any(KindReport::is_starting)).then_some(false);
+        };
+        let kind = &self.running[namespaced];
+        let matches = self
+            .namespace_matches
+            .get_or_insert_with(|| NamespaceMatches::watch(kind.rules.scope(), &kind.clusters, context));
+        matches.is_current().then(|| matches.is_empty())
     }
 
     pub fn has_failing_kind(&self) -> bool {

@@ -9,6 +9,7 @@ mod credential;
 mod finalize;
 mod kinds;
 mod managed_scope;
+mod namespaces;
 mod registry;
 mod releases;
 mod report;

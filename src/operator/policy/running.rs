@@ -16,7 +16,7 @@ use super::{
 use crate::{
     api::{ClusterIds, HeldDeletions, NotReady, ReadyReason, SyncPolicy, marks},
     backoff,
-    cluster::Recorder,
+    cluster::{Recorder, WatchGroup},
     metrics::{Series, WorkInHand},
     object::PerSide,
     operator::{
@@ -62,7 +62,7 @@ enum Connection {
 pub(super) struct Desired {
     pub clusters: Arc<ClusterPair>,
     pub ids: ClusterIds,
-    rules: Vec<KindRules>,
+    pub rules: Vec<KindRules>,
 }
 
 impl RunningPolicy {
@@ -94,7 +94,7 @@ impl RunningPolicy {
             tasks: Tasks::new(trigger.clone()),
             trigger,
             pending,
-            informers: operator.informers.clone(),
+            informers: WatchGroup::new(operator.informers.clone()),
             slots: operator.settings.slots.clone(),
             tombstones: Mutex::default(),
         });
@@ -152,8 +152,10 @@ impl RunningPolicy {
     pub async fn apply(&mut self, policy: &Arc<SyncPolicy>) -> Result<(), ReconcileError> {
         let policy = self.operator.policies.set_finalizer(policy, marks::POLICY_FINALIZER, true).await?;
         let PerSide { control_plane, workspace } = &mut self.connectors;
-        let connected =
-            tokio::join!(control_plane.connect(&self.operator), workspace.connect(&self.operator));
+        let connected = tokio::join!(
+            control_plane.connect(&self.operator, &policy),
+            workspace.connect(&self.operator, &policy)
+        );
         self.note_connection(&[&connected.0, &connected.1]);
         let control_plane = connected.0.clone().ok().flatten().map(|side| side.cluster);
         let desired = match connected {
@@ -164,7 +166,7 @@ impl RunningPolicy {
         // The guard must have an edit's limits before any kind acts under that edit.
         self.configure_guard(&policy);
         match &desired {
-            Ok(desired) => self.kinds.keep_only(&policy, &desired.rules, &desired.clusters),
+            Ok(desired) => self.kinds.keep_only(&policy, &desired.rules, &desired.clusters, &self.context),
             Err(_) => self.kinds.stop_all(),
         }
 

@@ -25,12 +25,13 @@ const STATUS_INTERVAL: Duration = Duration::from_secs(1);
 
 impl RunningPolicy {
     pub(super) fn status_input(
-        &self,
+        &mut self,
         policy: &SyncPolicy,
         desired: &Result<Desired, NotReady>,
         spec: &ManagedScope,
         release: Option<Progress>,
     ) -> StatusInput {
+        let matches_no_namespace = self.kinds.matches_no_namespace(&self.context);
         let managed = match release {
             Some(Progress::Done) => spec.clone(),
             Some(Progress::Working | Progress::Blocked(_)) | None => {
@@ -67,6 +68,7 @@ impl RunningPolicy {
             clusters: desired.as_ref().ok().map(|desired| desired.ids.clone()),
             servers: desired.as_ref().ok().map(servers),
             namespaces: managed.namespaces,
+            matches_no_namespace,
             namespace_problems: self.kinds.namespace_problems(),
             held_deletions: self.context.guard.lock().status(recorded_holds(policy)),
         }

@@ -9,6 +9,7 @@ use crate::{
         ReadyReason, Servers, Summary, SyncPolicy, SyncPolicyStatus, marks,
     },
     operator::conditions::{ConditionParts, count, ready_conditions, stamp},
+    plan::Scope,
     sync::{KindReport, KindSummary},
 };
 
@@ -26,6 +27,8 @@ pub struct StatusInput {
     pub held_deletions: Option<HeldDeletions>,
     /// The namespaces whose labels cannot be kept in step.
     pub namespace_problems: Vec<ProblemEntry>,
+    /// None while it is not known. What the status says then stays.
+    pub matches_no_namespace: Option<bool>,
 }
 
 pub fn summarise(policy: &SyncPolicy, input: StatusInput, now: Timestamp) -> SyncPolicyStatus {
@@ -70,7 +73,11 @@ pub fn summarise(policy: &SyncPolicy, input: StatusInput, now: Timestamp) -> Syn
     counts.problems += namespace_problems;
     status.summary = Some(Summary { kinds: policy.spec.kinds.len().try_into().unwrap_or_default(), counts });
 
-    let (reason, message) = readiness(input.not_ready, &status.kinds, healthy);
+    let (reason, mut message) = readiness(input.not_ready, &status.kinds, healthy);
+    let matched_none = || previous.ready().is_some_and(|ready| ready.message.ends_with(Scope::NO_MATCH));
+    if reason.is_ready() && input.matches_no_namespace.unwrap_or_else(matched_none) {
+        message = format!("{message}, but {}", Scope::NO_MATCH);
+    }
     let mut conditions = ready_conditions(reason, message);
     conditions.extend([orphaned(&status, counts), degraded(&policy.name_any(), &status, counts)]);
     status.conditions = stamp(conditions, &previous.conditions, generation, now);
@@ -155,13 +162,11 @@ mod tests {
 
     fn passed(orphaned: i64) -> KindReport {
         KindReport {
-            not_ready: None,
-            notice: None,
-            interim: None,
             summary: Some(KindSummary {
                 counts: Counts { orphaned, ..Counts::default() },
                 ..KindSummary::default()
             }),
+            ..KindReport::default()
         }
     }
 

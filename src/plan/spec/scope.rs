@@ -40,6 +40,10 @@ fn globs(field: &str, patterns: &[String]) -> Result<GlobSet, String> {
 }
 
 impl Scope {
+    /// What the status and `plan` say of a scope that has no namespace.
+    pub const NO_MATCH: &str =
+        "spec.namespaces matches no namespace in either cluster; check its names and selector";
+
     pub fn new(spec: Option<&NamespacesSpec>, operator_namespace: &str) -> Result<Self, String> {
         let operator_namespace = operator_namespace.to_owned();
         let Some(spec) = spec else { return Ok(Self { operator_namespace, ..Self::default() }) };
@@ -142,6 +146,11 @@ impl Scope {
             return named() && !self.exclude.is_match(namespace);
         }
         self.include.is_match(namespace) && !self.exclude.is_match(namespace)
+    }
+
+    /// The same, for the namespace that is called `name` on `side`.
+    pub fn admits_name_on(&self, side: Side, name: &str) -> bool {
+        self.namespace_of(side, name).is_some_and(|namespace| self.admits_name(namespace))
     }
 
     pub fn admits_labels(&self, namespace: &Object) -> bool {

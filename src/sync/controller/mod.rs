@@ -330,6 +330,7 @@ impl<'a> Controller<'a> {
         self.links.reporter.set(KindReport {
             not_ready: self.health.not_ready.clone(),
             summary: Some(summary),
+            is_namespaced: kind.served.control_plane.namespaced,
             ..KindReport::default()
         });
     }
