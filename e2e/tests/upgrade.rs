@@ -56,7 +56,7 @@ async fn released_objects_open_with_no_write_in_the_workspace() -> Result<()> {
     t.wait_ready().await?;
     let status = t.wait_status(json!({})).await?;
     for field in ["summary", "orphans", "problems", "heldDeletions"] {
-        assert_eq!(status[field], recorded[field], "{field}");
+        check(&status[field], &recorded[field]).context(field)?;
     }
     for (kind, object) in above.iter().filter(|(kind, _)| kind.namespaced) {
         let metadata = &object["metadata"];
