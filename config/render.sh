@@ -19,6 +19,8 @@ render() {
 cp monitoring/alerts.yaml chart/files/
 
 render admission/policies.yaml --set operator.enabled=false,admission.enabled=true
+render kyverno/admission.yaml --set operator.enabled=false,kyverno.admission=true
+render kyverno/json.yaml --set operator.enabled=false,kyverno.json=true
 render protect/policy.yaml --set operator.enabled=false,protection.enabled=true
 render webhook/webhook.yaml --set operator.enabled=false,webhook.enabled=true
 render install/operator.yaml --set crd.install=false

@@ -101,13 +101,20 @@ ownership:
 
 admission:
   # ValidatingAdmissionPolicies, for the control plane. They need Kubernetes 1.30.
-  # null turns them on for a hub's operator, unless the webhook enforces the same rules.
+  # null turns them on for a hub's operator, unless the webhook or Kyverno enforces the same rules.
   enabled: null
 
 protection:
   # A ValidatingAdmissionPolicy, for the workspace: it refuses to delete protected copies.
   # null turns it on for an agent's operator. syncer join installs it in a hub's workspaces.
   enabled: null
+
+# The ownership rules as ValidatingPolicies of Kyverno 1.17 or later.
+kyverno:
+  # Enforces them in the control plane, in place of the admission policies.
+  admission: false
+  # The form that judges a JSON payload with no cluster. It is for helm template, with operator.enabled=false.
+  json: false
 
 webhook:
   # The server of the admission webhook and the editability API.

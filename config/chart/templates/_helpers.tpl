@@ -126,7 +126,8 @@ spec:
 {{/* Not empty if the ownership rules are installed as admission policies. */}}
 {{- define "syncer.hasAdmission" -}}
 {{- $chosen := (.Values.admission).enabled -}}
-{{- $byDefault := and .Values.operator.enabled (eq .Values.layout "hub") (not (and .Values.webhook.enabled .Values.webhook.register)) -}}
+{{- $hasOther := or (.Values.kyverno).admission (and .Values.webhook.enabled .Values.webhook.register) -}}
+{{- $byDefault := and .Values.operator.enabled (eq .Values.layout "hub") (not $hasOther) -}}
 {{- if or $chosen (and (kindIs "invalid" $chosen) $byDefault) }}true{{ end -}}
 {{- end -}}
 

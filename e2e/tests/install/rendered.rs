@@ -153,13 +153,14 @@ async fn a_hub_may_update_the_crds_it_publishes_and_its_roles_are_never_synced()
 #[tokio::test]
 async fn a_hub_enforces_ownership_and_an_agent_protects_copies_unless_told_otherwise() -> Result<()> {
     let ownership = ["syncer-ownership", "syncer-ownership-warning"];
-    let cases: [(Value, &[&str]); 7] = [
+    let cases: [(Value, &[&str]); 8] = [
         (json!({}), &["syncer-protection"]),
         (json!({"protection": {"enabled": false}}), &[]),
         (json!({"layout": "hub"}), &ownership),
         (json!({"layout": "hub", "admission": {"enabled": false}}), &[]),
         (json!({"layout": "hub", "webhook": {"enabled": true}}), &[]),
         (json!({"layout": "hub", "webhook": {"enabled": true, "register": false}}), &ownership),
+        (json!({"layout": "hub", "kyverno": {"admission": true}}), &[]),
         (json!({"operator": {"enabled": false}}), &[]),
     ];
     for (values, expected) in cases {
@@ -167,6 +168,24 @@ async fn a_hub_enforces_ownership_and_an_agent_protects_copies_unless_told_other
         let policies = of_kind(&objects, "ValidatingAdmissionPolicy");
         let names: Vec<_> = policies.iter().map(|policy| &policy["metadata"]["name"]).collect();
         assert_eq!(json!(names), json!(expected), "{values}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn kyvernos_admission_form_has_the_rules_and_actions_of_the_admission_policies() -> Result<()> {
+    let objects =
+        rendered(json!({"layout": "hub", "admission": {"enabled": true}, "kyverno": {"admission": true}}))
+            .await?;
+    let [policies, bindings, kyverno] =
+        ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding", "ValidatingPolicy"]
+            .map(|kind| of_kind(&objects, kind));
+    assert_eq!(kyverno.len(), 2);
+    for ((policy, binding), kyverno) in policies.iter().zip(bindings).zip(kyverno) {
+        let mut expected = policy["spec"].clone();
+        expected["validationActions"] = binding["spec"]["validationActions"].clone();
+        expected["evaluation"] = json!({"background": {"enabled": false}});
+        assert_eq!(kyverno["spec"], expected);
     }
     Ok(())
 }

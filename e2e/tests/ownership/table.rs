@@ -1,6 +1,7 @@
-//! The table that the pure rules pass, put to a real API server: with the policies, then with the webhook.
+//! The table that the pure rules pass, put to a real API server: with the policies, with the CEL of
+//! Kyverno's JSON form, and with the webhook.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fs};
 
 use anyhow::{Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -11,23 +12,51 @@ use serde_json::{Value, json};
 use super::cases::{self, Case, Expect};
 use super::{Webhook, apply_policies};
 use crate::harness::kinds::WIDGET;
-use crate::harness::{Objects, Pair, eventually, merged};
+use crate::harness::{Cluster, Objects, Pair, Tool, eventually, merged};
+
+/// How a case reaches the rules.
+#[derive(Clone, Copy)]
+enum Form {
+    Request,
+    /// As Kyverno's JSON mode gets it: described in the body of an object that is being created.
+    Payload,
+}
+
+/// What admission would be told of the case.
+fn payload(case: &Case) -> Value {
+    let operation = if case.patch.is_some() { "UPDATE" } else { "DELETE" };
+    let mut request =
+        json!({"operation": operation, "userInfo": {"username": case.user, "groups": [case.group]}});
+    if case.patch.is_some() {
+        request["options"] = json!({"fieldManager": case.field_manager});
+    }
+    let object = case.patch.clone().map(|patch| merged(case.object.clone(), patch));
+    json!({"request": request, "object": object, "oldObject": case.object})
+}
 
 /// A request that is a dry run passes admission like any other, and leaves the object for the next case.
-async fn verdict(widgets: &Objects, case: &Case) -> Result<(&'static str, String)> {
+async fn verdict(widgets: &Objects, case: &Case, form: Form) -> Result<(&'static str, String)> {
     let path = widgets.path(case.object["metadata"]["name"].as_str().unwrap());
-    let (method, uri, body) = match &case.patch {
-        Some(patch) => {
+    let (method, uri, body) = match (form, &case.patch) {
+        (Form::Payload, _) => {
+            let uri = format!("{}?dryRun=All&fieldManager=e2e", widgets.path("payload"));
+            (Method::PATCH, uri, widgets.manifest("payload", payload(case)).to_string())
+        }
+        (Form::Request, Some(patch)) => {
             let subresource = if patch.get("status").is_some() { "/status" } else { "" };
             let uri = format!("{path}{subresource}?dryRun=All&fieldManager={}", case.field_manager);
             (Method::PATCH, uri, patch.to_string())
         }
-        None => (Method::DELETE, format!("{path}?dryRun=All"), String::new()),
+        (Form::Request, None) => (Method::DELETE, format!("{path}?dryRun=All"), String::new()),
+    };
+    let content_type = match form {
+        Form::Request => "application/merge-patch+json",
+        Form::Payload => "application/apply-patch+yaml",
     };
     let request = Request::builder()
         .method(method)
         .uri(uri)
-        .header(header::CONTENT_TYPE, "application/merge-patch+json")
+        .header(header::CONTENT_TYPE, content_type)
         .header("Impersonate-User", case.user)
         .header("Impersonate-Group", case.group)
         .header("Impersonate-Group", "system:masters");
@@ -42,33 +71,63 @@ async fn verdict(widgets: &Objects, case: &Case) -> Result<(&'static str, String
     let mut warnings =
         head.headers.get_all(header::WARNING).iter().filter_map(|warning| warning.to_str().ok());
     Ok(match (head.status, warnings.find(|warning| !warning.contains("finalizer name"))) {
-        (StatusCode::OK, None) => ("Allow", String::new()),
-        (StatusCode::OK, Some(warning)) => ("Warn", ours(warning)),
+        (StatusCode::OK | StatusCode::CREATED, None) => ("Allow", String::new()),
+        (StatusCode::OK | StatusCode::CREATED, Some(warning)) => ("Warn", ours(warning)),
         (StatusCode::FORBIDDEN, None) => ("Deny", ours(answer["message"].as_str().unwrap_or_default())),
         (status, warning) => bail!("{}: {status} {warning:?} {answer}", case.title),
     })
 }
 
-async fn messages(widgets: &Objects, cases: &[&Case], kubectl_action: &str) -> Result<Vec<String>> {
+async fn messages(
+    widgets: &Objects,
+    cases: &[&Case],
+    kubectl_action: &str,
+    form: Form,
+) -> Result<Vec<String>> {
     let judge = async |case: &&Case| {
-        let (verdict, message) = verdict(widgets, case).await?;
+        let (verdict, message) = verdict(widgets, case, form).await?;
         case.check(kubectl_action, verdict, &message).map(|()| message)
     };
     stream::iter(cases).map(judge).buffered(8).try_collect().await
 }
 
 /// Runs the whole table under `Warn`, and under another action the cases that it changes.
-async fn run(widgets: &Objects, table: &[Case], kubectl_action: &str) -> Result<Vec<String>> {
+async fn run(widgets: &Objects, table: &[Case], kubectl_action: &str, form: Form) -> Result<Vec<String>> {
     let changed: Vec<_> = table.iter().filter(|case| case.expect == Expect::Setting).collect();
     let probes = [changed[0], table.iter().find(|case| case.expect == Expect::Deny).unwrap()];
-    eventually("the settings are in force", async || messages(widgets, &probes, kubectl_action).await)
+    eventually("the settings are in force", async || messages(widgets, &probes, kubectl_action, form).await)
         .await?;
     let cases = if kubectl_action == "Warn" { table.iter().collect() } else { changed };
-    messages(widgets, &cases, kubectl_action).await
+    messages(widgets, &cases, kubectl_action, form).await
+}
+
+/// Kyverno cannot run here, so the API server evaluates the file's CEL, on each Widget that is created.
+async fn apply_kyvernos_json_form(cluster: &Cluster, settings: &Value) -> Result<()> {
+    let mut objects = Vec::new();
+    for mut policy in serde_saphyr::from_multiple::<Value>(&fs::read_to_string("config/kyverno/json.yaml")?)?
+    {
+        let (name, mut spec) = (policy["metadata"]["name"].take(), policy["spec"].take());
+        assert_eq!(spec["evaluation"]["mode"], "JSON");
+        for variable in spec["variables"].as_array_mut().unwrap() {
+            if let Some(value) = settings.get(variable["name"].as_str().unwrap()) {
+                variable["expression"] = value.to_string().into();
+            }
+        }
+        let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["widgets"], "operations": ["CREATE"]});
+        let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+        objects.push(object(
+            "ValidatingAdmissionPolicy",
+            json!({"matchConstraints": {"resourceRules": [rule]}, "variables": spec["variables"], "validations": spec["validations"]}),
+        ));
+        let binding = json!({"policyName": name, "validationActions": spec["validationActions"]});
+        objects.push(object("ValidatingAdmissionPolicyBinding", binding));
+    }
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+    cluster.run(Tool::Kubectl, &["create", "-f-"], &list.to_string()).await?.success().map(drop)
 }
 
 #[tokio::test]
-async fn the_policies_and_the_webhook_give_every_case_its_verdict_in_the_same_words() -> Result<()> {
+async fn every_form_of_the_rules_gives_every_case_its_verdict_in_the_same_words() -> Result<()> {
     let cluster = Pair::start().await?.control_plane;
     let widgets = cluster.objects(WIDGET, "default");
     let table = cases::all();
@@ -96,12 +155,18 @@ async fn the_policies_and_the_webhook_give_every_case_its_verdict_in_the_same_wo
     let (mut from_policies, mut from_webhook) = (Vec::new(), Vec::new());
     for action in ["Allow", "Deny", "Warn"] {
         apply_policies(&cluster, &settings(action)).await?;
-        from_policies = run(&widgets, &table, action).await?;
+        from_policies = run(&widgets, &table, action, Form::Request).await?;
     }
     cluster.kubectl(&["delete", "-k", "config/admission"]).await?;
+    apply_kyvernos_json_form(&cluster, &settings("Warn")).await?;
+    assert!(
+        run(&widgets, &table, "Warn", Form::Payload).await? == from_policies,
+        "the JSON form has other words"
+    );
+    cluster.kubectl(&["delete", "validatingadmissionpolicybindings", "--all"]).await?;
     for action in ["Allow", "Deny", "Warn"] {
         let _webhook = Webhook::install(&cluster, settings(action)).await?;
-        from_webhook = run(&widgets, &table, action).await?;
+        from_webhook = run(&widgets, &table, action, Form::Request).await?;
     }
 
     for ((case, policies), webhook) in table.iter().zip(from_policies).zip(from_webhook) {
