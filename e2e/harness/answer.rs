@@ -17,6 +17,8 @@ pub enum Answer {
     ProxyNotFound,
     /// The HTML 502 of a proxy that cannot reach the server.
     BadGateway,
+    /// This code and this JSON.
+    Json(u16, &'static str),
 }
 
 impl Answer {
@@ -35,6 +37,7 @@ impl Answer {
                 let message = "the server could not find the requested resource";
                 status(404, json!({"reason": "NotFound", "message": message, "details": {}}))
             }
+            Self::Json(code, body) => (code, "application/json", body.into()),
             Self::ProxyNotFound => (404, "text/plain", "404 page not found\n".into()),
             Self::BadGateway => (502, "text/html", "<html><body>502 Bad Gateway</body></html>\n".into()),
         };

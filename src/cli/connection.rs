@@ -21,11 +21,15 @@ pub struct Args {
 
 impl Args {
     pub async fn connect(&self) -> Result<Pool, Failure> {
-        let home = Local { path: self.kubeconfig.clone(), context: self.context.clone() }.connect().await;
+        let home = self.home().connect().await;
         let home = home.map_err(|error| {
             format!("cannot use the home cluster's kubeconfig: {error}; check --kubeconfig and --context")
         })?;
         Ok(Pool::new(home, self.allow_kubeconfig_exec))
+    }
+
+    pub fn home(&self) -> Local {
+        Local { path: self.kubeconfig.clone(), context: self.context.clone() }
     }
 
     /// Another context in the same kubeconfig.

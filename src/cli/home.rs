@@ -113,6 +113,11 @@ impl Home {
         self.args.connection.context(name).connect().await.ok()
     }
 
+    /// The home cluster, as another user.
+    pub async fn impersonating(&self, user: &str) -> Result<Arc<Cluster>, Failure> {
+        Ok(self.args.connection.home().connect_as(user).await?)
+    }
+
     pub fn has_own_context(&self, side: Side) -> bool {
         self.args.context(side).is_some()
     }

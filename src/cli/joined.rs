@@ -67,6 +67,11 @@ impl HomeTag {
     }
 }
 
+/// A policy's further roles in one cluster have its role's name, a colon and a suffix.
+pub fn is_called(name: &str, role_name: &str) -> bool {
+    name.strip_prefix(role_name).is_some_and(|rest| rest.is_empty() || rest.starts_with(':'))
+}
+
 /// A cluster that the person reaches with their own rights.
 #[derive(Clone)]
 pub struct Place {
@@ -100,10 +105,11 @@ impl Place {
     ) -> Result<Vec<(Resource, Object)>, Failure> {
         let mut found = Vec::new();
         for resource in resources {
-            let selection = Selection { name: Some(name.into()), ..resource.within("") };
+            let labels = Some(format!("{}={}", marks::JOINED, tag.0));
+            let selection = Selection { labels, ..resource.within("") };
             let listed =
                 self.cluster.list(&selection).all().await.map_err(|error| error.not_ready(self.name()))?;
-            let made = listed.into_iter().filter(|object| tag.has_made(object));
+            let made = listed.into_iter().filter(|object| is_called(&object.meta.name, name));
             found.extend(made.map(|object| (resource.clone(), object)));
         }
         Ok(found)

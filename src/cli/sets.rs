@@ -12,9 +12,11 @@ use super::{
 use crate::{
     api::{SyncPolicy, SyncPolicySet, marks},
     cluster::Resource,
-    object::{Meta, Object},
+    object::{Meta, Object, Side},
     operator::members as set,
 };
+
+const SECRET_PREFIX: &str = "workspace-";
 
 /// The Secrets in the operator's namespace, without their values.
 pub async fn secrets(home: &Home) -> Result<Vec<Object>, Failure> {
@@ -25,10 +27,30 @@ pub async fn secrets(home: &Home) -> Result<Vec<Object>, Failure> {
 
 /// The Secret that leads to `workspace`, or the one that `join` would make for it.
 pub async fn secret_of(home: &Home, workspace: &str) -> Result<Object, Failure> {
-    let existing =
-        secrets(home).await?.into_iter().find(|secret| secret.label(marks::WORKSPACE) == Some(workspace));
-    let meta = Meta { name: format!("workspace-{workspace}"), ..Meta::default() };
-    Ok(existing.unwrap_or(Object { meta, ..Object::default() }))
+    let secrets = secrets(home).await?;
+    if let Some(existing) = secrets.iter().find(|secret| secret.label(marks::WORKSPACE) == Some(workspace)) {
+        return Ok(existing.clone());
+    }
+    // A workspace that was renamed keeps its Secret, which has the old name.
+    let is_taken = |name: &str| {
+        secrets.iter().any(|secret| secret.meta.name == name && secret.label(marks::WORKSPACE).is_some())
+    };
+    let mut name = format!("{SECRET_PREFIX}{workspace}");
+    while is_taken(&name) {
+        name += ".new";
+    }
+    Ok(Object { meta: Meta { name, ..Meta::default() }, ..Object::default() })
+}
+
+/// What stands for a policy in the names of its roles in the other cluster. For a set's policy that comes from
+/// the Secret, so that it outlasts a rename of the workspace.
+pub fn remote_role_owner(policy: &SyncPolicy) -> String {
+    let secret =
+        policy.spec.kubeconfig(Side::Workspace).and_then(|secret| secret.name.strip_prefix(SECRET_PREFIX));
+    match (policy.labels().get(marks::SET), secret) {
+        (Some(set), Some(first_name)) => format!("{set}-{first_name}"),
+        _ => policy.name_any(),
+    }
 }
 
 /// What stands for a set in the names of its roles. No policy can have such a name.

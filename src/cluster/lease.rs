@@ -55,6 +55,7 @@ impl Election {
 pub struct Lease {
     cluster: Arc<Cluster>,
     key: Key,
+    policy_selector: String,
     election: Election,
     /// The Lease as we last wrote it, which saves a read for each renewal.
     held: Option<LeaseObject>,
@@ -62,10 +63,13 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub fn new(cluster: Arc<Cluster>, key: Key) -> Self {
+    /// The annotation that says which policies the Lease's holder runs.
+    pub const POLICY_SELECTOR: &str = "sync.entigo.com/policy-selector";
+
+    pub fn new(cluster: Arc<Cluster>, key: Key, policy_selector: String) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "syncer".into());
         let election = Election { identity: format!("{host}_{:08x}", fastrand::u32(..)), rival: None };
-        Self { cluster, key, election, held: None, renewed: Instant::now() }
+        Self { cluster, key, policy_selector, election, held: None, renewed: Instant::now() }
     }
 
     /// Returns once we hold the Lease.
@@ -138,6 +142,8 @@ impl Lease {
         let write = if existing.is_some() { Write::Replace } else { Write::Create };
         let mut lease = existing.unwrap_or_default();
         lease.metadata.name = Some(self.key.name().into());
+        let annotations = lease.metadata.annotations.get_or_insert_default();
+        annotations.insert(Self::POLICY_SELECTOR.into(), self.policy_selector.clone());
         let (spec, now) = (lease.spec.get_or_insert_default(), MicroTime(jiff::Timestamp::now()));
         let new_holder = match role {
             LeaseRole::Leader => Some(self.election.identity.clone()),

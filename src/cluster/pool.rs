@@ -29,6 +29,13 @@ impl Local {
     pub async fn connect(&self) -> Result<Arc<Cluster>, UnusableKubeconfig> {
         Ok(Cluster::new(Transport::new(self.load()?, Some(Origin::Local(self.clone()))).await?))
     }
+
+    /// A connection that impersonates `user`, as `kubectl --as` does.
+    pub async fn connect_as(&self, user: &str) -> Result<Arc<Cluster>, UnusableKubeconfig> {
+        let mut config = self.load()?;
+        config.auth_info.impersonate = Some(user.into());
+        Ok(Cluster::new(Transport::new(config, None).await?))
+    }
 }
 
 impl Pool {

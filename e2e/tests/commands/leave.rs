@@ -69,3 +69,20 @@ async fn it_leaves_the_marks_that_a_successor_needs() -> Result<()> {
     t.policies().patch("leave-successor-new", json!({"spec": {"suspend": false}})).await?;
     t.sides(WIDGET).0.wait_for("db", state("full")).await.map(drop)
 }
+
+#[tokio::test]
+async fn it_leaves_the_inputs_of_a_successor_that_no_operator_has_seen_yet() -> Result<()> {
+    let t = Scenario::new("leave-unseen").await?;
+    let related = json!([{"kind": "ConfigMap", "direction": "down", "name": "{name}"}]);
+    let spec = json!({"kinds": [WIDGET.with(json!({"related": related}))]});
+    let _operator = t.run(spec.clone()).await?;
+    t.sides(CONFIG_MAP).0.create("db", json!({})).await?;
+    let copy = t.push(WIDGET, "db", size(1)).await?;
+    let input = t.sides(CONFIG_MAP).1.wait_for("db", json!({})).await?;
+    let mut successor = t.policy(spec);
+    successor["metadata"]["labels"][TEST_LABEL] = "another-shard".into();
+    t.policies().apply("leave-unseen-new", successor).await?;
+    t.syncer("leave leave-unseen --yes").await?.success()?;
+    t.sides(WIDGET).1.assert_untouched(&copy).await?;
+    t.sides(CONFIG_MAP).1.assert_untouched(&input).await
+}

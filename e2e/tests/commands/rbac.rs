@@ -180,3 +180,40 @@ async fn the_chart_grants_what_rbac_prints() -> Result<()> {
     }
     Ok(())
 }
+
+/// The gate stands in for kcp as far as discovery goes: it has kcp's group, no core kind, and no CRD for Widgets.
+#[tokio::test]
+async fn on_kcp_init_chooses_an_agent_and_rbac_grants_access() -> Result<()> {
+    let t = Scenario::new("rbac-kcp").await?;
+    let gate = Gate::start(&t.control_plane).await?;
+    let groups = r#"{"groups": [{"name": "apis.kcp.io", "versions": []}]}"#;
+    let no_crd =
+        r#"{"reason": "NotFound", "message": "not found", "details": {"name": "widgets.test.example.com"}}"#;
+    let _rules = [
+        gate.answer(Answer::Json(200, groups), |call| call.path == "/apis"),
+        gate.answer(Answer::Json(200, r#"{"groupVersion": "v1", "resources": []}"#), |call| {
+            call.path == "/api/v1"
+        }),
+        gate.answer(Answer::Json(404, no_crd), |call| call.is_for(CRD)),
+    ];
+    t.sides(WIDGET).1.create("a", size(1)).await?;
+    t.sides(CONFIG_MAP).1.create("a", json!({})).await?;
+
+    let mut init = t.admin_command("init --workspace-context workspace -n rbac-kcp")?;
+    init.env(
+        "KUBECONFIG",
+        std::env::join_paths([gate.cluster.kubeconfig_file()?, t.workspace.kubeconfig_file()?])?,
+    );
+    let printed = run(init, "").await?.success()?;
+    mentions(&printed, &["# ConfigMap is left out: the control plane does not serve it"])?;
+    let policy: Value = serde_saphyr::from_str(&printed)?;
+    check(&policy["spec"], &json!({"controlPlane": {}, "workspace": null}))?;
+    assert_eq!(policy["spec"]["kinds"], json!([WIDGET.with(json!({"modes": ["observed"]}))]));
+
+    let rights = async || {
+        t.syncer_with("rbac --side control-plane", &json!({"kinds": [WIDGET.entry()]})).await?.success()
+    };
+    ensure!(!rights().await?.contains("kcp:"), "an ordinary cluster has no such role");
+    t.connect_through(&gate.cluster).await?;
+    mentions(rights().await?, &["system:kcp:workspace:access"])
+}

@@ -1,6 +1,12 @@
 //! `syncer join`: the tutorial on a hub, and an agent that reports to its control plane.
 
-use std::fs;
+use std::{
+    fs,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
@@ -142,7 +148,14 @@ async fn an_agent_joins_with_the_least_rights_and_reports() -> Result<()> {
     status.arg("status");
     mentions(run(status, "").await?.success()?, &["agents/edge", "Quiet"])?;
     operator.restart()?;
-    run(t.command_with_contexts(&format!("leave {} --yes", t.name))?, "").await?.success()?;
+    // A policy that was never joined may run on the home roles, so they stay until it has gone.
+    let by_hand = t.policy(json!({"kinds": [REGION.entry()]}));
+    t.policies().apply("join-by-hand", merged(by_hand, labels(json!({TEST_LABEL: "another-shard"})))).await?;
+    let left = run(t.command_with_contexts(&format!("leave {} --yes", t.name))?, "").await?;
+    mentions(&left.stderr, &["stay in the workspace", "may run on them"])?;
+    left.success()?;
+    let role = format!("syncer-join-agent-workspace-{}", &t.home().id().await?[..8]);
+    t.home().objects(CLUSTER_ROLE_BINDING, "").get(&role).await?;
     let file = t.policies().manifest(&t.name, t.policy(spec(json!([WIDGET.entry()])))).to_string();
     mentions(
         run(t.command_with_contexts("leave -f - --yes")?, &file).await?.success()?,
@@ -206,4 +219,24 @@ async fn a_right_that_the_person_lacks_is_named_before_anything_is_made() -> Res
     )?;
     t.home().objects(SECRET, &t.operator_namespace).assert_absent("unjoined").await?;
     t.policies().assert_absent(&t.name).await
+}
+
+#[tokio::test]
+async fn an_address_that_refuses_the_new_token_gets_no_secret() -> Result<()> {
+    let t = Scenario::hub("join-proxy").await?;
+    let proxy = Gate::start(&t.workspace).await?;
+    let issued = Arc::new(AtomicBool::new(false));
+    // Once the token is issued, join's next read in the workspace is the one that tries it.
+    let _refusal = proxy.answer(Answer::Json(401, r#"{"type": "error"}"#), move |call| {
+        issued.fetch_or(call.path.ends_with("/token"), Ordering::Relaxed)
+    });
+    let spec = json!({"workspace": {"kubeconfigSecretRef": {"name": "proxied"}}, "kinds": [WIDGET.entry()]});
+    let mut join = t.admin_command("join -f - --workspace-context workspace --yes")?;
+    join.env(
+        "KUBECONFIG",
+        std::env::join_paths([t.home().kubeconfig_file()?, proxy.cluster.kubeconfig_file()?])?,
+    );
+    let policy = t.policies().manifest(&t.name, t.policy(spec)).to_string();
+    mentions(run(join, &policy).await?.failure()?, &["refuses a token", "--server"])?;
+    t.home().objects(SECRET, &t.operator_namespace).assert_absent("proxied").await
 }

@@ -1,8 +1,6 @@
 //! One SyncPolicySet on a hub with three workspaces, joined and run with the least rights.
 
-use std::fs;
-
-use crate::harness::{Cluster, Kind, Launch, Output, prelude::*, run, scratch_dir};
+use crate::harness::{Cluster, Kind, Launch, Output, prelude::*};
 
 const DATABASE: Kind = Kind::namespaced("fleet.example.com/v1", "Database", "databases");
 const MACHINE: Kind = Kind::cluster_scoped("fleet.example.com/v1", "Machine", "machines");
@@ -15,19 +13,8 @@ struct Fleet {
 }
 
 impl Fleet {
-    /// Runs a command with the hub as the current context, and a context for each workspace.
     async fn syncer(&self, line: &str, input: &Value) -> Result<Output> {
-        let mut files = vec![self.t.control_plane.kubeconfig_file()?];
-        for (name, cluster) in NAMES.iter().zip(&self.workspaces) {
-            files.push(scratch_dir("context")?.join(name));
-            fs::write(
-                &files[files.len() - 1],
-                cluster.kubeconfig().replace("\"workspace\"", &format!("\"{name}\"")),
-            )?;
-        }
-        let mut command = self.t.admin_command(line)?;
-        command.env("KUBECONFIG", std::env::join_paths(files)?).env("TMPDIR", scratch_dir("leave")?);
-        run(command, &input.to_string()).await
+        super::syncer(&self.t, NAMES.into_iter().zip(&self.workspaces), line, input).await
     }
 
     async fn join(&self, name: &str, set: &Value) -> Result<Output> {
@@ -113,9 +100,7 @@ async fn three_workspaces_join_follow_the_template_and_leave_with_their_objects(
 
     // A kind that is added reaches all. Each workspace's credential needs its rights first.
     let second = set(&[database, MACHINE.with(json!({"modes": ["observed"], "prefixNames": true}))]);
-    for name in NAMES {
-        fleet.join(name, &second).await?.success()?;
-    }
+    fleet.syncer("join -f - --all --yes", &second).await?.success()?;
     fleet.wait_summary(json!({"ready": 3, "full": 3, "observed": 6, "orphaned": 0, "problems": 0})).await?;
     assert_eq!(
         t.control_plane.objects(MACHINE, "").names().await?,
@@ -141,6 +126,9 @@ async fn three_workspaces_join_follow_the_template_and_leave_with_their_objects(
         fleet.syncer("status db", &Value::Null).await?.success()?,
         &["db-edge", "ClusterUnreachable", "db-prod-eu"],
     )?;
+    let update = fleet.syncer("join -f - --all --yes", &second).await?;
+    mentions(&update.stdout, &["SyncPolicy db-prod-eu is Ready"])?;
+    mentions(update.failure()?, &["1 workspace not up to date", "edge: "])?;
     fleet.workspaces[2].start_api_server().await?;
 
     fleet.secrets().label("workspace-edge", "env", "test").await?;

@@ -37,7 +37,7 @@ pub struct Args {
     /// The policy's name [default: the workspace context's, or else workspace]
     #[arg(long, value_name = "NAME", value_parser = policy_name)]
     name: Option<String>,
-    /// Where the operator runs [default: agent if the current context is the workspace, else hub]
+    /// Where the operator runs [default: agent if the current context is the workspace or has no Pods, else hub]
     #[arg(long, value_enum)]
     layout: Option<Layout>,
     #[command(flatten)]
@@ -55,7 +55,17 @@ fn policy_name(text: &str) -> Result<String, &'static str> {
 struct KindInUse {
     resource: Resource,
     objects: usize,
-    is_custom: bool,
+    availability: Availability,
+}
+
+/// How the control plane comes to serve a kind.
+#[derive(Clone, Copy, PartialEq)]
+enum Availability {
+    /// It is built in there, or bound as on kcp.
+    Served,
+    ByPublishedCrd,
+    /// It is built into the workspace only.
+    Missing,
 }
 
 impl Args {
@@ -65,12 +75,18 @@ impl Args {
         let workspace = self.home.own(Side::Workspace).await?;
         let workspace = workspace.ok_or("name the cluster to look at with --workspace-context")?;
         require_namespaces(&workspace, &self.namespace).await?;
-        let in_use = kinds_in_use(&workspace, &self.namespace).await?;
+        let home = self.home.clone().open().await.ok();
         let layout = match self.layout {
             Some(layout) => layout,
-            None if is_home(&workspace, self.home.clone().open().await.ok()).await => Layout::Agent,
-            None => Layout::Hub,
+            None => default_layout(&workspace, home.as_ref()).await,
         };
+        let mut control_plane = self.home.own(Side::ControlPlane).await?;
+        if let (None, Some(home)) = (&control_plane, &home)
+            && !is_same_cluster(&workspace, home.cluster()).await
+        {
+            control_plane = Some(home.cluster().clone());
+        }
+        let in_use = kinds_in_use(&workspace, control_plane.as_deref(), &self.namespace).await?;
         let from_context = self.home.context(Side::Workspace).and_then(|context| policy_name(context).ok());
         let name = self.name.or(from_context).unwrap_or_else(|| "workspace".into());
         output::print(policy_yaml(&name, layout, &self.namespace, &in_use)?.as_bytes())?;
@@ -78,9 +94,15 @@ impl Args {
     }
 }
 
-async fn is_home(workspace: &Cluster, home: Option<Home>) -> bool {
-    let Some(home) = home else { return false };
-    matches!(tokio::join!(workspace.id(), home.cluster().id()), (Ok(one), Ok(other)) if one == other)
+async fn is_same_cluster(one: &Cluster, other: &Cluster) -> bool {
+    matches!(tokio::join!(one.id(), other.id()), (Ok(one), Ok(other)) if one == other)
+}
+
+async fn default_layout(workspace: &Cluster, home: Option<&Home>) -> Layout {
+    let Some(home) = home.map(Home::cluster) else { return Layout::Hub };
+    // A control plane without Pods, as kcp is, cannot run a hub.
+    let has_no_pods = matches!(home.discover(&KindRef::new("v1", "Pod")).await, Ok(None));
+    if has_no_pods || is_same_cluster(workspace, home).await { Layout::Agent } else { Layout::Hub }
 }
 
 async fn require_namespaces(workspace: &Cluster, wanted: &[String]) -> Result<(), Failure> {
@@ -103,7 +125,11 @@ async fn require_namespaces(workspace: &Cluster, wanted: &[String]) -> Result<()
     Ok(())
 }
 
-async fn kinds_in_use(workspace: &Cluster, namespaces: &[String]) -> Result<Vec<KindInUse>, Failure> {
+async fn kinds_in_use(
+    workspace: &Cluster,
+    control_plane: Option<&Cluster>,
+    namespaces: &[String],
+) -> Result<Vec<KindInUse>, Failure> {
     let catalog = Catalog::of_cluster(workspace, Side::Workspace).await?;
     let mut selections = Vec::new();
     for resource in
@@ -133,21 +159,41 @@ async fn kinds_in_use(workspace: &Cluster, namespaces: &[String]) -> Result<Vec<
     let mut in_use = Vec::new();
     for (kind, objects) in counts {
         let Some(resource) = catalog.resource(&kind) else { continue };
-        in_use.push(KindInUse { is_custom: has_crd(workspace, &resource).await, resource, objects });
+        let availability = availability(workspace, control_plane, &resource).await;
+        in_use.push(KindInUse { resource, objects, availability });
     }
     Ok(in_use)
 }
 
-async fn has_crd(workspace: &Cluster, resource: &Resource) -> bool {
+/// A control plane that is unknown, or does not answer, is taken to be an ordinary cluster.
+async fn availability(
+    workspace: &Cluster,
+    control_plane: Option<&Cluster>,
+    resource: &Resource,
+) -> Availability {
+    let is_custom = has_crd(workspace, resource).await;
+    let ordinary = if is_custom { Availability::ByPublishedCrd } else { Availability::Served };
+    let Some(control_plane) = control_plane else { return ordinary };
+    match control_plane.discover_any_version(&resource.kind).await {
+        Ok(Some(_)) if !has_crd(control_plane, resource).await => Availability::Served,
+        Ok(None) if !is_custom => Availability::Missing,
+        _ => ordinary,
+    }
+}
+
+async fn has_crd(cluster: &Cluster, resource: &Resource) -> bool {
     let Some(key) = resource.crd() else { return false };
-    match workspace.get(&Resource::crds(), &key).await {
+    match cluster.get(&Resource::crds(), &key).await {
         Ok(crd) => crd.is_some(),
         // Without the right to read CRDs, the group's name is the best evidence.
         Err(_) => !resource.kind.group().ends_with(".k8s.io"),
     }
 }
 
-fn reason_to_leave_out(kind: &KindRef) -> Option<String> {
+fn reason_to_leave_out(kind: &KindRef, availability: Availability) -> Option<String> {
+    if availability == Availability::Missing {
+        return Some("the control plane does not serve it; on kcp, bind an API that has it".into());
+    }
     if kind.group_kind() == builtin::SECRET {
         return Some("a mirror shows its values to whoever can read it in the control plane".into());
     }
@@ -165,16 +211,16 @@ fn policy_yaml(
     in_use: &[KindInUse],
 ) -> Result<String, String> {
     let (mut entries, mut left_out) = (String::new(), String::new());
-    for KindInUse { resource, objects, is_custom } in in_use {
+    for KindInUse { resource, objects, availability } in in_use {
         let kind = &resource.kind;
-        if let Some(reason) = reason_to_leave_out(kind) {
+        if let Some(reason) = reason_to_leave_out(kind, *availability) {
             left_out += &format!("  # {kind} is left out: {reason}.\n");
             continue;
         }
         entries += &format!("    - apiVersion: {}\n", kind.api_version);
         entries += &format!("      kind: {}  # {}\n", kind.kind, output::count(*objects, "object"));
         entries += "      modes: [observed]\n";
-        if *is_custom {
+        if *availability == Availability::ByPublishedCrd {
             entries += "      publishCRD: true  # Copies the CRD to the control plane, unless it has one.\n";
         }
     }

@@ -27,6 +27,10 @@ use crate::{
 
 type PendingReleases = Vec<(Resource, Object, Step)>;
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct DeniedByOwnership(String);
+
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   syncer release databases --dry-run
@@ -42,6 +46,9 @@ pub struct Args {
     /// With -f: the lost workspace's cluster id, where several have used the policy's name
     #[arg(long, value_name = "ID", requires = "filename")]
     workspace_id: Option<String>,
+    /// On a hub: whom to impersonate if the ownership rules refuse you [default: the operator's ServiceAccount]
+    #[arg(long = "as", value_name = "USER")]
+    operator_user: Option<String>,
     #[command(flatten)]
     confirm: confirm::Args,
     #[command(flatten)]
@@ -100,7 +107,7 @@ impl Args {
     }
 
     async fn release_policy(&self, home: &Home, policy: &SyncPolicy) -> Result<(), Failure> {
-        let (name, release) = (policy.name_any(), release_of(home, policy).await?);
+        let (name, mut release) = (policy.name_any(), release_of(home, policy).await?);
         let pending = match &release {
             Some(release) => pending(release).await?,
             None => Vec::new(),
@@ -114,7 +121,10 @@ impl Args {
                 "SyncPolicy {name} is not deleted, so an operator that runs it will mark its objects again"
             ));
         }
-        let refusal = match &release {
+        let refusal = match &mut release {
+            Some(release) if policy.spec.control_plane.is_none() => {
+                self.dry_run_on_hub(home, release, &pending).await
+            }
             Some(release) => dry_run_on(release, &pending).await,
             None => Ok(()),
         };
@@ -131,6 +141,29 @@ impl Args {
                 .map_err(|error| format!("{released} released, but not SyncPolicy {name}: {error}"))?;
             Text::default().line(GOOD, format_args!("{released} and SyncPolicy {name} released")).print()?;
         }
+        Ok(())
+    }
+
+    /// The ownership rules let only the syncer release a mirror. Where they refuse the person, and the person may
+    /// impersonate the operator, `release` is changed to do so.
+    async fn dry_run_on_hub(
+        &self,
+        home: &Home,
+        release: &mut Release,
+        pending: &PendingReleases,
+    ) -> Result<(), Failure> {
+        let Err(refusal) = dry_run_on(release, pending).await else { return Ok(()) };
+        if !refusal.is::<DeniedByOwnership>() {
+            return Err(refusal);
+        }
+        let user =
+            self.operator_user.clone().unwrap_or(format!("system:serviceaccount:{}:syncer", home.namespace));
+        let as_operator = Release { control_plane: home.impersonating(&user).await?, ..release.clone() };
+        dry_run_on(&as_operator, pending).await.map_err(|_| refusal)?;
+        output::note(format_args!(
+            "the ownership rules let only the syncer release a mirror, so this acts as {user}"
+        ));
+        *release = as_operator;
         Ok(())
     }
 
@@ -213,7 +246,9 @@ async fn dry_run_on(release: &Release, pending: &PendingReleases) -> Result<(), 
     let (refused, total) = (refusals.len(), output::count(pending.len(), "object"));
     match refusals.into_iter().next() {
         Some(first) => {
-            Err(format!("{refused} of {total} cannot be released: {}", describe_error(first)).into())
+            let is_denial = first.is_ownership_denial();
+            let message = format!("{refused} of {total} cannot be released: {}", describe_error(first));
+            Err(if is_denial { DeniedByOwnership(message).into() } else { message.into() })
         }
         None => Ok(()),
     }
@@ -246,7 +281,7 @@ fn describe_error(error: cluster::Error) -> String {
         return error.not_ready(Side::ControlPlane).message;
     }
     format!(
-        "{}; only the syncer's users may release a mirror, so pass a --control-plane-context that is one of them, \
+        "{}; only the syncer's users may release a mirror, so name one with --as or --control-plane-context, \
          or remove the ownership rules first",
         error.on(Side::ControlPlane)
     )

@@ -101,7 +101,7 @@ async fn lead(operator: Arc<Operator>, elect: bool, stop: CancellationToken) -> 
             return ExitCode::FAILURE;
         }
     };
-    let mut lease = Lease::new(home, key.clone());
+    let mut lease = Lease::new(home, key.clone(), operator.settings.selector.to_string());
     if stop.run_until_cancelled(lease.acquire()).await.is_none() {
         return ExitCode::SUCCESS;
     }

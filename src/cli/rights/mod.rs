@@ -65,6 +65,7 @@ pub async fn grants(
     if side == Side::Workspace {
         grants.for_protection();
     }
+    grants.kcp_access = side == Side::ControlPlane && is_kcp(home, policy).await;
     let mut namespaced_scope = None;
     for (index, rules) in rules.iter().enumerate() {
         let at = |message: String| manifest.at(&format!("spec.kinds[{index}].kind"), message);
@@ -91,6 +92,13 @@ pub async fn grants(
         explain_reach(&policy.name_any(), scope, side);
     }
     Ok(grants)
+}
+
+/// False for a control plane that cannot be reached yet.
+async fn is_kcp(home: &Home, policy: &SyncPolicy) -> bool {
+    let Ok(cluster) = home.dial(policy, Side::ControlPlane).await else { return false };
+    let groups = cluster.api_groups().await.unwrap_or_default();
+    groups.iter().any(|group| ["apis.kcp.io", "core.kcp.io"].contains(&group.name.as_str()))
 }
 
 /// Says where the rights reach further, or less far, than a reader of the policy would expect.

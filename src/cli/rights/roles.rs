@@ -39,19 +39,23 @@ impl RuleTarget {
     }
 }
 
-/// Verbs, by namespace and target.
 #[derive(Default)]
-pub struct Grants(BTreeMap<String, BTreeMap<RuleTarget, BTreeSet<&'static str>>>);
+pub struct Grants {
+    /// By namespace and target.
+    verbs: BTreeMap<String, BTreeMap<RuleTarget, BTreeSet<&'static str>>>,
+    /// kcp refuses every request of a user who lacks its ClusterRole for that.
+    pub(super) kcp_access: bool,
+}
 
 impl Grants {
     pub(super) fn allow(&mut self, namespace: &str, target: RuleTarget, verbs: &[&'static str]) {
-        self.0.entry(namespace.into()).or_default().entry(target).or_default().extend(verbs);
+        self.verbs.entry(namespace.into()).or_default().entry(target).or_default().extend(verbs);
     }
 
     /// Whether a wider rule allows the verb already.
     fn is_redundant(&self, namespace: &str, target: &RuleTarget, verb: &str) -> bool {
         [namespace, EVERYWHERE].into_iter().any(|place| {
-            self.0.get(place).into_iter().flatten().any(|(other, verbs)| {
+            self.verbs.get(place).into_iter().flatten().any(|(other, verbs)| {
                 (place, other) != (namespace, target) && other.includes(target) && verbs.contains(verb)
             })
         })
@@ -60,7 +64,7 @@ impl Grants {
     /// The rules for one namespace, less what a wider rule allows.
     fn rules(&self, namespace: &str) -> Vec<PolicyRule> {
         let mut rules = Vec::new();
-        for (target, verbs) in &self.0[namespace] {
+        for (target, verbs) in &self.verbs[namespace] {
             let needed = verbs.iter().filter(|verb| !self.is_redundant(namespace, target, verb));
             let verbs: Vec<_> = needed.map(ToString::to_string).collect();
             if !verbs.is_empty() {
@@ -79,7 +83,7 @@ impl Grants {
     /// A role and its binding for the cluster, and for each namespace that needs more.
     pub fn objects(&self, name: &str, subjects: &[Subject]) -> Vec<Value> {
         let mut objects = Vec::new();
-        for namespace in self.0.keys() {
+        for namespace in self.verbs.keys() {
             let rules = self.rules(namespace);
             if rules.is_empty() {
                 continue;
@@ -98,6 +102,13 @@ impl Grants {
                 objects.push(json!(Role { metadata: metadata.clone(), rules }));
                 objects.push(json!(RoleBinding { metadata, role_ref: role_ref("Role", name), subjects }));
             }
+        }
+        if self.kcp_access {
+            objects.push(json!(ClusterRoleBinding {
+                metadata: metadata(EVERYWHERE, &format!("{name}:kcp")),
+                role_ref: role_ref("ClusterRole", "system:kcp:workspace:access"),
+                subjects: Some(subjects.to_vec()),
+            }));
         }
         objects
     }

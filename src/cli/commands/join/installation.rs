@@ -137,7 +137,7 @@ impl Installation {
         };
         let mut parts: Vec<_> = self
             .manifests()
-            .filter(|manifest| key_of(manifest).name() != self.role_name)
+            .filter(|manifest| !joined::is_called(key_of(manifest).name(), &self.role_name))
             .map(named)
             .collect();
         parts.push(format!("roles and bindings called {}", self.role_name));

@@ -35,6 +35,7 @@ pub async fn open(args: &Args, written: &PolicyManifest, workspace: Option<&str>
 }
 
 fn find<'a>(home_roles: &'a [(Resource, Object)], kind: &str) -> Option<&'a Object> {
+    // The list is sorted by name, so the one without a suffix comes first.
     home_roles.iter().find(|(resource, _)| resource.kind.kind == kind).map(|(_, object)| object)
 }
 

@@ -108,7 +108,7 @@ impl Join {
             let credential =
                 Credential::new(&self.home_place, place.clone(), &tag, &key, reference, secret).await?;
             let subjects = [rights::account(credential.account.namespace(), credential.account.name())];
-            let role_name = tag.role_name(&name, Some(side));
+            let role_name = tag.role_name(&sets::remote_role_owner(&known), Some(side));
             let grants = rights::grants(home, manifest, Some(side), options.clone(), &subjects).await?;
             let mut objects = vec![credential.account_manifest()];
             objects.extend(grants.objects(&role_name, &subjects));

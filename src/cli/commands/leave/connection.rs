@@ -83,7 +83,7 @@ impl Joined {
         }
         for side in Side::BOTH {
             let Some(reference) = policy.spec.kubeconfig(side) else { continue };
-            let role_name = tag.role_name(&name, Some(side));
+            let role_name = tag.role_name(&sets::remote_role_owner(policy), Some(side));
             let account = Key::new(&home.namespace, &tag.account_name(&reference.name));
             let secret =
                 home_place.get(&Resource::secrets(), &Key::new(&home.namespace, &reference.name)).await?;
@@ -107,7 +107,11 @@ impl Joined {
             let sharers: Vec<_> = others.iter().filter(|other| uses(other, reference)).collect();
             // A policy that was applied beside this one, and not joined, runs on this one's rights.
             for other in &sharers {
-                if place.roles(&tag, &tag.role_name(&other.name_any(), Some(side))).await?.is_empty() {
+                if place
+                    .roles(&tag, &tag.role_name(&sets::remote_role_owner(other), Some(side)))
+                    .await?
+                    .is_empty()
+                {
                     output::note(format_args!(
                         "what join made stays, because SyncPolicy {} uses it",
                         other.name_any()
