@@ -45,6 +45,7 @@ struct Metrics {
     writes: Family<Labels, Counter>,
     /// The series in `writes`, which a family cannot list.
     written: Mutex<Vec<Labels>>,
+    recreated: Family<Labels, Counter>,
     sync_duration: Family<Labels, Histogram>,
 }
 
@@ -104,6 +105,11 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         ),
         leader: register!("leader", "Whether this process runs the policies", Gauge::default()),
         writes: register!("writes", "Writes to synced objects", Family::<Labels, Counter>::default()),
+        recreated: register!(
+            "recreated",
+            "Copies that were missing and were made again",
+            Family::<Labels, Counter>::default()
+        ),
         sync_duration: register!(
             "sync_duration_seconds",
             "From noticing a change to the end of its writes",
@@ -135,6 +141,10 @@ pub fn count_write(policy: &str, side: Side, verb: &str, result: &str) {
     }
 }
 
+pub fn count_recreated(policy: &str) {
+    METRICS.recreated.get_or_create(&vec![("policy", policy.into())]).inc();
+}
+
 /// Counts the tasks of one policy that have work in hand. A retry that is not yet due is no work.
 #[derive(Clone, Default)]
 pub struct PendingWork(Gauge);
@@ -163,7 +173,10 @@ pub struct Series {
 
 impl Series {
     pub fn of_policy(policy: &str) -> Self {
-        Self { labels: vec![("policy", policy.into())], shown: Vec::new() }
+        let labels = vec![("policy", policy.into())];
+        // An alert sees a counter rise only if it was there before.
+        drop(METRICS.recreated.get_or_create(&labels));
+        Self { labels, shown: Vec::new() }
     }
 
     pub fn of_set(set: &str) -> Self {
@@ -242,6 +255,7 @@ impl Drop for Series {
             family.remove(labels);
         }
         METRICS.sync_duration.remove(&self.labels);
+        METRICS.recreated.remove(&self.labels);
         for labels in METRICS.written.lock().extract_if(.., |labels| labels.starts_with(&self.labels)) {
             METRICS.writes.remove(&labels);
         }

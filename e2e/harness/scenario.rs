@@ -27,6 +27,8 @@ pub struct Scenario {
     pub user: String,
     /// The operator's namespace in the home cluster. It holds the kubeconfig Secret `remote`.
     pub operator_namespace: String,
+    /// Otherwise holds and protection are off where a test leaves them unset, so that they hide no wrong delete.
+    has_safe_defaults: bool,
 }
 
 impl Scenario {
@@ -48,12 +50,18 @@ impl Scenario {
             workspace: pair.workspace.clone(),
             user: format!("syncer-{name}"),
             operator_namespace: format!("syncer-{name}"),
+            has_safe_defaults: false,
         };
         scenario.home().install_policy_crd().await?;
         scenario.home().create_namespace(&scenario.operator_namespace).await?;
         scenario.create_namespace(name).await?;
         scenario.connect_through(&scenario.remote().as_admin(&scenario.user)?).await?;
         Ok(scenario)
+    }
+
+    /// Leaves the safety options of the test's policies unset, as a user would.
+    pub fn with_safe_defaults(self) -> Self {
+        Self { has_safe_defaults: true, ..self }
     }
 
     pub fn home(&self) -> &Cluster {
@@ -141,7 +149,13 @@ impl Scenario {
     pub fn policy(&self, spec: Value) -> Value {
         let defaults =
             merged(self.secret_reference("remote"), json!({"namespaces": {"include": [self.name]}}));
-        json!({"metadata": {"labels": {TEST_LABEL: self.name}}, "spec": merged(defaults, spec)})
+        let mut spec = merged(defaults, spec);
+        if !self.has_safe_defaults {
+            for kind in spec["kinds"].as_array_mut().into_iter().flatten() {
+                *kind = merged(json!({"holdDeletions": "never", "protectCopies": false}), kind.take());
+            }
+        }
+        json!({"metadata": {"labels": {TEST_LABEL: self.name}}, "spec": spec})
     }
 
     pub async fn apply_policy(&self, spec: Value) -> Result<Value> {

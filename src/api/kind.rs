@@ -62,6 +62,17 @@ impl KindRef {
             || group.strip_suffix(".k8s.io").is_some_and(|name| GROUPS.contains(&name))
     }
 
+    /// Whether its objects may stand for data: any custom resource, and the built-in kinds that hold storage.
+    pub fn is_data(&self) -> bool {
+        let holds_storage = matches!(
+            self.group_kind(),
+            ("", "PersistentVolumeClaim" | "PersistentVolume")
+                | ("apps", "StatefulSet")
+                | ("apiextensions.k8s.io", "CustomResourceDefinition")
+        );
+        holds_storage || !self.is_built_in()
+    }
+
     /// The kind's identity, whatever its version.
     pub fn group_kind(&self) -> (&str, &str) {
         (self.group(), &self.kind)
@@ -105,10 +116,10 @@ pub struct KindSpec {
     /// Overrides the policy's orphans setting for this kind.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub orphans: Option<Orphans>,
-    /// Which of this kind's workspace deletions wait for a person's approval, with or without a deletionGuard. always: all. onNamespaceDeletion: those whose control-plane namespace is being deleted. The default is never.
+    /// Which of this kind's workspace deletions wait for a person's approval, with or without a deletionGuard. never: none. onNamespaceDeletion: those whose control-plane namespace is being deleted. inBulk: those, and three or more within 5 s. always: all. The default is inBulk for data kinds (custom resources, PersistentVolumeClaims, PersistentVolumes, StatefulSets and CustomResourceDefinitions), and onNamespaceDeletion for the rest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold_deletions: Option<HoldDeletions>,
-    /// Labels each full copy sync.entigo.com/protected=true. With the protection policy installed in the workspace, only the syncer can then delete it.
+    /// Labels each full copy sync.entigo.com/protected=true. With the protection policy installed in the workspace, only the syncer can then delete it. The default is true for data kinds. Unless this is false, an adopted copy of any kind is protected while it has the marks of the tool that deployed it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protect_copies: Option<bool>,
     /// The Secrets and ConfigMaps that go down before, or come up from, each full object. For namespaced kinds only.
@@ -131,24 +142,13 @@ pub struct KindSpec {
     pub prefix_names: Option<bool>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum HoldDeletions {
-    #[default]
     Never,
     OnNamespaceDeletion,
+    InBulk,
     Always,
-}
-
-impl HoldDeletions {
-    /// As the spec spells it.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Never => "never",
-            Self::OnNamespaceDeletion => "onNamespaceDeletion",
-            Self::Always => "always",
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

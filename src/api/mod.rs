@@ -7,6 +7,7 @@ pub mod marks;
 mod policy;
 mod reason;
 mod report;
+mod restore;
 mod selector;
 mod set;
 mod status;
@@ -17,6 +18,7 @@ pub use policy::{
 };
 pub use reason::{NotReady, OrphanReason, Problem, ProblemReason, ReadyReason, State};
 pub use report::{HEARTBEAT_INTERVAL, SyncReport, SyncReportSpec, SyncReportStatus};
+pub use restore::Restored;
 pub use selector::parse_selector;
 pub use set::{SetSummary, SyncPolicySet, SyncPolicySetStatus, WORKSPACE_PLACEHOLDER};
 pub use status::{

@@ -34,7 +34,7 @@ macro_rules! reasons {
 reasons! {
     /// Why a policy or kind is, or is not, ready. When several apply, the first is shown.
     ReadyReason {
-        InvalidSpec, InvalidKubeconfig, SameCluster, Overlap,
+        InvalidSpec, InvalidKubeconfig, SameCluster, Overlap, Restored,
         KubeconfigMissing, ClusterUnreachable, Forbidden, ReleaseBlocked, KindNotServed, Starting,
         Suspended, Synced,
     }
@@ -45,6 +45,7 @@ reasons! {
     ProblemReason {
         InvalidLabel, ModeNotAllowed, Shadowed, NotFound, CredentialMissing, ClaimedElsewhere, Rejected,
         NamespaceMissing, NamespaceTerminating, Contested, FieldIgnored, RelatedNotOwned, Redacted,
+        Restored, CopyTerminating, NeverSynced, ClusterUnreachable, DeletionBlocked,
     }
 }
 
@@ -60,7 +61,10 @@ impl ReadyReason {
 
     /// Only an edit can help.
     pub fn is_stalled(self) -> bool {
-        matches!(self, Self::InvalidSpec | Self::InvalidKubeconfig | Self::SameCluster | Self::Overlap)
+        matches!(
+            self,
+            Self::InvalidSpec | Self::InvalidKubeconfig | Self::SameCluster | Self::Overlap | Self::Restored
+        )
     }
 }
 
@@ -73,6 +77,10 @@ pub enum State {
 }
 
 impl State {
+    pub fn parse(text: &str) -> Option<Self> {
+        [Self::Full, Self::Observed, Self::Orphaned].into_iter().find(|state| state.as_str() == text)
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Full => "full",

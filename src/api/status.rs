@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::kind::KindRef;
+use super::{kind::KindRef, restore::Restored};
 use crate::object::Key;
 
 /// How many orphans, and how many problems, the status lists.
@@ -49,6 +49,9 @@ pub struct SyncPolicyStatus {
     /// The workspace deletions that await approval, while there are any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_deletions: Option<HeldDeletions>,
+    /// Set while the policy is paused because the control plane has been restored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restored: Option<Restored>,
 }
 
 impl SyncPolicyStatus {
@@ -186,7 +189,7 @@ pub struct HeldDeletions {
     pub count: i64,
     /// Annotate the policy sync.entigo.com/approve-deletions=TOKEN to let these deletions, and no others, go.
     pub token: String,
-    /// Whether the deletion guard has tripped, so that every further deletion is held too. False when only holdDeletions holds these. Absent means true.
+    /// Whether the deletion guard has tripped, so that every further deletion is held too. False when these are held for other reasons. Absent means true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub guard_tripped: Option<bool>,
 }

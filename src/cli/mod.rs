@@ -1,5 +1,6 @@
 //! The command line. `commands` has a file for each command, and the other modules are what they share.
 
+mod annotate;
 mod arguments;
 mod catalog;
 mod commands;

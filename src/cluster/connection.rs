@@ -40,7 +40,7 @@ pub struct Cluster {
     replaced: AtomicBool,
     /// Whether the server speaks HTTP/2, whose pings notice a silent connection.
     pub(super) pings: AtomicBool,
-    shared_reads: SharedReads,
+    pub(super) shared_reads: SharedReads,
 }
 
 /// Who waits when a server asks us to.

@@ -11,6 +11,7 @@ mod informer;
 mod lease;
 mod list;
 mod list_parser;
+mod lookups;
 mod pool;
 mod renewal;
 mod resource;

@@ -11,4 +11,4 @@ mod write;
 pub use model::{Key, MAX_DEPTH, ManagedFields, Meta, Object, parse_json};
 pub use name::{is_dns_label, is_valid_name};
 pub use side::{PerSide, Side};
-pub use write::Write;
+pub use write::{ORPHAN_FINALIZER, Propagation, Write};

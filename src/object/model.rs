@@ -85,8 +85,8 @@ pub struct Meta {
 }
 
 /// One manager's entry in `managedFields`. Its field set is parsed only when it is needed.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, tag = "fieldsType", rename = "FieldsV1")]
 pub struct ManagedFields {
     pub manager: String,
     pub operation: String,
@@ -98,14 +98,17 @@ pub struct ManagedFields {
 
 impl Object {
     pub fn parse(json: &[u8]) -> serde_json::Result<Self> {
+        parse_json(json).or_else(|_| Ok(Self { too_deep: true, ..Self::parse_metadata(json)? }))
+    }
+
+    /// The object without its content and status.
+    pub fn parse_metadata(json: &[u8]) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         struct OnlyMeta {
             metadata: Meta,
         }
-        parse_json(json).or_else(|_| {
-            let OnlyMeta { metadata } = serde_json::from_slice(json)?;
-            Ok(Self { meta: metadata, too_deep: true, ..Self::default() })
-        })
+        let OnlyMeta { metadata } = serde_json::from_slice(json)?;
+        Ok(Self { meta: metadata, ..Self::default() })
     }
 
     pub fn key(&self) -> Key {

@@ -28,6 +28,17 @@ pub enum Write {
     Delete(Value),
 }
 
+/// The API server puts this on an object that is deleted with `--cascade=orphan`. The garbage collector takes
+/// it off once no dependent refers to the object.
+pub const ORPHAN_FINALIZER: &str = "orphan";
+
+/// What becomes of a deleted object's dependents.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Propagation {
+    Background,
+    Orphan,
+}
+
 impl Write {
     /// Deletes the object with this UID, at whatever version it has.
     pub fn delete_by_uid(uid: impl Serialize) -> Self {

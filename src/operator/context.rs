@@ -11,7 +11,7 @@ use super::resources::OwnResources;
 use crate::{
     api::{SyncPolicy, SyncPolicySet},
     cluster::{Informers, Pool, Resource},
-    sync::Slots,
+    sync::{DeletionLogs, Slots},
 };
 
 pub struct Settings {
@@ -26,6 +26,7 @@ pub struct Operator {
     pub settings: Settings,
     pub pool: Pool,
     pub(super) informers: Arc<Informers>,
+    pub(super) deletion_logs: Arc<DeletionLogs>,
     /// Those of every shard, because claims and overlaps concern them all.
     pub(super) policies: OwnResources<SyncPolicy>,
     pub(super) sets: OwnResources<SyncPolicySet>,
@@ -40,6 +41,7 @@ impl Operator {
             settings,
             pool,
             informers,
+            deletion_logs: Arc::default(),
         }
     }
 

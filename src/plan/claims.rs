@@ -10,7 +10,7 @@ impl PlanInput<'_> {
     /// The problem, if the control-plane object or its namespace is another policy's or workspace's.
     pub(super) fn control_plane_claim(&self) -> Option<Problem> {
         let identity = &self.rules.identity;
-        if let Some(object) = self.control_plane {
+        if let Some(object) = self.control_plane.filter(|_| !self.is_exported()) {
             if identity.owns(self.key, object) {
                 return None;
             }

@@ -6,14 +6,14 @@ use super::{
     behaviour::{deletion, full, observe, orphan},
     builtin,
     input::{Decision, PairStatus, PlanInput},
-    marking,
+    marking::{self, ReleasedBy},
     matrix::{Behaviour, Label},
     related::{self, Role},
     scope_check::{ScopeCheck, check_place},
     step::RefusedStep,
 };
 use crate::{
-    api::{Mode, OrphanReason, Problem, ProblemReason, ReconcilePolicy, marks},
+    api::{Mode, OrphanReason, Problem, ProblemReason, ReconcilePolicy, State, marks::Marks},
     object::{MAX_DEPTH, Object, Side},
 };
 
@@ -34,7 +34,7 @@ pub fn decide_from_tombstone(input: &PlanInput<'_>) -> Option<Decision> {
     else {
         return None;
     };
-    if source.is_deleting() || !source.has_finalizer(marks::OBJECT_FINALIZER) {
+    if source.is_deleting() || !Marks::of(source).has_finalizer {
         return None;
     }
     // Its namespace may have gone with it.
@@ -42,7 +42,8 @@ pub fn decide_from_tombstone(input: &PlanInput<'_>) -> Option<Decision> {
     let before = PlanInput { workspace: Some(tombstone), workspace_namespace, ..*input };
     // Under `skip` nothing is written to the object that no longer exists.
     let decision = decide_with(&before, ReconcilePolicy::Skip);
-    let was_handed_back = Label::of_workspace(Some(source), Some(tombstone)) != Label::Full;
+    let was_handed_back =
+        Label::of_workspace(Some(source), Some(tombstone)) != Label::Full || Marks::of(tombstone).is_ignored;
     let hand_back_was_refused = was_handed_back && !input.refusals.is_empty();
     // A Job is never made again, so nothing waits while its result is retried.
     let may_pass = |refusal: &RefusedStep| {
@@ -65,8 +66,7 @@ fn check_scope_as(input: &PlanInput<'_>, role: &Role) -> ScopeCheck {
     if place != ScopeCheck::InScope || *role != Role::Unrelated {
         return place;
     }
-    let is_related_mirror =
-        input.control_plane.is_some_and(|object| object.annotation(marks::RELATED_TO).is_some());
+    let is_related_mirror = Marks::of(input.control_plane).related_to.is_some();
     if !input.rules.is_in_spec() || is_related_mirror && !input.rules.modes.contains(&Mode::Observed) {
         return ScopeCheck::Excluded("no full parent names it, or it does not belong to the one that does");
     }
@@ -89,8 +89,14 @@ fn decide_with(input: &PlanInput<'_>, policy: ReconcilePolicy) -> Decision {
         ScopeCheck::Excluded(_) => return release(input),
         ScopeCheck::NamespaceNotCached => return without_namespace(input),
     }
+    if input.is_source_outdated() {
+        return outdated();
+    }
     if let Some(problem) = input.control_plane_claim() {
         return report_only(problem);
+    }
+    if let Some(object) = input.control_plane.filter(|_| input.is_exported()) {
+        return Decision::new(input.pair_status(None, None), marking::forget(input, object));
     }
     let is_deleting = input.control_plane.is_some_and(Object::is_deleting);
     match (&role, input.workspace) {
@@ -183,7 +189,7 @@ fn mode_not_allowed(role: &Role, mode: Mode) -> Problem {
 /// A namespace usually just lags its objects in the caches. But one that is forced out leaves them behind.
 fn without_namespace(input: &PlanInput<'_>) -> Decision {
     match (input.control_plane, input.control_plane_namespace) {
-        (Some(source), None) if source.is_deleting() && source.has_finalizer(marks::OBJECT_FINALIZER) => {
+        (Some(source), None) if source.is_deleting() && Marks::of(source).has_finalizer => {
             let message = format!(
                 "the control plane's namespace {} was removed before this deletion finished; create it again, \
                  and the deletion will wait for approval",
@@ -198,9 +204,25 @@ fn without_namespace(input: &PlanInput<'_>) -> Decision {
 /// The pair is out of scope, so our marks come off.
 fn release(input: &PlanInput<'_>) -> Decision {
     let status = PairStatus { problem: input.refusal_problem(), ..PairStatus::default() };
+    let scope = input.rules.scope();
+    let has_left_selector =
+        input.workspace_namespace.is_some_and(|namespace| !scope.admits_labels(namespace));
+    let by = if input.workspace.is_some() && (Marks::of(input.workspace).is_ignored || has_left_selector) {
+        ReleasedBy::Workspace
+    } else {
+        ReleasedBy::ControlPlane
+    };
     let step =
-        input.control_plane.and_then(|object| marking::release(&input.rules.identity, input.key, object));
+        input.control_plane.and_then(|object| marking::release(&input.rules.identity, input.key, object, by));
     Decision::new(status, step.and_then(|step| input.offer(step)))
+}
+
+/// Nothing is written, not even to the source: a new version would hide that it has gone back.
+fn outdated() -> Decision {
+    let message = "the source is older than the one that its copy was made from, so the control plane has been \
+                   restored; run syncer resume";
+    let problem = Some(Problem::new(ProblemReason::Restored, message));
+    Decision::new(PairStatus { state: Some(State::Full), orphan: None, problem }, None)
 }
 
 /// The objects are not ours to write, so the problem shows on the policy alone.

@@ -3,17 +3,19 @@
 use jiff::Timestamp;
 
 use super::{
-    builtin,
     last_applied::LastApplied,
     matrix::{self, Behaviour, Writable},
     namespace,
     relatives::Relatives,
-    spec::{claim::ResourceId, peers::Peers, rules::KindRules},
-    step::{Action, Down, RefusedStep, Step, Up},
+    spec::{peers::Peers, rules::KindRules},
+    step::{Action, Down, Manual, RefusedStep, Step, Up},
 };
 use crate::{
-    api::{HoldDeletions, OrphanReason, Problem, ProblemReason, ReconcilePolicy, State, marks},
-    object::{Key, Object, Side, Write},
+    api::{
+        OrphanReason, Problem, ProblemReason, ReconcilePolicy, State,
+        marks::{self, Marks},
+    },
+    object::{Key, ORPHAN_FINALIZER, Object, Side, Write},
 };
 
 /// After this many lost updates in a row, the copy is written by a patch that no status write can beat.
@@ -32,8 +34,7 @@ pub struct PlanInput<'a> {
     pub workspace_namespace: Option<&'a Object>,
     /// Whether the kind has a status subresource in the control plane.
     pub status_subresource: bool,
-    /// A live read showed that the source is being deleted because its CRD is, or was.
-    pub crd_deleting: bool,
+    pub deletion: DeletionFacts,
     pub peers: &'a Peers,
     pub relatives: &'a Relatives,
     pub refusals: &'a [RefusedStep],
@@ -42,10 +43,20 @@ pub struct PlanInput<'a> {
     pub last_applied: LastApplied,
     /// How many updates of the workspace object in a row have lost to another writer.
     pub conflicts: u32,
-    /// An earlier decision about this source found [`Self::is_unsent_job`], and nothing was sent since.
-    pub job_known_unsent: bool,
+    /// An earlier decision about this source found [`Self::is_unsent`], and nothing was sent since.
+    pub known_unsent: bool,
     /// In whole seconds, as timestamps on objects are.
     pub now: Timestamp,
+}
+
+/// What is known of how a source was deleted, beyond what it shows itself.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DeletionFacts {
+    /// It is being deleted because its kind is, or was, being taken out of the control plane.
+    pub kind_is_going: bool,
+    pub is_in_bulk: bool,
+    /// An earlier version had the finalizer of `--cascade=orphan`.
+    pub orphans_dependents: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -96,41 +107,13 @@ impl<'a> PlanInput<'a> {
         Behaviour::of(self.control_plane, self.workspace)
     }
 
-    /// Whether the source is a Job of which no copy can ever have existed.
-    ///
-    /// The source is marked before its copy is sent, so a Job with our marks may have run, even if no
-    /// status came up. Only the annotation `never-sent`, or the operator's memory, says otherwise.
-    pub fn is_unsent_job(&self) -> bool {
-        let Some(source) = self.control_plane else { return false };
-        if !builtin::is_job(&self.rules.kind) || self.workspace.is_some() || self.tombstone.is_some() {
-            return false;
-        }
-        let was_marked = ResourceId::of(source).is_some_and(|id| id.name == source.meta.name);
-        !was_marked || source.annotation(marks::NEVER_SENT).is_some() || self.job_known_unsent
-    }
-
-    /// The `holdDeletions` value under which the deleted source's copy must wait for approval, if any.
-    pub fn deletion_hold(&self) -> Option<&'a str> {
-        let source = self.control_plane.filter(|source| source.is_deleting())?;
-        let applies = match self.rules.hold_deletions {
-            HoldDeletions::Never => false,
-            HoldDeletions::OnNamespaceDeletion => {
-                self.control_plane_namespace.is_some_and(Object::is_deleting)
-            }
-            HoldDeletions::Always => true,
-        };
-        // If a namespace is forced out and made again, its objects come back still being deleted. What the
-        // old namespace said about them is lost, so they are held whatever the kind says.
-        let went_with_old_namespace = self
-            .control_plane_namespace
-            .is_some_and(|namespace| source.was_deleted_before_creation_of(namespace));
-        // The annotation makes the hold outlast a restart, and the removal of the field.
-        match source.annotation(marks::DELETION_HELD) {
-            Some(recorded) => Some(recorded),
-            None if applies => Some(self.rules.hold_deletions.as_str()),
-            None if went_with_old_namespace => Some(HoldDeletions::OnNamespaceDeletion.as_str()),
-            None => None,
-        }
+    /// Whether the source was deleted with `--cascade=orphan`. The garbage collector soon takes its
+    /// finalizer off, so that is recorded in an annotation.
+    pub fn orphans_dependents(&self) -> bool {
+        let Some(source) = self.control_plane.filter(|source| source.is_deleting()) else { return false };
+        self.deletion.orphans_dependents
+            || source.has_finalizer(ORPHAN_FINALIZER)
+            || Marks::of(source).orphans_dependents
     }
 
     pub(super) fn is_copy_busy(&self) -> bool {
@@ -145,6 +128,11 @@ impl<'a> PlanInput<'a> {
     /// A step that writes to the workspace.
     pub(super) fn down(&self, writable: Writable, action: Down, write: Write) -> Step {
         Step::down(self.rules.scope(), self.key, writable, action, write)
+    }
+
+    /// A step that a person asks for.
+    pub(super) fn manual(&self, action: Manual, what: impl Into<Box<str>>, write: Write) -> Step {
+        Step::manual(self.rules.scope(), self.key, action, what, write)
     }
 
     pub(super) fn refusal(&self, action: Action) -> Option<&'a RefusedStep> {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
-    api::marks,
+    api::marks::{self, Marks},
     object::{Meta, Object, fields},
 };
 
@@ -43,8 +43,10 @@ impl DesiredHash {
             Part::Status => hash(&(self.hash, &meta.uid, &object.status)),
             Part::Marks => hash(&(self.hash, &meta.uid, &meta.labels, &meta.annotations, &meta.finalizers)),
             Part::Content => {
-                let annotations: Vec<_> =
-                    meta.annotations.iter().filter(|(key, _)| *key != marks::PROBLEM).collect();
+                let counts = |key: &String| key != marks::PROBLEM && key != marks::MADE_FROM;
+                let annotations: Vec<_> = meta.annotations.iter().filter(|(key, _)| counts(key)).collect();
+                // A write that would change only the versions in `made-from` changes nothing.
+                let made_from = Marks::of(object).made_from.map(|mark| (mark.uid, mark.epoch));
                 let ours = meta.managed_fields.iter().find(|entry| fields::is_ours(entry));
                 let owned = ours.map(|entry| &entry.fields_v1);
                 hash(&(
@@ -52,6 +54,7 @@ impl DesiredHash {
                     &meta.uid,
                     Vec::from_iter(labels_but_problem(meta)),
                     annotations,
+                    made_from,
                     &object.body,
                     owned,
                 ))

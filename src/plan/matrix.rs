@@ -1,20 +1,13 @@
 //! The matrix: which side of a pair is the truth.
 
-use super::spec::claim::ResourceId;
+pub use crate::api::marks::Label;
 use crate::{
-    api::{Mode, OrphanReason, Problem, ProblemReason, marks},
+    api::{
+        Mode, OrphanReason, Problem, ProblemReason,
+        marks::{self, Marks, ResourceId},
+    },
     object::{Object, Side, fields},
 };
-
-/// What one side of a pair says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Label {
-    NoObject,
-    Unset,
-    Full,
-    Observed,
-    Invalid,
-}
 
 /// Permission to write in the workspace. Only the matrix grants it and every workspace step needs it,
 /// so no such step can be made for an observed object.
@@ -48,11 +41,12 @@ pub fn behaviour(control_plane: Label, workspace: Label) -> Behaviour {
 impl Behaviour {
     pub fn of(control_plane: Option<&Object>, workspace: Option<&Object>) -> Self {
         // The mirror of a related object never becomes a source, whatever either label says.
-        if control_plane.is_some_and(|mirror| mirror.annotation(marks::RELATED_TO).is_some()) {
+        let marks = Marks::of(control_plane);
+        if marks.related_to.is_some() {
             let workspace = if workspace.is_some() { Label::Observed } else { Label::NoObject };
             return behaviour(Label::Observed, workspace);
         }
-        behaviour(Label::of(control_plane), Label::of_workspace(control_plane, workspace))
+        behaviour(control_plane_label(&marks), Label::of_workspace(control_plane, workspace))
     }
 
     /// The entry in `modes` that this behaviour needs.
@@ -65,17 +59,17 @@ impl Behaviour {
     }
 }
 
-impl Label {
-    pub fn of(object: Option<&Object>) -> Self {
-        match object.map(|object| object.label(marks::MANAGEMENT_POLICY)) {
-            None => Self::NoObject,
-            Some(None) => Self::Unset,
-            Some(Some("full")) => Self::Full,
-            Some(Some("observed")) => Self::Observed,
-            Some(Some(_)) => Self::Invalid,
-        }
+/// The control-plane object's label, as far as it counts. A source whose copy the workspace took back does
+/// not provision another, unless somebody has labelled it `full` since.
+fn control_plane_label(marks: &Marks<'_>) -> Label {
+    match (marks.handed_back, marks.label) {
+        (None, label) => label,
+        (Some(then), Label::Full) if then != Label::Full => Label::Full,
+        (Some(_), _) => Label::Observed,
     }
+}
 
+impl Label {
     /// The workspace object's label, as far as it counts: an inherited `full` is no label.
     pub fn of_workspace(control_plane: Option<&Object>, workspace: Option<&Object>) -> Self {
         if is_inherited(control_plane, workspace) { Self::Unset } else { Self::of(workspace) }
@@ -90,8 +84,7 @@ pub fn is_inherited(control_plane: Option<&Object>, workspace: Option<&Object>) 
         return false;
     }
     // A restore drops owner references, so the mirror remembers what they once showed.
-    let is_recorded = control_plane.is_some_and(|mirror| mirror.annotation(marks::INHERITED).is_some());
-    let is_source = control_plane.is_some_and(|source| source.has_finalizer(marks::OBJECT_FINALIZER));
+    let Marks { is_inherited: is_recorded, has_finalizer: is_source, .. } = Marks::of(control_plane);
     let looks_inherited = match ResourceId::of(object) {
         Some(id) if !id.belongs_to(Side::Workspace, object) => true,
         // An id has no kind, so a child with its parent's name inherits one that seems to name it.

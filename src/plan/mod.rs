@@ -15,6 +15,7 @@ mod decide;
 pub mod events;
 mod input;
 mod last_applied;
+mod lineage;
 pub mod manual;
 mod marking;
 mod matrix;
@@ -30,19 +31,23 @@ mod step;
 #[cfg(test)]
 mod tests;
 
-pub use behaviour::{deletion::decide_unserved, status::has_partial_status};
+pub use behaviour::{
+    deletion::{awaits_deletion, decide_unserved},
+    status::has_partial_status,
+};
 pub use builtin::own_types;
 pub use contest::{Contest, contested, drift};
 pub use crd::{Publication, publish};
 pub use decide::{allows_mode, check_scope, decide, decide_from_tombstone};
-pub use input::{Decision, Orphan, PairStatus, PlanInput};
+pub use input::{Decision, DeletionFacts, Orphan, PairStatus, PlanInput};
 pub use last_applied::LastApplied;
-pub use marking::release;
+pub use marking::{ReleasedBy, release};
 pub use matrix::{Behaviour, Label};
 pub use relatives::{Relative, Relatives, names_given};
 pub use safety::{
+    bulk::{BULK_WAIT, DeletionLog},
     gate,
-    guard::{Guard, GuardDecision, Hold, Limits, Scan},
+    guard::{Guard, GuardDecision, Hold, Limits, Scan, approval_token},
 };
 pub use scope_check::ScopeCheck;
 pub use spec::{

@@ -8,7 +8,7 @@ use super::{builtin, content::LiveCopy};
 use crate::{
     api::{KindRef, Mode, marks},
     object::{
-        Key, Meta, Object, Write,
+        Key, Meta, Object, Propagation, Write,
         fields::{self, FieldSet},
     },
 };
@@ -33,7 +33,8 @@ fn conditional(target: &Object, mut body: Value) -> Value {
     body
 }
 
-fn whole(kind: &KindRef, object: Object) -> Value {
+/// The object as a manifest, without what only the server writes.
+pub fn whole(kind: &KindRef, object: Object) -> Value {
     let mut body = object.body;
     body.insert("metadata".into(), json!(object.meta));
     body.extend(object.status.map(|status| ("status".into(), status)));
@@ -131,7 +132,7 @@ pub fn detach_busy_copy(copy: &Object) -> Write {
     if copy.label(marks::PROTECTED).is_some() {
         patch.push(json!({"op": "remove", "path": child_path("/metadata/labels", marks::PROTECTED)}));
     }
-    for key in [marks::RESOURCE_ID, marks::NAME_PREFIX] {
+    for key in [marks::RESOURCE_ID, marks::NAME_PREFIX, marks::MADE_FROM] {
         if copy.annotation(key).is_some() {
             patch.push(json!({"op": "remove", "path": child_path("/metadata/annotations", key)}));
         }
@@ -208,22 +209,24 @@ pub fn patch_marks(target: &Object, wanted: &Meta) -> Option<Write> {
     if metadata.is_empty() { None } else { Some(patch_metadata(target, metadata.into())) }
 }
 
-fn delete_options(target: &Object) -> Value {
+fn delete_options(target: &Object, propagation: Propagation) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "DeleteOptions",
         "preconditions": {"uid": target.meta.uid, "resourceVersion": target.meta.resource_version},
         // The default for a Job would leave its Pods behind.
-        "propagationPolicy": "Background",
+        "propagationPolicy": propagation,
     })
 }
 
-pub fn delete_copy(target: &Object) -> Write {
-    Write::Delete(delete_options(target))
+/// Deletes a copy, or a source that is being deleted already.
+pub fn delete(target: &Object, propagation: Propagation) -> Write {
+    Write::Delete(delete_options(target, propagation))
 }
 
+/// The executor changes the propagation if the object may own a source.
 pub fn delete_mirror(kind: &KindRef, target: &Object) -> Write {
-    let mut options = delete_options(target);
+    let mut options = delete_options(target, Propagation::Background);
     if kind.group_kind() == builtin::POD {
         // No kubelet will confirm that it has stopped.
         options["gracePeriodSeconds"] = 0.into();

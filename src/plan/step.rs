@@ -3,7 +3,7 @@
 use super::{last_applied::DesiredHash, matrix::Writable, spec::scope::Scope};
 use crate::{
     api::Problem,
-    object::{Key, Side, Write},
+    object::{Key, Propagation, Side, Write},
 };
 
 /// What a control-plane write is for.
@@ -39,7 +39,10 @@ pub enum Up {
 pub enum Down {
     CreateNamespace,
     LabelNamespace,
+    /// Make a source's first copy.
     Create,
+    /// Make a copy again, for a source that has had one.
+    Recreate,
     /// Ask, by a dry run, whether the workspace would accept a copy that can be sent only once.
     TryCreate,
     Update,
@@ -54,10 +57,22 @@ pub enum Down {
     Delete,
 }
 
+/// A write that a person asks for with a command. In the workspace it can only change marks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Manual {
+    Mark(Side),
+    MarkNamespace(Side),
+    CreateNamespace,
+    Create,
+    Replace,
+    Delete,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Up(Up),
     Down(Down),
+    Manual(Manual),
 }
 
 impl Action {
@@ -65,11 +80,20 @@ impl Action {
         match self {
             Self::Up(_) => Side::ControlPlane,
             Self::Down(_) => Side::Workspace,
+            Self::Manual(Manual::Mark(side) | Manual::MarkNamespace(side)) => side,
+            Self::Manual(Manual::CreateNamespace | Manual::Create | Manual::Replace | Manual::Delete) => {
+                Side::ControlPlane
+            }
         }
     }
 
     pub fn creates_namespace(self) -> bool {
-        matches!(self, Self::Up(Up::CreateNamespace) | Self::Down(Down::CreateNamespace))
+        matches!(
+            self,
+            Self::Up(Up::CreateNamespace)
+                | Self::Down(Down::CreateNamespace)
+                | Self::Manual(Manual::CreateNamespace)
+        )
     }
 
     /// Whether it is part of a copy's deletion, and so waits for the deletion guard.
@@ -98,6 +122,7 @@ impl Action {
             Self::Up(Up::RemoveFinalizer) => "finish deletion",
             Self::Up(Up::Release) => "release",
             Self::Down(Down::Create) => "create copy",
+            Self::Down(Down::Recreate) => "create copy again",
             Self::Down(Down::TryCreate) => "check copy",
             Self::Down(Down::Update) => "update copy",
             Self::Down(Down::CoOwn) => "share fields",
@@ -105,6 +130,11 @@ impl Action {
             Self::Down(Down::Detach) => "detach copy",
             Self::Down(Down::Unprotect) => "unprotect copy",
             Self::Down(Down::Delete) => "delete copy",
+            Self::Manual(Manual::Mark(_) | Manual::MarkNamespace(_)) => "change marks",
+            Self::Manual(Manual::CreateNamespace) => "create namespace",
+            Self::Manual(Manual::Create) => "create",
+            Self::Manual(Manual::Replace) => "replace",
+            Self::Manual(Manual::Delete) => "delete",
         }
     }
 }
@@ -113,15 +143,17 @@ impl Action {
 #[derive(Clone, Debug, PartialEq)]
 pub enum LiveCheck {
     /// The policy, the source and its namespace are as cached, and the source's deletion is not that
-    /// of its CRD. No copy has begun to refer to it as an input.
+    /// of its whole kind. No copy has begun to refer to it as an input.
     DeletionMeant,
+    /// The policy, the source and its namespace are as cached.
+    StillWanted,
     /// The workspace object does not exist.
     CopyGone,
     /// The policy is as cached, and the workspace object does not exist.
     StillOrphaned,
     /// The policy is as cached, and the workspace object, its last parent or its proof is gone.
     NoLongerRelated,
-    /// The workspace has no CRD for the kind, and does not serve it.
+    /// The kind is a custom one, and the workspace has no CRD for it and does not serve it.
     KindGone,
     /// The policy is as cached, and the control plane would accept this creation.
     Replaceable(Write),
@@ -153,7 +185,7 @@ impl Target {
     }
 }
 
-/// Only the planner can make one, and only with a [`Writable`] for the workspace.
+/// Only the planner can make one, and one that changes content in the workspace only with a [`Writable`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     action: Action,
@@ -161,6 +193,8 @@ pub struct Step {
     write: Write,
     check: Option<LiveCheck>,
     desired_hash: Option<DesiredHash>,
+    /// Says more than the action does, for the person who is asked to confirm it.
+    description: Option<Box<str>>,
 }
 
 impl Step {
@@ -172,9 +206,23 @@ impl Step {
         Self::new(scope, pair_key, Action::Down(action), write)
     }
 
+    pub(super) fn manual(
+        scope: &Scope,
+        pair_key: &Key,
+        action: Manual,
+        what: impl Into<Box<str>>,
+        write: Write,
+    ) -> Self {
+        Self { description: Some(what.into()), ..Self::new(scope, pair_key, Action::Manual(action), write) }
+    }
+
     fn new(scope: &Scope, pair_key: &Key, action: Action, write: Write) -> Self {
-        let labels_namespace =
-            matches!(action, Action::Up(Up::LabelNamespace) | Action::Down(Down::LabelNamespace));
+        let labels_namespace = matches!(
+            action,
+            Action::Up(Up::LabelNamespace)
+                | Action::Down(Down::LabelNamespace)
+                | Action::Manual(Manual::MarkNamespace(_))
+        );
         let target = if action.creates_namespace() || labels_namespace {
             Target::namespace(scope, action.side(), pair_key)
         } else {
@@ -183,11 +231,12 @@ impl Step {
         // The check follows from the action, so that no caller can forget it.
         let check = match action {
             Action::Down(Down::Delete | Down::Unprotect | Down::Detach) => Some(LiveCheck::DeletionMeant),
+            Action::Down(Down::Recreate) => Some(LiveCheck::StillWanted),
             Action::Up(Up::Expire) => Some(LiveCheck::StillOrphaned),
             Action::Up(Up::DeleteRelatedMirror) => Some(LiveCheck::NoLongerRelated),
             _ => None,
         };
-        Self { action, target, write, check, desired_hash: None }
+        Self { action, target, write, check, desired_hash: None, description: None }
     }
 
     /// Adds a check that the action does not always need.
@@ -199,8 +248,22 @@ impl Step {
         Self { desired_hash: Some(desired_hash), ..self }
     }
 
+    /// The same delete, but one that leaves its target's dependents alone.
+    pub fn orphaning_dependents(&self) -> Self {
+        let mut step = self.clone();
+        if let Write::Delete(options) = &mut step.write {
+            options["propagationPolicy"] = serde_json::json!(Propagation::Orphan);
+        }
+        step
+    }
+
     pub fn action(&self) -> Action {
         self.action
+    }
+
+    /// What the step does, in a few words.
+    pub fn describe(&self) -> &str {
+        self.description.as_deref().unwrap_or(self.action.describe())
     }
 
     pub fn target(&self) -> &Target {

@@ -7,12 +7,11 @@ use tokio::time::Instant;
 use super::simulate;
 use crate::{
     api::NotReady,
-    cluster::{Cluster, Error, WriteFailure, WriteMode},
+    cluster::{Cluster, Error, WriteFailure},
     object::{Object, PerSide, Side, Write},
     plan::{
         Action, Down, LiveCheck, PairStatus, RefusedStep, Step, Target, TargetResource,
         gate::{self, Denial},
-        manual::ManualWrite,
     },
     sync::{
         SyncedKind,
@@ -71,19 +70,16 @@ impl DryRunExecutor {
         }
     }
 
-    /// What a person's `writes` and then the operator would do. `None` if the pair has changed since it was read.
+    /// What the steps that a person has `asked` for and then the operator would do. `None` if the pair has changed since it was read.
     pub async fn preview(
         mut self,
         mut steps: StepLoop<'_>,
-        writes: &[ManualWrite],
+        asked: &[Step],
     ) -> Result<Option<Preview>, NotReady> {
-        for write in writes {
-            let target = target_of(steps.kind, &steps.pair, write);
-            match self
-                .dry_run(steps.kind, steps.kind.clusters.cluster(target.side), &target, &write.write)
-                .await
-            {
-                Ok(answer) => self.assume(&mut steps.pair, &target, &write.write, answer),
+        for step in asked {
+            let target = step.target();
+            match self.dry_run(steps.kind, steps.kind.clusters.cluster(target.side), step).await {
+                Ok(answer) => self.assume(&mut steps.pair, target, step.proposed_write(), answer),
                 Err(error) if error.outcome() == WriteFailure::Conflict => return Ok(None),
                 Err(error) => {
                     let refused = Some((target.side, error.on(target.side)));
@@ -118,13 +114,7 @@ impl DryRunExecutor {
         }
         // A preview sends nothing, so it may share the reads of the last moments.
         let seen_at = Instant::now() - Duration::from_millis(500);
-        let reads = LiveReads {
-            kind: steps.kind,
-            pair_key: &steps.pair.key,
-            in_force: None,
-            seen_at,
-            saw_copy_deleted: false,
-        };
+        let reads = LiveReads::for_command(steps.kind, &steps.pair.key, seen_at);
         let facts = reads.gather(check).await?.fact;
         Ok(steps.ask(|input| gate::verify(check, input, &facts))?)
     }
@@ -134,14 +124,14 @@ impl DryRunExecutor {
         &self,
         kind: &SyncedKind,
         cluster: &Cluster,
-        target: &Target,
-        write: &Write,
+        step: &Step,
     ) -> Result<Option<Object>, Error> {
+        let target = step.target();
         if self.divergence[target.side] == Divergence::Simulated && target.resource == TargetResource::Synced
         {
             return Ok(None);
         }
-        let json = cluster.write(&kind.resource_of(target), &target.key, write, WriteMode::DryRun).await?;
+        let json = writer::dry_run(step, cluster, &kind.resource_of(target)).await?;
         // A delete may be answered with a Status.
         Ok(Some(Object::parse(&json).unwrap_or_default()))
     }
@@ -178,7 +168,7 @@ impl Executor for DryRunExecutor {
             self.verify(steps, check).await?;
         }
         let cluster = writer::connection(steps, target).await?;
-        let answer = match self.dry_run(steps.kind, &cluster, target, step.proposed_write()).await {
+        let answer = match self.dry_run(steps.kind, &cluster, step).await {
             // The operator is exempt from those rules; the person who makes its dry runs is not.
             Err(error) if error.is_ownership_denial() => None,
             answer => answer.map_err(StepError::on(target.side))?,
@@ -223,14 +213,5 @@ impl Executor for DryRunExecutor {
             }
             _ => Recovery::Skip(error.into_refusal(action)),
         }
-    }
-}
-
-/// The object that a person's write is for.
-pub(super) fn target_of(kind: &SyncedKind, pair: &PairObjects, write: &ManualWrite) -> Target {
-    if write.namespace {
-        Target::namespace(kind.rules.scope(), write.side, &pair.key)
-    } else {
-        Target::object(kind.rules.scope(), write.side, &pair.key)
     }
 }

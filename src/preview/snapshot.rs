@@ -5,18 +5,19 @@ use std::{
     sync::Arc,
 };
 
-use tokio::time::Instant;
+use parking_lot::Mutex;
 
-use super::dry_run::{Divergence, DryRunExecutor, Preview, target_of};
+use super::dry_run::{Divergence, DryRunExecutor, Preview};
 use crate::{
     api::{NotReady, ReadyReason, marks},
-    cluster::{Cluster, Error, ErrorKind, Resource, Selection, WriteFailure, WriteMode},
+    cluster::{Cluster, Error, Resource, Selection},
     metrics::PendingWork,
     object::{Key, Object, PerSide, Side, Write},
-    plan::{self, KindRules, Peers, PlanInput, Relatives, gate, manual::ManualWrite},
+    plan::{self, DeletionLog, KindRules, Peers, PlanInput, Relatives, Step},
     sync::{
-        self, ClusterPair, Served, SyncedKind,
-        reconcile::{PairObjects, PairState, RelativeReader, StepError, StepLoop, live_reads::LiveReads},
+        self, ClusterPair, Served, SyncedKind, cascade,
+        confirmed::{self, Sent},
+        reconcile::{PairObjects, PairState, RelativeReader, StepLoop},
     },
 };
 
@@ -46,6 +47,8 @@ pub struct KindSnapshot {
     /// `Simulated` if the control plane will serve the kind only when its CRD has been published.
     control_plane: Divergence,
     relatives: RelativeReader,
+    /// Of the pairs that have been listed, so that a bulk shows before the operator has seen it.
+    deletions: Mutex<DeletionLog>,
 }
 
 impl KindSnapshot {
@@ -57,6 +60,7 @@ impl KindSnapshot {
             peers: peers.clone(),
             control_plane,
             relatives: RelativeReader::default(),
+            deletions: Mutex::default(),
         };
         let not_ready = match sync::discover(&rules, &clusters.control_plane, &clusters.workspace).await {
             Ok(served) => return Ok(snapshot(served, Divergence::None)),
@@ -139,6 +143,11 @@ impl KindSnapshot {
         }
         let mut pairs = Vec::new();
         for (key, objects) in found {
+            if let Some(source) =
+                objects.control_plane.as_ref().filter(|source| rules.identity.owns(&key, source))
+            {
+                self.deletions.lock().note(source, std::time::Instant::now());
+            }
             let namespaces =
                 PerSide::from_fn(|side| known[side].get(&scope.namespace_key(side, &key)).cloned());
             let relatives = self.relatives(&key, &objects).await?;
@@ -202,7 +211,10 @@ impl KindSnapshot {
     }
 
     fn step_loop(&self, pair: &PairObjects) -> StepLoop<'_> {
-        StepLoop::new(&self.kind, self.peers.clone(), pair.clone(), PairState::default())
+        let mut steps = StepLoop::new(&self.kind, self.peers.clone(), pair.clone(), PairState::default());
+        steps.deletion.is_in_bulk =
+            pair.object(Side::ControlPlane).is_some_and(|source| self.deletions.lock().is_in_bulk(source));
+        steps
     }
 
     /// Puts a question to the planner.
@@ -215,13 +227,9 @@ impl KindSnapshot {
         pair.status_key(self.rules().scope())
     }
 
-    /// What `writes` and then the operator would do to the pair. `None` if it has changed since it was read.
-    pub async fn try_preview(
-        &self,
-        pair: &PairObjects,
-        writes: &[ManualWrite],
-    ) -> Result<Option<Preview>, NotReady> {
-        DryRunExecutor::new(self.control_plane).preview(self.step_loop(pair), writes).await
+    /// What the `asked` steps and then the operator would do to the pair. `None` if it has changed since it was read.
+    pub async fn try_preview(&self, pair: &PairObjects, asked: &[Step]) -> Result<Option<Preview>, NotReady> {
+        DryRunExecutor::new(self.control_plane).preview(self.step_loop(pair), asked).await
     }
 
     /// What the operator would do to the pair, which is read again if it has changed.
@@ -236,35 +244,19 @@ impl KindSnapshot {
         Err(NotReady::new(ReadyReason::Starting, message))
     }
 
-    /// Sends a person's write. Says whether the pair was still as it was read.
-    pub async fn send(&self, pair: &PairObjects, write: &ManualWrite) -> Result<bool, String> {
-        if let Some(check) = &write.check {
-            let reads = LiveReads {
-                kind: &self.kind,
-                pair_key: &pair.key,
-                in_force: None,
-                seen_at: Instant::now(),
-                saw_copy_deleted: false,
-            };
-            match reads.gather(check).await {
-                Ok(facts) if self.ask(pair, |input| gate::verify(check, input, &facts.fact)).is_ok() => {}
-                Err(StepError::Request(Some(side), error)) => return Err(error.on(side)),
-                Ok(_) | Err(_) => return Ok(false),
-            }
-        }
-        let target = target_of(&self.kind, pair, write);
-        let (cluster, resource) = (self.kind.clusters.cluster(target.side), self.kind.resource_of(&target));
-        // A write that rests on live reads is not sent again after a wait.
-        let answer = match write.check {
-            Some(_) => cluster.write_once(&resource, &target.key, &write.write, WriteMode::Real).await,
-            None => cluster.write(&resource, &target.key, &write.write, WriteMode::Real).await,
-        };
-        match answer {
-            Ok(_) => Ok(true),
-            // The write for another pair has just made it.
-            Err(error) if write.namespace && error.kind() == ErrorKind::Conflict => Ok(true),
-            Err(error) if error.outcome() == WriteFailure::Conflict => Ok(false),
-            Err(error) => Err(error.on(target.side)),
-        }
+    /// Sends a step that a person has confirmed.
+    pub async fn send(&self, pair: &PairObjects, step: &Step) -> Result<Sent, String> {
+        confirmed::send(&self.step_loop(pair), step).await
+    }
+
+    pub fn cluster(&self, side: Side) -> &Arc<Cluster> {
+        self.kind.clusters.cluster(side)
+    }
+
+    /// Whether an object in this control-plane namespace could be the owner of a source.
+    pub async fn may_own_a_source(&self, namespace: &str) -> Result<bool, NotReady> {
+        let (cluster, identity) = (self.cluster(Side::ControlPlane), &self.rules().identity);
+        let answer = cascade::may_own_a_source(cluster, identity, &self.peers, namespace).await;
+        answer.map_err(|error| error.not_ready(Side::ControlPlane))
     }
 }

@@ -29,6 +29,7 @@ pub enum Notice {
     Listed(String),
     HealthChanged,
     SchemaChanged,
+    ControlPlaneWentBack,
 }
 
 /// The health of all the kind's caches together.
@@ -140,7 +141,7 @@ impl Subscriber<'_> {
             }
             WatchEvent::Listed => Some(Notice::Listed(watched.into())),
             WatchEvent::HealthChanged => Some(Notice::HealthChanged),
-            WatchEvent::SchemaChanged => None,
+            WatchEvent::SchemaChanged | WatchEvent::HistoryWentBack => None,
         })
     }
 }
@@ -337,6 +338,8 @@ fn object_notice(rules: &KindRules, side: Side, watched: &str, event: &WatchEven
         WatchEvent::Listed => Notice::Listed(watched.into()),
         WatchEvent::HealthChanged => Notice::HealthChanged,
         WatchEvent::SchemaChanged => Notice::SchemaChanged,
+        WatchEvent::HistoryWentBack if side == Side::ControlPlane => Notice::ControlPlaneWentBack,
+        WatchEvent::HistoryWentBack => return None,
     })
 }
 
@@ -351,6 +354,6 @@ fn namespace_notice(rules: &KindRules, side: Side, event: &WatchEvent) -> Option
         }
         WatchEvent::Listed => Some(Notice::Listed(String::new())),
         WatchEvent::HealthChanged => Some(Notice::HealthChanged),
-        WatchEvent::SchemaChanged => None,
+        WatchEvent::SchemaChanged | WatchEvent::HistoryWentBack => None,
     }
 }

@@ -10,6 +10,8 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedMutexGuard, watch};
 
 use super::{
+    bulk::DeletionLogs,
+    pause::Pause,
     slots::Slots,
     tasks::{Tasks, Trigger},
     tenants::Tenants,
@@ -45,7 +47,9 @@ pub struct PolicyContext {
     /// For events on the policy.
     pub events: Recorder,
     pub guard: Mutex<Guard>,
-    /// Tells waiting deletions to ask the guard again.
+    pub deletion_logs: Arc<DeletionLogs>,
+    pub pause: Pause,
+    /// Tells the pairs that wait for the guard, or for the kinds' sweeps, to ask again.
     pub guard_changed: watch::Sender<()>,
     /// Fired when there is something new to report.
     pub trigger: Trigger,

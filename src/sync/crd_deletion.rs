@@ -1,4 +1,4 @@
-//! Lets a CRD's deletion in the control plane finish while no controller is there to see it.
+//! Lets the removal of a kind from the control plane finish while no controller is there to see it.
 //!
 //! A running controller finds a terminating CRD when a source is deleted. It cannot while the workspace
 //! is away, and a deletion that is being held gets no further event. Our finalizers would then block the
@@ -8,7 +8,7 @@ use std::{collections::HashMap, convert::Infallible, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
-use super::release::Release;
+use super::{reconcile::live_reads, release::Release};
 use crate::{
     api::KindRef,
     cluster::{Cluster, Error, Resource},
@@ -16,7 +16,7 @@ use crate::{
 
 const POLL_INTERVAL: Duration = Duration::from_secs(3);
 
-/// Runs `release` for each of its dropped kinds whose CRD is found to be terminating.
+/// Runs `release` for each of its dropped kinds that the control plane is found to be taking out.
 pub async fn release_when_crds_are_deleted(release: Release) -> Infallible {
     let mut resources = HashMap::new();
     loop {
@@ -42,12 +42,8 @@ async fn is_terminating(
         let Some(resource) = cluster.discover(kind).await? else { return Ok(false) };
         resources.insert(kind.clone(), resource);
     }
-    let Some(crd) = resources.get(kind).and_then(Resource::crd) else { return Ok(false) };
+    let Some(resource) = resources.get(kind) else { return Ok(false) };
     // A hub's policies share this read, however many of their workspaces are away.
     let recently = Instant::now() - POLL_INTERVAL / 3;
-    Ok(cluster
-        .get_shared(&Resource::crds(), &crd, recently)
-        .await?
-        .object
-        .is_some_and(|crd| crd.is_deleting()))
+    Ok(live_reads::how_served(cluster, resource, "default", recently).await?.fact.is_being_removed())
 }

@@ -104,7 +104,9 @@ impl Relay {
                             changes.0.lock().keys.insert(key.clone());
                         }
                         WatchEvent::Listed => changes.0.lock().was_listed = true,
-                        WatchEvent::HealthChanged | WatchEvent::SchemaChanged => {}
+                        WatchEvent::HealthChanged
+                        | WatchEvent::SchemaChanged
+                        | WatchEvent::HistoryWentBack => {}
                     }
                     changes.1.notify_one();
                 });

@@ -14,7 +14,7 @@ use super::{
     controller::{Controller, ControllerLinks},
     publish,
     report::{KindReport, KindSummary, Reporter},
-    served::{self, Served, SyncedKind},
+    served::{self, Served, SyncedKind, Unserved},
 };
 use crate::{
     api::{NotReady, ReadyReason, SyncPolicy},
@@ -159,29 +159,30 @@ impl Supervisor {
         }
     }
 
-    async fn discover(&self) -> Result<Served, NotReady> {
+    async fn discover(&self) -> Result<Served, Unserved> {
         // Boxed, or a kind that only waits for a change would keep room for it.
-        Box::pin(served::discover(&self.rules, &self.clusters.control_plane, &self.clusters.workspace)).await
+        Box::pin(served::find(&self.rules, &self.clusters.control_plane, &self.clusters.workspace)).await
     }
 
     async fn wait_until_served(&self) -> Served {
         let started = Instant::now();
         let mut work = Some(self.context.pending.begin());
         loop {
-            let not_ready = match self.discover().await {
+            let unserved = match self.discover().await {
                 Ok(served) => return served,
-                Err(not_ready) => not_ready,
+                Err(unserved) => unserved,
             };
-            let mut delay = backoff::reconnect_delay(started.elapsed());
-            if not_ready.reason == ReadyReason::KindNotServed {
-                delay = delay.min(DISCOVERY_INTERVAL);
-            }
             // A kind that the control plane does not serve at any version has no sources, so it hides no deletion.
-            let has_no_sources = not_ready == served::not_served(&self.rules, Side::ControlPlane)
+            let has_no_sources = matches!(unserved, Unserved::InControlPlane(_))
                 && matches!(
                     self.clusters.control_plane.discover_any_version(&self.rules.kind).await,
                     Ok(None)
                 );
+            let not_ready = NotReady::from(unserved);
+            let mut delay = backoff::reconnect_delay(started.elapsed());
+            if not_ready.reason == ReadyReason::KindNotServed {
+                delay = delay.min(DISCOVERY_INTERVAL);
+            }
             self.fail(not_ready, if has_no_sources { Scan::Complete } else { Scan::Faulted });
             // A kind that has said why it cannot run has no work in hand.
             drop(work.take());
@@ -205,7 +206,7 @@ impl Supervisor {
             } else {
                 sleep(DISCOVERY_INTERVAL).await;
             }
-            let found = self.discover().await;
+            let found = self.discover().await.map_err(NotReady::from);
             must_retry = found.is_err();
             let not_ready = match found {
                 Ok(now) if now != *served => return,

@@ -8,13 +8,17 @@
 //! Beside the controller run the tasks for `publishCRD` (`publish`), `events` (`event_relay`) and
 //! `namespaces.syncLabels` (`namespace_labels`).
 
+mod bulk;
 mod caches;
+pub mod cascade;
+pub mod confirmed;
 mod context;
 mod controller;
 mod crd_deletion;
 mod event_relay;
 mod kind;
 mod namespace_labels;
+mod pause;
 mod publish;
 mod queue;
 pub mod reconcile;
@@ -26,6 +30,7 @@ mod status_index;
 mod tasks;
 mod tenants;
 
+pub use bulk::DeletionLogs;
 pub use caches::{namespaces_to_read, pair_of};
 pub use context::{ClusterPair, PolicyContext, SeenPolicy};
 pub use crd_deletion::release_when_crds_are_deleted;

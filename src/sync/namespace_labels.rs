@@ -97,9 +97,10 @@ impl NamespaceLabels {
                             changes.add(name);
                         }
                     }
-                    WatchEvent::Listed | WatchEvent::HealthChanged | WatchEvent::SchemaChanged => {
-                        changes.add("")
-                    }
+                    WatchEvent::Listed
+                    | WatchEvent::HealthChanged
+                    | WatchEvent::SchemaChanged
+                    | WatchEvent::HistoryWentBack => changes.add(""),
                 },
             )
         });
@@ -218,6 +219,9 @@ impl Shared {
     }
 
     async fn write(&self, name: &str, step: &Step, attempts: u32) -> Option<RecentWrite> {
+        if self.context.pause.is_on() {
+            return None;
+        }
         let _work = self.context.pending.begin();
         let (permit, side) = (Permit::without_reads(step)?, step.target().side);
         let cluster = self.clusters.cluster(side);

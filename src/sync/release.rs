@@ -95,7 +95,7 @@ impl Release {
         if !self.is_leaving(pair_key.namespace(), extent) {
             return None;
         }
-        plan::release(&identity, &pair_key, object)
+        plan::release(&identity, &pair_key, object, plan::ReleasedBy::ControlPlane)
     }
 
     fn selections(&self, resource: &Resource, extent: Extent) -> Vec<Selection> {

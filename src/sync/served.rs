@@ -55,12 +55,41 @@ pub fn not_served(rules: &KindRules, side: Side) -> NotReady {
     NotReady::new(ReadyReason::KindNotServed, message)
 }
 
+/// Why a kind cannot be synced.
+pub enum Unserved {
+    /// The control plane does not serve it at the policy's version.
+    InControlPlane(NotReady),
+    Otherwise(NotReady),
+}
+
+impl From<NotReady> for Unserved {
+    fn from(not_ready: NotReady) -> Self {
+        Self::Otherwise(not_ready)
+    }
+}
+
+impl From<Unserved> for NotReady {
+    fn from(unserved: Unserved) -> Self {
+        match unserved {
+            Unserved::InControlPlane(not_ready) | Unserved::Otherwise(not_ready) => not_ready,
+        }
+    }
+}
+
 /// Where the kind of `rules` is served, if it can be synced.
 pub async fn discover(
     rules: &KindRules,
     control_plane: &Cluster,
     workspace: &Cluster,
 ) -> Result<Served, NotReady> {
+    Ok(find(rules, control_plane, workspace).await?)
+}
+
+pub(super) async fn find(
+    rules: &KindRules,
+    control_plane: &Cluster,
+    workspace: &Cluster,
+) -> Result<Served, Unserved> {
     let kind = &rules.kind;
     let clusters = PerSide { control_plane, workspace };
     let (control_plane, workspace) = tokio::join!(control_plane.discover(kind), workspace.discover(kind));
@@ -68,11 +97,20 @@ pub async fn discover(
     let workspace = workspace.map_err(|error| error.not_ready(Side::Workspace))?;
     let Some(control_plane) = control_plane else {
         let has_nothing_to_publish = workspace.is_none() && rules.publish_crd;
-        return Err(not_served(
-            rules,
-            if has_nothing_to_publish { Side::Workspace } else { Side::ControlPlane },
-        ));
+        let side = if has_nothing_to_publish { Side::Workspace } else { Side::ControlPlane };
+        return Err(Unserved::InControlPlane(not_served(rules, side)));
     };
+    Ok(with_relatives(rules, clusters, control_plane, workspace).await?)
+}
+
+/// Checks that the spec fits how the kind is served, and finds its relatives.
+async fn with_relatives(
+    rules: &KindRules,
+    clusters: PerSide<&Cluster>,
+    control_plane: Resource,
+    workspace: Option<Resource>,
+) -> Result<Served, NotReady> {
+    let kind = &rules.kind;
     if workspace.as_ref().is_some_and(|workspace| workspace.namespaced != control_plane.namespaced) {
         let message = format!("{kind} is namespaced in only one of the two clusters; give both the same CRD");
         return Err(NotReady::new(ReadyReason::KindNotServed, message));
@@ -100,6 +138,9 @@ pub async fn discover(
             // An owner matters only in the workspace.
             if side == Side::Workspace || rules.is_parent_or_child(relative) {
                 let found = discover_relative(rules, relative, side, clusters[side]).await?;
+                if found.is_none() && side == Side::Workspace {
+                    check_relative_is_gone(rules, relative, clusters).await?;
+                }
                 served.lacks_relative |= found.is_none();
                 resources[side] = found.filter(|resource| resource.namespaced);
             }
@@ -107,6 +148,33 @@ pub async fn discover(
         served.relatives.insert(relative.clone(), resources);
     }
     Ok(served)
+}
+
+/// A kind that the workspace does not serve for now may still have objects, which use their inputs.
+async fn check_relative_is_gone(
+    rules: &KindRules,
+    kind: &KindRef,
+    clusters: PerSide<&Cluster>,
+) -> Result<(), NotReady> {
+    let in_control_plane = clusters.control_plane.discover_any_version(kind).await;
+    let in_control_plane = in_control_plane.map_err(|error| error.not_ready(Side::ControlPlane))?;
+    // A kind that neither cluster serves has no parents, and gives no name for its CRD.
+    let Some(resource) = in_control_plane.filter(|_| rules.is_parent_or_child(kind)) else { return Ok(()) };
+    let is_gone = match resource.crd() {
+        Some(crd) if !kind.is_built_in() => {
+            let found = clusters.workspace.get_metadata(&Resource::crds(), &crd).await;
+            found.map_err(|error| error.not_ready(Side::Workspace))?.is_none()
+        }
+        Some(_) | None => false,
+    };
+    if is_gone {
+        return Ok(());
+    }
+    let message = format!(
+        "{} is related to {kind}, which the workspace has but does not serve; serve it again",
+        rules.kind
+    );
+    Err(NotReady::new(ReadyReason::KindNotServed, message))
 }
 
 /// None only if the cluster has no objects of that kind, since deletes rest on their absence.

@@ -3,6 +3,7 @@
 mod adopt;
 mod completion;
 mod crd;
+mod deletions;
 mod explain;
 mod get;
 mod init;
@@ -13,6 +14,7 @@ mod orphans;
 mod plan;
 mod rbac;
 mod release;
+mod resume;
 mod run;
 mod status;
 mod webhook;
@@ -47,6 +49,10 @@ pub enum Command {
     Get(get::Args),
     /// List the objects whose other side is missing, or resolve them
     Orphans(orphans::Args),
+    /// List the deletions that are held, or approve or undo them
+    Deletions(deletions::Args),
+    /// Go on after a restore of the control plane has paused a policy
+    Resume(resume::Args),
     /// Show why an object is as it is
     Explain(explain::Args),
     /// Hand workspace objects over to the control plane
@@ -75,6 +81,8 @@ impl Command {
             Self::Plan(args) => args.run().await,
             Self::Status(args) => args.run().await,
             Self::Orphans(args) => args.run().await,
+            Self::Deletions(args) => args.run().await,
+            Self::Resume(args) => args.run().await,
             Self::Explain(args) => args.run().await,
             Self::Adopt(args) => args.run().await,
             Self::Observe(args) => args.run().await,

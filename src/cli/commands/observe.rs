@@ -9,7 +9,7 @@ use crate::{
         lookup::{BulkArgs, ObjectArgs, PolicyPair},
         operation::{Batch, Detail, PairOperation, WaitArgs},
     },
-    plan::manual::{self, ManualWrite},
+    plan::{Step, manual},
 };
 
 #[derive(clap::Args)]
@@ -55,7 +55,7 @@ impl PairOperation for HandBack {
     const DONE: &str = "handed back";
     const SENT: Option<&str> = Some("labelled for handing back, which the operator carries out");
 
-    fn alternatives(&self, target: &PolicyPair) -> Result<Vec<Vec<ManualWrite>>, String> {
+    fn alternatives(&self, target: &PolicyPair) -> Result<Vec<Vec<Step>>, String> {
         Ok(vec![target.snapshot.ask(&target.pair, manual::hand_back)?])
     }
 

@@ -1,25 +1,22 @@
 //! `syncer orphans`: lists the objects whose other side is missing, and resolves them.
 
-use std::{process::ExitCode, time::Duration};
+use std::process::ExitCode;
 
 use jiff::Timestamp;
-use kube::{ResourceExt, core::Selector};
+use kube::ResourceExt;
 use serde::Serialize;
 
 use crate::cli::{
     Failure, confirm,
     home::{self, Home},
-    lookup::{ObjectPattern, PolicyPair, Query},
-    operation::{Batch, Detail, PairOperation, parse_duration},
+    lookup::{FilterArgs, PolicyPair},
+    operation::{Batch, Detail, PairOperation},
     output::{self, Text, cell},
 };
 use crate::{
-    api::{Mode, ObjectRef, OrphanReason, SyncPolicy, marks, parse_selector},
+    api::{Mode, ObjectRef, OrphanReason, SyncPolicy, marks::Marks},
     object::Side,
-    plan::{
-        self,
-        manual::{self, ManualWrite},
-    },
+    plan::{self, Step, manual},
     preview::Preview,
 };
 
@@ -32,24 +29,8 @@ use crate::{
 pub struct Args {
     /// The SyncPolicy [default: all]
     policy: Option<String>,
-    /// Only those in this namespace, as either side calls it
-    #[arg(short, long, value_name = "NAME")]
-    namespace: Option<String>,
-    /// Those in every namespace, which is the default
-    #[arg(short = 'A', long, conflicts_with = "namespace")]
-    all_namespaces: bool,
-    /// Only those with these labels
-    #[arg(short = 'l', long, value_name = "SELECTOR", value_parser = parse_selector)]
-    selector: Option<Selector>,
-    /// Only those of this kind
-    #[arg(long, value_name = "KIND")]
-    kind: Option<String>,
-    /// Only those with this name
-    #[arg(long, value_name = "NAME")]
-    name: Option<String>,
-    /// Only those known to have been orphans for this long, such as 24h or 7d
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    older_than: Option<Duration>,
+    #[command(flatten)]
+    filter: FilterArgs,
     /// Delete the orphaned mirrors from the control plane
     #[arg(long, conflicts_with_all = ["provision", "output"])]
     delete: bool,
@@ -81,25 +62,11 @@ impl Args {
     pub async fn run(self) -> Result<ExitCode, Failure> {
         let home = self.home.clone().open().await?;
         let policies = home.policies().await?;
-        let query = Query {
-            policy: self.policy.as_deref(),
-            patterns: vec![ObjectPattern { kind: self.kind.as_deref(), name: self.name.as_deref() }],
-            namespace: self.namespace.as_deref(),
-            whole_policies: false,
-        };
-        let mut result = query.run(&home, &policies).await?;
-        for error in &result.errors {
-            output::error(error);
-        }
+        let result = self.filter.find(&home, &policies, self.policy.as_deref()).await?;
         let outcome = if result.errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
-        if let Some(selector) = &self.selector {
-            result.pairs.retain(|target| target.matches(selector));
-        }
         let mut orphans: Vec<_> =
             result.pairs.into_iter().filter_map(|target| Orphan::new(&home, &policies, target)).collect();
-        if let Some(least) = self.older_than {
-            orphans.retain(|orphan| orphan.since.is_some_and(|since| output::elapsed(since) >= least));
-        }
+        orphans.retain(|orphan| self.filter.is_old_enough(orphan.since));
         orphans.sort_by(|a, b| (&a.policy, a.object.sort_key()).cmp(&(&b.policy, b.object.sort_key())));
         if orphans.is_empty() && result.errors.is_empty() && self.output.output == output::Format::Table {
             output::note("no orphans found");
@@ -135,10 +102,7 @@ impl Orphan {
         let plan::Orphan { reason, since } =
             target.snapshot.ask(&target.pair, plan::decide).pair_status.orphan?;
         let (policy, object) = (target.policy().to_owned(), target.object_ref());
-        let marked = target
-            .pair
-            .object(Side::ControlPlane)
-            .is_some_and(|mirror| mirror.annotation(marks::ORPHANED_AT).is_some());
+        let marked = Marks::of(target.pair.object(Side::ControlPlane)).orphaned_at.is_some();
         let listed = || {
             let status = policies.iter().find(|other| other.name_any() == policy)?.status.as_ref()?;
             let entry =
@@ -190,7 +154,7 @@ impl PairOperation for Delete {
     const DONE: &str = "deleted";
     const SENT: Option<&str> = None;
 
-    fn alternatives(&self, target: &PolicyPair) -> Result<Vec<Vec<ManualWrite>>, String> {
+    fn alternatives(&self, target: &PolicyPair) -> Result<Vec<Vec<Step>>, String> {
         Ok(vec![target.snapshot.ask(&target.pair, manual::delete_orphan)?])
     }
 }
@@ -202,7 +166,7 @@ impl PairOperation for Provision {
     const DONE: &str = "labelled for provisioning";
     const SENT: Option<&str> = Some(Self::DONE);
 
-    fn alternatives(&self, target: &PolicyPair) -> Result<Vec<Vec<ManualWrite>>, String> {
+    fn alternatives(&self, target: &PolicyPair) -> Result<Vec<Vec<Step>>, String> {
         if !target.allows(Mode::Full) {
             return Err(format!(
                 "SyncPolicy {} only observes this kind; add full to its modes",

@@ -136,7 +136,11 @@ impl<O: PairOperation> Batch<'_, O> {
 }
 
 /// Works through `items` under a progress bar, prints the errors, and returns the other results in order.
-async fn for_each<T, U>(stage: &str, items: Vec<T>, work: impl AsyncFn(T) -> Result<U, String>) -> Vec<U> {
+pub async fn for_each<T, U>(
+    stage: &str,
+    items: Vec<T>,
+    work: impl AsyncFn(T) -> Result<U, String>,
+) -> Vec<U> {
     let bar = output::progress(stage, items.len());
     let mut results = stream::iter(items).map(|item| work(item)).buffered(CONCURRENCY);
     let mut succeeded = Vec::new();

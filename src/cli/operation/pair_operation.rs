@@ -1,7 +1,9 @@
 //! What a command does to one pair.
 
 use crate::{
-    cli::lookup::PolicyPair, plan::manual::ManualWrite, preview::Preview, sync::reconcile::PairObjects,
+    cli::lookup::PolicyPair,
+    plan::{PlanInput, Step},
+    preview::Preview,
 };
 
 pub trait PairOperation {
@@ -13,7 +15,7 @@ pub trait PairOperation {
     const SENT: Option<&str>;
 
     /// The sequences of writes that would do it, best first. The next is tried if the control plane refuses one.
-    fn alternatives(&self, target: &PolicyPair) -> Result<Vec<Vec<ManualWrite>>, String>;
+    fn alternatives(&self, target: &PolicyPair) -> Result<Vec<Vec<Step>>, String>;
 
     /// Refuses an outcome that is not what the person asked for.
     fn check_outcome(&self, _: &Preview) -> Result<(), String> {
@@ -21,7 +23,7 @@ pub trait PairOperation {
     }
 
     /// What to send when the operator has done its part.
-    fn final_write(&self, _: &PairObjects) -> Option<ManualWrite> {
+    fn final_write(&self, _: &PlanInput<'_>) -> Option<Step> {
         None
     }
 

@@ -2,12 +2,12 @@
 
 use super::pair_operation::PairOperation;
 use crate::{
-    api::marks,
+    api::marks::Marks,
     cli::{Failure, lookup::PolicyPair},
     object::Side,
-    plan::manual::ManualWrite,
+    plan::Step,
     preview::Preview,
-    sync::reconcile::PairObjects,
+    sync::{confirmed::Sent, reconcile::PairObjects},
 };
 
 /// How often a pair that changes under a write is read again.
@@ -16,7 +16,7 @@ const MAX_ATTEMPTS: usize = 5;
 /// A pair with the writes that passed a dry run, and what the operator would do after them.
 pub struct PreparedWrites {
     pub target: PolicyPair,
-    pub writes: Vec<ManualWrite>,
+    pub writes: Vec<Step>,
     pub preview: Preview,
 }
 
@@ -32,9 +32,12 @@ impl PreparedWrites {
     }
 
     pub fn changes_nothing(&self, operation: &impl PairOperation) -> bool {
-        self.writes.is_empty()
-            && is_settled(&self.preview)
-            && operation.final_write(&self.preview.after).is_none()
+        self.writes.is_empty() && is_settled(&self.preview) && self.final_write(operation).is_none()
+    }
+
+    /// What will be sent when the operator has done its part.
+    pub fn final_write(&self, operation: &impl PairOperation) -> Option<Step> {
+        self.target.snapshot.ask(&self.preview.after, |input| operation.final_write(input))
     }
 
     /// Sends the writes. A pair that has changed meanwhile is prepared again, and must then need nothing
@@ -60,7 +63,10 @@ impl PreparedWrites {
         let (shown, now) = (&self.target.pair, &later.target.pair);
         workspace_uid(now) == workspace_uid(shown)
             && (displaced(now).is_none() || displaced(now) == displaced(shown))
-            && later.writes.iter().all(|write| self.writes.iter().any(|agreed| agreed.what == write.what))
+            && later
+                .writes
+                .iter()
+                .all(|write| self.writes.iter().any(|agreed| agreed.describe() == write.describe()))
     }
 }
 
@@ -73,7 +79,7 @@ pub fn is_settled(preview: &Preview) -> bool {
 async fn dry_run(
     operation: &impl PairOperation,
     target: &PolicyPair,
-) -> Result<Option<(Vec<ManualWrite>, Preview)>, Failure> {
+) -> Result<Option<(Vec<Step>, Preview)>, Failure> {
     if let Some(why) = target.exclusion() {
         return Err(format!("SyncPolicy {} does not cover it: {why}", target.policy()).into());
     }
@@ -98,14 +104,14 @@ async fn dry_run(
 }
 
 /// Says whether the pair was still as it was read, so that every write was made.
-async fn send_if_unchanged(target: &PolicyPair, writes: &[ManualWrite]) -> Result<bool, Failure> {
+async fn send_if_unchanged(target: &PolicyPair, writes: &[Step]) -> Result<bool, Failure> {
     // A relabelling is conditional on the workspace object alone, and the question may have stood for long.
     let live = target.snapshot.pair(&target.pair.key).await?;
     if control_plane_version(&live) != control_plane_version(&target.pair) {
         return Ok(false);
     }
     for write in writes {
-        if !target.snapshot.send(&target.pair, write).await? {
+        if target.snapshot.send(&target.pair, write).await? == Sent::Stale {
             return Ok(false);
         }
     }
@@ -121,5 +127,5 @@ fn control_plane_version(pair: &PairObjects) -> Option<&str> {
 }
 
 fn displaced(pair: &PairObjects) -> Option<&str> {
-    pair.object(Side::ControlPlane)?.annotation(marks::DISPLACED)
+    Marks::of(pair.object(Side::ControlPlane)).displaced
 }

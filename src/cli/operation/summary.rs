@@ -8,7 +8,7 @@ use crate::{
         diff,
         output::{self, BOLD, Text, cell},
     },
-    plan::manual::ManualWrite,
+    plan::Step,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,14 +26,15 @@ pub fn describe(operation: &impl PairOperation, changes: &[PreparedWrites], deta
         return summary(operation, changes);
     }
     let mut text = Text::default();
-    for PreparedWrites { target, writes, preview } in changes {
-        let row = |write: &ManualWrite| vec![cell(format_args!("  {}:", write.side)), cell(&write.what)];
+    for prepared @ PreparedWrites { target, writes, preview } in changes {
+        let row =
+            |write: &Step| vec![cell(format_args!("  {}:", write.target().side)), cell(write.describe())];
         let mut rows: Vec<_> = writes.iter().map(row).collect();
         let steps: Vec<_> = preview.steps.iter().map(|step| step.action.describe()).collect();
         if !steps.is_empty() {
             rows.push(vec![cell("  the operator:"), cell(steps.join(", "))]);
         }
-        if let Some(write) = operation.final_write(&preview.after) {
+        if let Some(write) = prepared.final_write(operation) {
             rows.push(row(&write));
         }
         if let Some(problem) = &preview.pair_status.problem {
@@ -49,10 +50,10 @@ pub fn describe(operation: &impl PairOperation, changes: &[PreparedWrites], deta
 
 fn summary(operation: &impl PairOperation, changes: &[PreparedWrites]) -> Text {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for PreparedWrites { target, writes, preview } in changes {
-        let mut steps: Vec<_> = writes.iter().map(|write| write.what.clone()).collect();
+    for prepared @ PreparedWrites { target, writes, preview } in changes {
+        let mut steps: Vec<_> = writes.iter().map(|write| write.describe().to_owned()).collect();
         steps.extend(preview.steps.iter().map(|step| step.action.describe().to_owned()));
-        steps.extend(operation.final_write(&preview.after).map(|write| write.what));
+        steps.extend(prepared.final_write(operation).map(|write| write.describe().to_owned()));
         steps.extend(preview.pair_status.problem.as_ref().map(|problem| format!("problem: {problem}")));
         let group = (target.policy(), &target.kind().kind, steps.join(", "));
         groups.entry(group).or_default().push(target.object_ref().key());

@@ -3,7 +3,10 @@
 use std::time::{Duration, Instant};
 
 use super::{pair_operation::PairOperation, prepared::is_settled};
-use crate::cli::{Failure, lookup::PolicyPair};
+use crate::{
+    cli::{Failure, lookup::PolicyPair},
+    sync::confirmed::Sent,
+};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -52,8 +55,10 @@ pub async fn until_settled(
         let preview = snapshot.preview(&mut pair).await?;
         if is_settled(&preview) {
             operation.check_outcome(&preview)?;
-            let Some(write) = operation.final_write(&pair) else { return Ok(()) };
-            if snapshot.send(&pair, &write).await? {
+            let Some(write) = snapshot.ask(&pair, |input| operation.final_write(input)) else {
+                return Ok(());
+            };
+            if snapshot.send(&pair, &write).await? == Sent::Done {
                 return Ok(());
             }
         }

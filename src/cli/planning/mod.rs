@@ -22,9 +22,9 @@ use crate::{
     cluster::{Error, ErrorKind, Resource, WriteFailure, WriteMode},
     object::{Key, PerSide, Side, Write},
     operator::ManagedScope,
-    plan::{Action, Down, KindRules, PolicyIdentity, Target, namespace},
+    plan::{Action, Down, KindRules, PolicyIdentity, namespace},
     preview::{Connection, KindSnapshot},
-    sync::ClusterPair,
+    sync::{ClusterPair, reconcile::writer},
 };
 
 /// The policy as it would be once applied, if the API server would have it.
@@ -108,19 +108,19 @@ impl Plan {
             let name = manifest.policy.name_any();
             let live = policies.extract_if(.., |live| live.name_any() == name).next();
             let policy = dry_run_apply(home, manifest, live).await?;
+            if policy.pause().is_some() {
+                output::note(format_args!(
+                    "SyncPolicy {name} is paused by a restore; this is what resuming would do"
+                ));
+            }
+            let policy = policy.resumed();
             policies.push(policy.clone());
             applied.push((manifest, policy));
         }
-        let mut plan = Self {
-            rows: Vec::new(),
-            diff,
-            policies: manifests.len(),
-            skipped_kinds: Vec::new(),
-            unprotected: Vec::new(),
-        };
+        let mut plan = Self::empty(manifests.len(), diff);
         for (manifest, policy) in &applied {
             match home.connect(policy, &policies).await {
-                Ok(connected) => plan.add_policy(manifest, policy, connected).await?,
+                Ok(connected) => plan.add_policy(Some(manifest), policy, connected).await?,
                 // One workspace that is down must not hide the plan for the rest of a fleet.
                 Err(error) if manifest.set.is_some() => {
                     plan.skipped_kinds.push(format!("SyncPolicy {}: {error}", policy.name_any()))
@@ -128,9 +128,29 @@ impl Plan {
                 Err(error) => return Err(manifest.locate(error).into()),
             }
         }
-        plan.rows.sort_by(|a, b| a.sort_key().cmp(&b.sort_key()));
-        plan.rows.dedup_by(|a, b| a.sort_key() == b.sort_key());
-        Ok(plan)
+        Ok(plan.sorted())
+    }
+
+    /// The plan for `policy`, which is one of `all` and is not read from a file.
+    pub async fn of_live(
+        home: &Home,
+        policy: &SyncPolicy,
+        all: &[SyncPolicy],
+        diff: bool,
+    ) -> Result<Self, Failure> {
+        let mut plan = Self::empty(1, diff);
+        plan.add_policy(None, policy, home.connect(policy, all).await?).await?;
+        Ok(plan.sorted())
+    }
+
+    fn empty(policies: usize, diff: bool) -> Self {
+        Self { rows: Vec::new(), diff, policies, skipped_kinds: Vec::new(), unprotected: Vec::new() }
+    }
+
+    fn sorted(mut self) -> Self {
+        self.rows.sort_by(|a, b| a.sort_key().cmp(&b.sort_key()));
+        self.rows.dedup_by(|a, b| a.sort_key() == b.sort_key());
+        self
     }
 
     pub fn table(&self) -> Text {
@@ -151,7 +171,7 @@ impl Plan {
 
     async fn add_policy(
         &mut self,
-        manifest: &PolicyManifest,
+        manifest: Option<&PolicyManifest>,
         policy: &SyncPolicy,
         connected: ConnectedPolicy,
     ) -> Result<(), Failure> {
@@ -173,9 +193,11 @@ impl Plan {
             let kind = rules.kind.clone();
             if let Err(not_ready) = self.add_kind(rules, &connection).await {
                 let hint = spelling_hint(&connection.clusters, &kind, &not_ready).await;
-                self.skipped_kinds.push(
-                    manifest.at(&format!("spec.kinds[{index}].kind"), format_args!("{not_ready}{hint}")),
-                );
+                let message = format!("{not_ready}{hint}");
+                self.skipped_kinds.push(match manifest {
+                    Some(manifest) => manifest.at(&format!("spec.kinds[{index}].kind"), message),
+                    None => message,
+                });
             }
         }
         if policy.spec.suspend {
@@ -185,7 +207,7 @@ impl Plan {
             self.rows[first..].iter().partition(|row| row.held_by.is_some());
         if !held.is_empty() {
             let deletions = output::count(held.len(), "workspace deletion");
-            output::note(format_args!("{deletions} would wait for approval, because of holdDeletions"));
+            output::note(format_args!("{deletions} would wait for approval"));
         }
         let deletes = others.iter().any(|row| row.has(Action::Down(Down::Delete)));
         if deletes && let Some(guard) = &policy.spec.deletion_guard {
@@ -230,11 +252,8 @@ impl Plan {
                 output::warn(format_args!("namespace {}: {}", workspace.meta.name, problem.message));
             }
             if let Ok(Some(step)) = decided {
-                let Target { side, key, .. } = step.target();
-                let answer = clusters
-                    .cluster(*side)
-                    .write(&resource, key, step.proposed_write(), WriteMode::DryRun)
-                    .await;
+                let side = &step.target().side;
+                let answer = writer::dry_run(&step, clusters.cluster(*side), &resource).await;
                 self.rows.push(PlanRow::of_step(
                     &identity.policy,
                     &resource.kind,
@@ -263,8 +282,7 @@ impl Plan {
         let (cluster, name) = (&clusters.control_plane, policy.name_any());
         let pending = recorded.release(&spec, cluster.clone(), identity).pending().await?;
         let rows = stream::iter(pending).map(async |(resource, object, step)| {
-            let answer =
-                cluster.write(&resource, &object.key(), step.proposed_write(), WriteMode::DryRun).await;
+            let answer = writer::dry_run(&step, cluster, &resource).await;
             PlanRow::of_step(&name, &resource.kind, &object, &step, answer.err(), self.diff)
         });
         let rows: Vec<_> = rows.buffered(CONCURRENCY).collect().await;

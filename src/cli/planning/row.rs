@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::{
-    api::{KindRef, ObjectRef, Problem, ProblemReason, State},
+    api::{KindRef, ObjectRef, Problem, ProblemReason, State, marks::HoldReason},
     cli::{
         diff,
         output::{self, BAD, BOLD, GOOD, NOTABLE, PLAIN, ProblemOutput, Text, cell},
@@ -42,7 +42,10 @@ impl ChangeType {
             | Action::Up(Up::LabelNamespace) => Self::Update,
             Action::Up(Up::Adopt) | Action::Down(Down::CoOwn) => Self::Adopt,
             Action::Up(Up::CreateNamespace)
-            | Action::Down(Down::Create | Down::TryCreate | Down::CreateNamespace) => Self::Create,
+            | Action::Down(Down::Create | Down::Recreate | Down::TryCreate | Down::CreateNamespace) => {
+                Self::Create
+            }
+            Action::Manual(_) => Self::Update,
             Action::Up(Up::Displace) => Self::Displace,
             Action::Down(Down::Detach) => Self::Detach,
             Action::Up(Up::Expire | Up::DeleteRelatedMirror)
@@ -92,7 +95,7 @@ impl From<&DryRunStep> for StepOutput {
 pub struct PlanRow {
     policy: String,
     #[serde(flatten)]
-    object: ObjectRef,
+    pub object: ObjectRef,
     change: ChangeType,
     steps: Vec<StepOutput>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -103,9 +106,9 @@ pub struct PlanRow {
     problem: Option<ProblemOutput>,
     #[serde(skip_serializing_if = "Option::is_none")]
     diff: Option<String>,
-    /// The `holdDeletions` value under which the copy's deletion would wait for approval.
+    /// Why the copy's deletion would wait for approval.
     #[serde(rename = "heldBy", skip_serializing_if = "Option::is_none")]
-    pub held_by: Option<String>,
+    pub held_by: Option<&'static str>,
 }
 
 impl PlanRow {
@@ -152,7 +155,7 @@ impl PlanRow {
         }
         let mut held_by = None;
         if row.has(Action::Down(Down::Delete)) {
-            held_by = snapshot.ask(pair, |input| input.deletion_hold().map(String::from));
+            held_by = snapshot.ask(pair, |input| input.deletion_hold()).map(HoldReason::as_str);
         }
         Some(Self {
             held_by,
@@ -233,7 +236,7 @@ impl PlanRow {
         });
         let orphan = self.orphan.map(|reason| format!("orphan: {reason}"));
         let problem = self.problem.as_ref().map(ToString::to_string);
-        let held = self.held_by.as_ref().map(|hold| format!("held for approval (holdDeletions: {hold})"));
+        let held = self.held_by.as_ref().map(|hold| format!("held for approval ({hold})"));
         steps.chain(held).chain(orphan).chain(problem).collect::<Vec<_>>().join(", ")
     }
 }

@@ -38,7 +38,7 @@ pub fn of_policy(policy: &SyncPolicy, rules: &[KindRules]) -> Vec<String> {
 
 /// False where the person may not read admission policies, since nothing is known then.
 pub async fn lacks_protection(rules: &[KindRules], workspace: &Cluster) -> bool {
-    if !rules.iter().any(|rules| rules.protect_copies && rules.may_be(Mode::Full)) {
+    if !rules.iter().any(|rules| rules.protect_copies == Some(true) && rules.may_be(Mode::Full)) {
         return false;
     }
     let list = async |resource: Resource| workspace.list(&resource.within("")).all().await;

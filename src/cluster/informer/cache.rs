@@ -20,6 +20,8 @@ pub enum WatchEvent {
     HealthChanged,
     /// The kind's CRD may have changed.
     SchemaChanged,
+    /// The server has lost changes that it once showed, as it does when it is restored. A list follows.
+    HistoryWentBack,
 }
 
 pub(super) type Listener = Box<dyn Fn(&WatchEvent) + Send>;

@@ -136,7 +136,9 @@ impl Reflector {
         let mut phase = Phase::List;
         loop {
             if phase == Phase::List {
-                self.restores.mark_unchanged();
+                if self.restores.borrow_and_update().has_changed() {
+                    self.cache.lock().announce(&WatchEvent::HistoryWentBack);
+                }
                 let cause = Cause::new(ErrorKind::NoAnswer, format!("no complete answer in {LIST_GRACE:?}"));
                 let too_slow = self.cluster.error(self.selection.operation("list"), cause);
                 self.track(|tracker| tracker.listing(Instant::now(), too_slow));

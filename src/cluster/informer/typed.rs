@@ -141,7 +141,7 @@ impl<K: Typed> TypedStore<K> {
                         names.extend(self.cache.keys().iter().map(|key| key.name().to_owned()));
                         names.extend(self.names());
                     }
-                    WatchEvent::HealthChanged | WatchEvent::SchemaChanged => {}
+                    WatchEvent::HealthChanged | WatchEvent::SchemaChanged | WatchEvent::HistoryWentBack => {}
                 }
             }
             if !self.cache.is_usable() {

@@ -63,10 +63,9 @@ impl RunningPolicy {
             };
             scope.kinds.retain(|kind| waiting.contains(kind) || is_cut_off(kind));
         }
-        // A CRD's group always has a dot.
-        scope.kinds.retain(|kind| kind.group().contains('.'));
         if !scope.kinds.is_empty()
             && !policy.spec.suspend
+            && !self.context.pause.is_on()
             && let Some(control_plane) = control_plane
             && let Ok(identity) = PolicyIdentity::of_everything(policy, &self.operator.settings.namespace)
         {

@@ -45,7 +45,7 @@ impl Kinds {
         if self.running.len() == rules.len() && self.running.iter().all(|kind| !kind.report().is_starting()) {
             self.handover = None;
         }
-        self.namespace_labels.take_if(|labels| !labels.is_for(policy, clusters));
+        self.namespace_labels.take_if(|labels| !labels.is_for(policy, clusters) || policy.pause().is_some());
         for kind in &self.running {
             kind.confirm(policy);
         }
@@ -68,7 +68,7 @@ impl Kinds {
     ) {
         if let Some(first) = rules.first()
             && first.scope().syncs_labels()
-            && !policy.spec.suspend
+            && !first.suspend
             && self.namespace_labels.is_none()
         {
             let identity = first.identity.with_prefixed_names(false);

@@ -91,6 +91,8 @@ impl RunningPolicy {
             events: Recorder::new(home.clone(), pending.clone()),
             guard: Mutex::new(Guard::new(recorded_holds(policy))),
             guard_changed: Default::default(),
+            deletion_logs: operator.deletion_logs.clone(),
+            pause: Default::default(),
             tasks: Tasks::new(trigger.clone()),
             trigger,
             pending,
@@ -163,6 +165,8 @@ impl RunningPolicy {
             (Err(not_ready), _) | (_, Err(not_ready)) => Err(not_ready),
             (Ok(None), _) | (_, Ok(None)) => return Ok(()),
         };
+        // A resume must reach the pause before the kinds start again under its epoch.
+        self.context.pause.review(&policy);
         // The guard must have an edit's limits before any kind acts under that edit.
         self.configure_guard(&policy);
         match &desired {

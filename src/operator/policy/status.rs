@@ -71,6 +71,7 @@ impl RunningPolicy {
             matches_no_namespace,
             namespace_problems: self.kinds.namespace_problems(),
             held_deletions: self.context.guard.lock().status(recorded_holds(policy)),
+            restored: self.context.pause.review(policy),
         }
     }
 
@@ -117,6 +118,7 @@ impl RunningPolicy {
             not_ready: Some(why),
             kinds: recorded.kinds.into_iter().map(|kind| (kind, KindReport::default())).collect(),
             namespaces: recorded.namespaces,
+            restored: self.context.pause.review(policy),
             ..StatusInput::default()
         };
         self.write_status(policy, input, None).await.map(drop)

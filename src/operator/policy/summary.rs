@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use crate::{
     api::{
         ClusterIds, Counts, HeldDeletions, KindRef, KindStatus, LIST_LIMIT, NotReady, ProblemEntry,
-        ReadyReason, Servers, Summary, SyncPolicy, SyncPolicyStatus, marks,
+        ReadyReason, Restored, Servers, Summary, SyncPolicy, SyncPolicyStatus, marks,
     },
     operator::conditions::{ConditionParts, count, ready_conditions, stamp},
     plan::Scope,
@@ -25,13 +25,16 @@ pub struct StatusInput {
     pub kinds: Vec<(KindRef, KindReport)>,
     pub namespaces: Vec<String>,
     pub held_deletions: Option<HeldDeletions>,
+    pub restored: Option<Restored>,
     /// The namespaces whose labels cannot be kept in step.
     pub namespace_problems: Vec<ProblemEntry>,
     /// None while it is not known. What the status says then stays.
     pub matches_no_namespace: Option<bool>,
 }
 
-pub fn summarise(policy: &SyncPolicy, input: StatusInput, now: Timestamp) -> SyncPolicyStatus {
+pub fn summarise(policy: &SyncPolicy, mut input: StatusInput, now: Timestamp) -> SyncPolicyStatus {
+    let paused = input.restored.as_ref().map(|restored| paused(policy, restored));
+    input.not_ready = input.not_ready.into_iter().chain(paused).min_by_key(|not_ready| not_ready.reason);
     let unset = SyncPolicyStatus::default();
     let previous = policy.status.as_ref().unwrap_or(&unset);
     let generation = policy.metadata.generation.unwrap_or_default();
@@ -41,9 +44,14 @@ pub fn summarise(policy: &SyncPolicy, input: StatusInput, now: Timestamp) -> Syn
         servers: input.servers.or_else(|| previous.servers.clone()),
         namespaces: input.namespaces,
         held_deletions: input.held_deletions,
+        restored: input.restored,
         ..SyncPolicyStatus::default()
     };
-    let healthy = if policy.spec.suspend { ReadyReason::Suspended } else { ReadyReason::Synced };
+    let healthy = if policy.spec.suspend || status.restored.is_some() {
+        ReadyReason::Suspended
+    } else {
+        ReadyReason::Synced
+    };
     for (id, report) in input.kinds {
         let (reason, message) = match (report.not_ready, &report.summary, &input.not_ready) {
             (Some(not_ready), _, _) => (not_ready.reason, not_ready.message),
@@ -82,6 +90,20 @@ pub fn summarise(policy: &SyncPolicy, input: StatusInput, now: Timestamp) -> Syn
     conditions.extend([orphaned(&status, counts), degraded(&policy.name_any(), &status, counts)]);
     status.conditions = stamp(conditions, &previous.conditions, generation, now);
     status
+}
+
+fn paused(policy: &SyncPolicy, restored: &Restored) -> NotReady {
+    let (name, token) = (policy.name_any(), &restored.token);
+    let mut message = format!(
+        "the control plane has gone back in time, so nothing is written; to see what going on would do, run: \
+         syncer resume {name}, or annotate the policy {}={token}",
+        marks::RESUME
+    );
+    // The token of an earlier pause stays on the policy, and is no mistake.
+    if let Some(given) = policy.resume_token().filter(|_| policy.epoch() == 0) {
+        message = format!("{message}; its present value, {given:?}, is not the token");
+    }
+    NotReady::new(ReadyReason::Restored, message)
 }
 
 /// A restart changes nothing: until its first pass, a kind stands as it did for this spec.
@@ -126,7 +148,8 @@ fn orphaned(status: &SyncPolicyStatus, counts: Counts) -> ConditionParts {
 fn degraded(policy: &str, status: &SyncPolicyStatus, counts: Counts) -> ConditionParts {
     if let Some(HeldDeletions { count: held, token, .. }) = &status.held_deletions {
         let message = format!(
-            "{} held; to approve, run: kubectl annotate syncpolicy {policy} --overwrite {}={token}",
+            "{} held; to list or undo, run: syncer deletions {policy}; to approve, run: kubectl annotate syncpolicy \
+             {policy} --overwrite {}={token}",
             count(*held, "workspace deletion"),
             marks::APPROVE_DELETIONS,
         );

@@ -4,8 +4,11 @@ use serde_json::json;
 
 use super::{full, status, update::CopyUpdate};
 use crate::{
-    api::{Mode, ProblemReason, ReconcilePolicy, State, marks},
-    object::Object,
+    api::{
+        Mode, Problem, ProblemReason, ReconcilePolicy, State,
+        marks::{self, Marks},
+    },
+    object::{Object, Propagation},
     plan::{
         builtin,
         input::{Decision, PairStatus, PlanInput},
@@ -13,7 +16,7 @@ use crate::{
         matrix::Writable,
         related::{self, InputUse},
         request,
-        step::{Action, Down, LiveCheck, Step, Up},
+        step::{Action, Down, LiveCheck, RefusedStep, Step, Up},
     },
 };
 
@@ -25,7 +28,8 @@ pub fn decide(
     writable: Writable,
 ) -> Decision {
     // Without the finalizer it was never a source: a mirror, or an object deleted before we saw it.
-    if !source.has_finalizer(marks::OBJECT_FINALIZER) || source.annotation(marks::MIRRORED_UID).is_some() {
+    let marks = Marks::of(source);
+    if !marks.has_finalizer || marks.has_been_mirrored() {
         return Decision::new(input.pair_status(None, None), remove_finalizer(input, source));
     }
     let credential_problem = input.credential().err();
@@ -35,7 +39,10 @@ pub fn decide(
         let step = remove_finalizer(input, source).map(|step| step.after(LiveCheck::CopyGone));
         return Decision::new(pair_status, step);
     };
-    if input.crd_deleting || has_lost_credential_for_good(input, &pair_status) {
+    if input.deletion.kind_is_going
+        || input.has_copy_of_another_source()
+        || has_lost_credential_for_good(input, &pair_status)
+    {
         return Decision::new(pair_status, remove_finalizer(input, source));
     }
 
@@ -45,9 +52,10 @@ pub fn decide(
         ReconcilePolicy::DetachOnDelete => detach(input, copy, writable),
         ReconcilePolicy::Manage if copy.is_deleting() => edit_terminating_copy(input, source, copy, writable),
         ReconcilePolicy::Manage => match related::input_use(input) {
-            InputUse::Unused => {
-                record_hold(input, source, &pair_status).or_else(|| delete(input, source, copy, writable))
+            InputUse::Unused if has_facts_to_record(input, &marks) => {
+                marking::mark(input, source, &pair_status).or_else(|| delete(input, source, copy, writable))
             }
+            InputUse::Unused => delete(input, source, copy, writable),
             InputUse::ByCopy(_) => None,
             InputUse::ForGood => detach(input, copy, writable),
         },
@@ -59,6 +67,23 @@ pub fn decide(
     Decision::new(pair_status, step)
 }
 
+/// Whether the copy will be deleted once nothing holds that up, and is as it was until then.
+pub fn awaits_deletion(input: &PlanInput<'_>) -> bool {
+    if !input.control_plane.is_some_and(Object::is_deleting)
+        || input.workspace.is_none_or(Object::is_deleting)
+    {
+        return false;
+    }
+    // The question is what would follow the marks, once no parent's copy is left to wait for.
+    let mut relatives = input.relatives.clone();
+    if let InputUse::ByCopy(_) = related::input_use(input) {
+        relatives.parents.iter_mut().for_each(|parent| parent.objects.workspace = None);
+    }
+    let refusals = &[RefusedStep::without_problem(Action::Up(Up::Mark))];
+    let decision = crate::plan::decide(&PlanInput { refusals, relatives: &relatives, ..*input });
+    decision.step.is_some_and(|step| step.action().is_guarded())
+}
+
 /// A terminating namespace cannot get its tenant's Secret back, and would wait for us for ever.
 fn has_lost_credential_for_good(input: &PlanInput<'_>, pair_status: &PairStatus) -> bool {
     let reason = pair_status.problem.as_ref().map(|problem| problem.reason);
@@ -66,12 +91,11 @@ fn has_lost_credential_for_good(input: &PlanInput<'_>, pair_status: &PairStatus)
         && input.control_plane_namespace.is_some_and(Object::is_deleting)
 }
 
-/// A hold is written on the source before it is reported, so that none that was reported is lost.
-fn record_hold(input: &PlanInput<'_>, source: &Object, pair_status: &PairStatus) -> Option<Step> {
-    if input.deletion_hold().is_none() || source.annotation(marks::DELETION_HELD).is_some() {
-        return None;
-    }
-    marking::mark(input, source, pair_status)
+/// A hold is written on the source before it is reported, so that none that was reported is lost. So is
+/// `--cascade=orphan`, which the source soon stops showing.
+fn has_facts_to_record(input: &PlanInput<'_>, marks: &Marks<'_>) -> bool {
+    input.hold_to_record().is_some_and(|hold| marks.hold != Some(hold))
+        || input.orphans_dependents() && !marks.orphans_dependents
 }
 
 /// The workspace's controller may be refusing the teardown because of a field such as `deletionProtection`.
@@ -94,13 +118,13 @@ fn detach(input: &PlanInput<'_>, copy: &Object, writable: Writable) -> Option<St
     }
     let relabel = json!({
         "labels": {marks::MANAGEMENT_POLICY: Mode::Observed.as_str(), marks::PROTECTED: null},
-        "annotations": {marks::RESOURCE_ID: null, marks::NAME_PREFIX: null},
+        "annotations": {marks::RESOURCE_ID: null, marks::NAME_PREFIX: null, marks::MADE_FROM: null},
     });
     input.offer(input.down(writable, Down::Detach, request::patch_metadata(copy, relabel)))
 }
 
 fn delete(input: &PlanInput<'_>, source: &Object, copy: &Object, writable: Writable) -> Option<Step> {
-    if copy.label(marks::PROTECTED).is_some() {
+    if Marks::of(copy).is_protected {
         return input.offer(input.down(
             writable,
             Down::Unprotect,
@@ -108,7 +132,9 @@ fn delete(input: &PlanInput<'_>, source: &Object, copy: &Object, writable: Writa
         ));
     }
     let Some(refusal) = input.refusal(Action::Down(Down::Delete)) else {
-        return Some(input.down(writable, Down::Delete, request::delete_copy(copy)));
+        let propagation =
+            if input.orphans_dependents() { Propagation::Orphan } else { Propagation::Background };
+        return Some(input.down(writable, Down::Delete, request::delete(copy, propagation)));
     };
     // The workspace may refuse because of a field such as `deletionProtection`, so edits still go down.
     let is_rejected =
@@ -137,14 +163,21 @@ pub fn remove_finalizer(input: &PlanInput<'_>, object: &Object) -> Option<Step> 
     input.offer(input.up(Up::RemoveFinalizer, write))
 }
 
-/// All that can be done while the workspace does not serve the kind: let our deleted objects go.
+/// All that can be done while the workspace does not serve the kind: let our deleted objects go, if their
+/// copies have gone with the kind or would stay anyway.
 pub fn decide_unserved(input: &PlanInput<'_>) -> Decision {
-    let pair_status = PairStatus { problem: input.refusal_problem(), ..PairStatus::default() };
-    let step = match input.control_plane {
-        Some(object) if object.is_deleting() && input.rules.identity.owns(input.key, object) => {
-            remove_finalizer(input, object)
-        }
-        _ => None,
-    };
-    Decision::new(pair_status, step.map(|step| step.after(LiveCheck::KindGone)))
+    let mut pair_status = PairStatus { problem: input.refusal_problem(), ..PairStatus::default() };
+    let is_ours = |object: &&Object| object.is_deleting() && input.rules.identity.owns(input.key, object);
+    let Some(object) = input.control_plane.filter(is_ours) else { return Decision::new(pair_status, None) };
+    let marks = Marks::of(object);
+    if !marks.has_finalizer || marks.is_never_sent || input.reconcile_policy() == ReconcilePolicy::Skip {
+        return Decision::new(pair_status, remove_finalizer(input, object));
+    }
+    if let Some(step) = remove_finalizer(input, object) {
+        return Decision::new(pair_status, Some(step.after(LiveCheck::KindGone)));
+    }
+    pair_status.problem =
+        pair_status.problem.map(|problem| Problem::new(ProblemReason::DeletionBlocked, problem.message));
+    let step = marking::show_problem(input, object, pair_status.problem.as_ref());
+    Decision::new(pair_status, step)
 }

@@ -2,20 +2,21 @@
 
 use super::{
     adopt, status,
-    update::{Comparison, CopyUpdate, desired_copy},
+    update::{self, Comparison, CopyUpdate},
 };
 use crate::{
-    api::{Problem, ProblemReason, ReconcilePolicy, State, marks},
+    api::{
+        Problem, ProblemReason, ReconcilePolicy, State,
+        marks::{self, Marks},
+    },
     object::{Object, Side},
     plan::{
         builtin::{self, JobRun},
-        content::{Destination, duplicates, ignore, redact},
+        content::{duplicates, ignore, redact},
         input::{Decision, PlanInput},
-        last_applied::{DesiredHash, Part},
         marking,
         matrix::Writable,
         parent::{self, Inputs},
-        request,
         step::{Down, Step},
     },
 };
@@ -30,7 +31,8 @@ pub fn decide(
     // Under `skip`, or with no usable credential, the workspace is only read.
     let is_read_only = policy == ReconcilePolicy::Skip || credential_problem.is_some();
     let mut writable = if is_read_only { None } else { Some(writable) };
-    if source.annotation(marks::MIRRORED_UID).is_some() || source.annotation(marks::DISPLACED).is_some() {
+    let marks = Marks::of(source);
+    if marks.has_been_mirrored() || marks.displaced.is_some() {
         return adopt::decide(input, source, writable, credential_problem);
     }
 
@@ -38,7 +40,7 @@ pub fn decide(
     if obstacle.is_none() && writable.is_some() && input.workspace.is_none() {
         match parent::inputs(input, source) {
             Inputs::Ready => {}
-            // The source is not marked yet, since a marked Job counts as one that may have run.
+            // The source is not marked yet, since a marked source counts as one that may have been sent.
             Inputs::Pending => return Decision::new(input.pair_status(Some(State::Full), None), None),
             Inputs::Blocked(problem) => obstacle = Some(problem),
         }
@@ -91,7 +93,7 @@ fn provision(
         Some(JobRun::Unfinished) => {
             return not_found("a Job that has started is not run again; delete it and create a new one");
         }
-        None if builtin::is_job(kind) && !input.is_unsent_job() => {
+        None if builtin::is_job(kind) && !input.is_unsent() => {
             return not_found("a Job that may have run is not run again; delete it and create a new one");
         }
         None if policy == ReconcilePolicy::Skip => {
@@ -100,7 +102,7 @@ fn provision(
         None => {}
     }
     let Some(writable) = writable else { return Ok(None) };
-    let desired = desired_copy(input, source, Destination::NewCopy);
+    let desired = update::new_copy(input, source);
     if let Some(duplicate) = duplicates::find(kind, &desired) {
         return Err(duplicate.problem(Side::ControlPlane));
     }
@@ -111,14 +113,16 @@ fn provision(
     if let Some(namespace) = namespace_to_create {
         return Ok(input.offer(input.down(writable, Down::CreateNamespace, namespace)));
     }
-    let desired_hash = DesiredHash::new(Part::Content, &desired);
-    let creation = request::apply_new(kind, input.key, desired);
-    // The annotation must come off before the Job is sent. The dry run keeps it from coming off, and
-    // going back on, with every retry of a Job that the workspace still refuses.
-    if source.annotation(marks::NEVER_SENT).is_some() {
-        return Ok(input.offer(input.down(writable, Down::TryCreate, creation)));
-    }
-    Ok(input.offer(input.down(writable, Down::Create, creation).with_desired_hash(desired_hash)))
+    // A Job's `never-sent` must come off before it is sent. The dry run keeps that from coming off, and going
+    // back on, with every retry of a Job that the workspace still refuses.
+    let action = if !input.is_unsent() {
+        Down::Recreate
+    } else if builtin::is_job(kind) && Marks::of(source).is_never_sent {
+        Down::TryCreate
+    } else {
+        Down::Create
+    };
+    Ok(input.offer(update::creation(input, source, desired, action, writable)))
 }
 
 /// The problem of a pair whose copy exists, and its next step: content down, or else status up.

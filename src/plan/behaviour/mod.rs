@@ -8,4 +8,4 @@ pub mod full;
 pub mod observe;
 pub mod orphan;
 pub mod status;
-mod update;
+pub mod update;

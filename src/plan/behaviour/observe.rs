@@ -4,14 +4,16 @@ use serde_json::Value;
 
 use super::status;
 use crate::{
-    api::{Mode, Problem, ProblemReason, State, marks},
+    api::{
+        Mode, Problem, ProblemReason, State,
+        marks::{self, Marks},
+    },
     object::{Meta, Object, Side, Write},
     plan::{
         content::{self, Destination, allocated, gitops, owner, redact},
         input::{Decision, PairStatus, PlanInput},
         last_applied::{DesiredHash, Part},
         marking,
-        matrix::Label,
         related::Output,
         request,
         step::{Action, LiveCheck, Step, Up},
@@ -61,14 +63,9 @@ fn mirror(input: &PlanInput<'_>, source: &Object, related_to: Option<&str>) -> D
     let mirroring = Mirroring { input, source, desired, related_to };
     match input.control_plane {
         None => mirroring.create(),
-        Some(target) if is_mirror(target) || related_to.is_some() => mirroring.update(target),
+        Some(target) if Marks::of(target).is_mirror() || related_to.is_some() => mirroring.update(target),
         Some(intent) => mirroring.displace(intent),
     }
-}
-
-/// Whether a control-plane object may be overwritten: we made it, or somebody labelled it for that.
-fn is_mirror(object: &Object) -> bool {
-    object.annotation(marks::MIRRORED_UID).is_some() || Label::of(Some(object)) == Label::Observed
 }
 
 /// A workspace object, and the content that its mirror should have.
@@ -217,12 +214,6 @@ impl Mirroring<'_> {
         }
         match self.content_step(Up::Displace, request::replace(&self.input.rules.kind, mirror)) {
             Some(step) => Decision::new(self.pair_status(None), Some(step)),
-            // The workspace object has gone. Without its finalizer the source would be provisioned again.
-            None if self.input.tombstone.is_some() => {
-                let pair_status = self.input.pair_status(Some(State::Full), None);
-                let step = marking::mark(self.input, intent, &pair_status);
-                Decision::new(pair_status, step)
-            }
             None => marking::leave_alone(self.input, intent, None),
         }
     }

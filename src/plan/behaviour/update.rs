@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Mode, Problem, ProblemReason, marks},
+    api::{
+        Mode, Problem, ProblemReason,
+        marks::{self, MadeFrom},
+    },
     object::{Object, Side, Write, fields, merge},
     plan::{
         content::{self, Destination, LiveCopy, allocated, duplicates, owner, takeover::Takeover},
@@ -15,14 +18,61 @@ use crate::{
     },
 };
 
-/// All that we apply to the copy of `source`: its content, and the syncer's marks.
-pub fn desired_copy(input: &PlanInput<'_>, source: &Object, destination: Destination<'_>) -> Value {
+/// All that we apply to a copy of `source` that does not exist yet, but for `made-from`.
+pub fn new_copy(input: &PlanInput<'_>, source: &Object) -> Value {
+    desired_copy(input, source, Destination::NewCopy)
+}
+
+/// The step that creates the copy that [`new_copy`] gave.
+pub fn creation(
+    input: &PlanInput<'_>,
+    source: &Object,
+    mut desired: Value,
+    action: Down,
+    writable: Writable,
+) -> Step {
+    let desired_hash = desired_hash(input, &desired);
+    set_made_from(&mut desired, MadeFrom::new(source, input.rules.epoch));
+    let step = input.down(writable, action, request::apply_new(&input.rules.kind, input.key, desired));
+    step.with_desired_hash(desired_hash)
+}
+
+/// The content of `source`, and the syncer's marks.
+fn desired_copy(input: &PlanInput<'_>, source: &Object, destination: Destination<'_>) -> Value {
     let mut desired = content::desired(input.rules, source, destination);
     add_claim(input, &mut desired);
     for (key, value) in owner::labels(source) {
         desired["metadata"]["labels"][key] = value.into();
     }
     desired
+}
+
+/// Whether an update from `source` would change more of `copy` than the syncer's marks.
+pub fn would_change_content(input: &PlanInput<'_>, source: &Object, copy: &Object) -> bool {
+    let CopyUpdate { copy, mut desired, .. } = CopyUpdate::from_source(input, source, copy);
+    for section in ["labels", "annotations"] {
+        let Some(map) = desired["metadata"][section].as_object_mut() else { continue };
+        map.retain(|key, _| !key.starts_with(marks::PREFIX));
+        for (key, value) in copy.content["metadata"][section].as_object().into_iter().flatten() {
+            if key.starts_with(marks::PREFIX) && copy.ours.at(&["metadata", section, key]).is_some() {
+                map.insert(key.clone(), value.clone());
+            }
+        }
+    }
+    if copy.ours.is_leaf() {
+        return !fields::differences(&desired, &copy.content).is_empty();
+    }
+    !copy.ours.holds(&desired, &copy.content)
+}
+
+/// `desired` has no `made-from`, whose versions change with each write. Another source or epoch is a change.
+fn desired_hash(input: &PlanInput<'_>, desired: &Value) -> DesiredHash {
+    let source = input.control_plane.map(|source| &source.meta.uid);
+    DesiredHash::new(Part::Content, &(desired, source, input.rules.epoch))
+}
+
+fn set_made_from(desired: &mut Value, made_from: MadeFrom<'_>) {
+    desired["metadata"]["annotations"][marks::MADE_FROM] = made_from.to_string().into();
 }
 
 /// Adds the marks that make a workspace object this control plane's full copy.
@@ -34,7 +84,7 @@ fn add_claim(input: &PlanInput<'_>, desired: &mut Value) {
     if let Some(prefix) = input.rules.identity.name_prefix() {
         metadata["annotations"][marks::NAME_PREFIX] = prefix.into();
     }
-    if input.rules.protect_copies && !input.control_plane.is_some_and(Object::is_deleting) {
+    if input.rules.protect_copies == Some(true) && !input.control_plane.is_some_and(Object::is_deleting) {
         metadata["labels"][marks::PROTECTED] = "true".into();
     }
 }
@@ -54,6 +104,7 @@ pub struct CopyUpdate<'a> {
     input: &'a PlanInput<'a>,
     copy: LiveCopy<'a>,
     desired: Value,
+    desired_hash: DesiredHash,
 }
 
 impl<'a> CopyUpdate<'a> {
@@ -61,7 +112,7 @@ impl<'a> CopyUpdate<'a> {
     pub fn from_source(input: &'a PlanInput<'a>, source: &Object, copy: &'a Object) -> Self {
         let copy = LiveCopy::new(copy);
         let desired = desired_copy(input, source, Destination::Copy(&copy));
-        Self { input, copy, desired }
+        Self::new(input, copy, desired)
     }
 
     /// The apply that makes us an owner of the fields of `copy`, and changes none of them.
@@ -69,7 +120,21 @@ impl<'a> CopyUpdate<'a> {
         let copy = LiveCopy::new(copy);
         let mut desired = content::shared_on_adoption(input.rules, &copy);
         add_claim(input, &mut desired);
-        Self { input, copy, desired }
+        Self::new(input, copy, desired)
+    }
+
+    /// The versions in `made-from` go along with a write, and never call for one. Only a copy that names
+    /// another source, or an earlier epoch, is written for the sake of that mark.
+    fn new(input: &'a PlanInput<'a>, copy: LiveCopy<'a>, mut desired: Value) -> Self {
+        let desired_hash = desired_hash(input, &desired);
+        if let (Some(source), Some(recorded)) = (input.control_plane, input.made_from()) {
+            let is_current = recorded.uid == source.meta.uid && recorded.epoch >= input.rules.epoch;
+            set_made_from(
+                &mut desired,
+                if is_current { recorded } else { MadeFrom::new(source, input.rules.epoch) },
+            );
+        }
+        Self { input, copy, desired, desired_hash }
     }
 
     pub fn compare(&self) -> Comparison {
@@ -81,7 +146,7 @@ impl<'a> CopyUpdate<'a> {
         if let Some(duplicate) = duplicates::find(&self.input.rules.kind, &self.desired) {
             return Comparison::Blocked(duplicate.problem(Side::ControlPlane));
         }
-        if !self.input.last_applied.covers(self.desired_hash(), object) {
+        if !self.input.last_applied.covers(self.desired_hash, object) {
             return Comparison::Differs;
         }
         // Below a level of a schema that preserves unknown fields, the server prunes without an error.
@@ -111,8 +176,9 @@ impl<'a> CopyUpdate<'a> {
     }
 
     /// The write that gives the copy the desired content, unless it has been refused.
-    pub fn write(self, action: Down, writable: Writable) -> Option<Step> {
-        let (input, desired_hash) = (self.input, self.desired_hash());
+    pub fn write(mut self, action: Down, writable: Writable) -> Option<Step> {
+        let (input, desired_hash) = (self.input, self.desired_hash);
+        set_made_from(&mut self.desired, MadeFrom::new(input.control_plane?, input.rules.epoch));
         let write = if self.is_busy() {
             self.patch(action)
         } else {
@@ -132,7 +198,7 @@ impl<'a> CopyUpdate<'a> {
     pub fn is_edit_of_source(&self) -> bool {
         let LiveCopy { object, content: live, .. } = &self.copy;
         self.compare() == Comparison::Differs
-            && (self.input.last_applied.asked_for_other_than(self.desired_hash())
+            && (self.input.last_applied.asked_for_other_than(self.desired_hash)
                 || fields::owner_of_a_difference(object, &self.desired, live).is_none())
     }
 
@@ -148,10 +214,6 @@ impl<'a> CopyUpdate<'a> {
         let ours = merge::overlay(&mut content, &self.desired, layout);
         let owners = takeover.owners(&ours);
         request::patch_copy(&self.input.rules.kind, &self.copy, &content, &ours, &owners)
-    }
-
-    fn desired_hash(&self) -> DesiredHash {
-        DesiredHash::new(Part::Content, &self.desired)
     }
 
     fn takeover(&self) -> Option<Takeover<'a>> {

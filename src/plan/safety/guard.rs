@@ -48,7 +48,7 @@ pub enum GuardDecision {
 pub enum Hold {
     /// The policy's `deletionGuard`, if it has one and too many deletions are waiting.
     ByGuard,
-    /// Its kind's `holdDeletions`. It always needs approval, and the guard does not count it.
+    /// A [`HoldReason`](crate::api::marks::HoldReason). It always needs approval, and the guard does not count it.
     ByKind,
 }
 
@@ -86,6 +86,11 @@ impl Deletion {
     }
 }
 
+/// The token that approves the deletions of exactly these sources.
+pub fn approval_token(uids: &BTreeSet<&str>) -> String {
+    format!("{}-{:016x}", uids.len(), hash(uids))
+}
+
 /// One policy's waiting deletions, over all its kinds.
 #[derive(Debug, Default)]
 pub struct Guard {
@@ -104,6 +109,8 @@ pub struct Guard {
     has_inherited_holds: bool,
     /// The kinds that were stopped with deletions waiting, and have not completed a scan since.
     interrupted: BTreeSet<KindRef>,
+    /// The UIDs of the sources whose deletions a person has approved one by one.
+    approved: BTreeSet<String>,
 }
 
 impl Guard {
@@ -122,8 +129,11 @@ impl Guard {
         if hold == Hold::ByGuard && self.limits.is_none() {
             return GuardDecision::Go;
         }
-        let (seen, approval) =
+        let (seen, mut approval) =
             known.map_or((now, Approval::NotOffered), |known| (known.seen, known.approval));
+        if self.approved.contains(uid) {
+            approval = Approval::Given;
+        }
         let deletion = Deletion { uid: uid.into(), hold, seen, approval };
         self.counted += usize::from(deletion.counts_towards_max());
         self.waiting.insert((kind.clone(), key.clone()), deletion);
@@ -201,6 +211,15 @@ impl Guard {
         self.waiting_for_faulted_since = None;
     }
 
+    /// Whether every kind has listed its objects, or has failed to.
+    pub fn has_heard_from_every_kind(&self) -> bool {
+        !self.has_scan(Scan::Pending)
+    }
+
+    pub fn is_tripped(&self) -> bool {
+        self.tripped
+    }
+
     fn has_scan(&self, scan: Scan) -> bool {
         self.scans.values().any(|known| *known == scan)
     }
@@ -213,7 +232,7 @@ impl Guard {
         for kind in kinds {
             self.scans.entry((*kind).clone()).or_insert(Scan::Pending);
         }
-        let approved_more = approval.is_some_and(|token| self.approve(token));
+        let approved_more = self.approve(approval.unwrap_or_default());
         let all_are_gone = self.counted == 0 && !self.may_have_missed_holds();
         if limits.is_none() || all_are_gone {
             self.tripped = false;
@@ -221,14 +240,20 @@ impl Guard {
         approved_more || before != (self.limits, self.tripped, self.scans.clone())
     }
 
-    /// Says whether the token approved a deletion that was not approved before.
-    fn approve(&mut self, token: &str) -> bool {
+    /// `approval` is a token, or sources' UIDs with commas between them. Says whether it approved a deletion
+    /// that was not approved before.
+    fn approve(&mut self, approval: &str) -> bool {
+        self.approved = approval.split(',').filter(|uid| !uid.is_empty()).map(String::from).collect();
+        if self.approved.is_empty() {
+            return false;
+        }
         // After a restart the token in the status is not among ours until it is made again.
         self.offer_token();
-        let Some(&(_, number)) = self.tokens.iter().find(|(known, _)| known == token) else { return false };
+        let number = self.tokens.iter().find(|(known, _)| known == approval).map(|(_, number)| *number);
         let mut approved_more = false;
         for deletion in self.waiting.values_mut() {
-            if matches!(deletion.approval, Approval::Offered(first) if first <= number) {
+            let is_covered = matches!(deletion.approval, Approval::Offered(first) if Some(first) <= number);
+            if deletion.approval != Approval::Given && (is_covered || self.approved.contains(&deletion.uid)) {
                 deletion.approval = Approval::Given;
                 approved_more = true;
             }
@@ -249,12 +274,12 @@ impl Guard {
             if deletion.approval == Approval::NotOffered {
                 deletion.approval = Approval::Offered(number);
             }
-            uids.insert(&deletion.uid);
+            uids.insert(deletion.uid.as_str());
         }
         if uids.is_empty() {
             return None;
         }
-        let token = format!("{}-{:016x}", uids.len(), hash(&uids));
+        let token = approval_token(&uids);
         self.tokens.retain(|(known, _)| *known != token);
         self.tokens.push_front((token.clone(), number));
         self.tokens.truncate(TOKENS_KEPT);

@@ -3,35 +3,14 @@
 use std::borrow::Cow;
 
 use super::scope::Scope;
+pub use crate::api::marks::ResourceId;
 use crate::{
-    api::{ClusterIds, Problem, ProblemReason, SecretRef, marks},
+    api::{
+        ClusterIds, Problem, ProblemReason, SecretRef,
+        marks::{self, Marks},
+    },
     object::{Key, Object, PerSide, Side},
 };
-
-/// The `resource-id` annotation, which names an object's counterpart.
-pub struct ResourceId<'a> {
-    pub cluster: &'a str,
-    pub namespace: &'a str,
-    pub name: &'a str,
-}
-
-impl<'a> ResourceId<'a> {
-    pub fn of(object: &'a Object) -> Option<Self> {
-        let (cluster, rest) = object.annotation(marks::RESOURCE_ID)?.split_once('/')?;
-        let (namespace, name) = rest.split_once('/')?;
-        Some(Self { cluster, namespace, name })
-    }
-
-    /// Whether this is the id of `object`, which is on `side`. An id with another name was inherited or
-    /// pasted from another object.
-    pub fn belongs_to(&self, side: Side, object: &Object) -> bool {
-        let prefix = object.annotation(marks::NAME_PREFIX).unwrap_or_default();
-        match side {
-            Side::ControlPlane => object.meta.name.strip_prefix(prefix) == Some(self.name),
-            Side::Workspace => self.name.strip_prefix(prefix) == Some(&object.meta.name),
-        }
-    }
-}
 
 /// A policy, as the marks on objects name it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -84,6 +63,9 @@ impl PolicyIdentity {
     /// The problem, if `object` is paired with another cluster, namespace or prefix.
     pub fn foreign_id(&self, side: Side, pair_key: &Key, object: &Object) -> Option<Problem> {
         let id = ResourceId::of(object).filter(|id| id.belongs_to(side, object))?;
+        if side == Side::ControlPlane && self.is_exported(pair_key, object) {
+            return None;
+        }
         let ResourceId { cluster, namespace, name } = id;
         let (our_cluster, ours) = self.counterpart(side, pair_key);
         let is_ours = cluster == our_cluster && namespace == ours.namespace() && name == ours.name();
@@ -99,6 +81,21 @@ impl PolicyIdentity {
         let message =
             format!("the object in the {side} is paired with {other} in cluster {cluster}; {remedy}");
         Some(Problem::new(ProblemReason::ClaimedElsewhere, message))
+    }
+
+    /// Whether the control-plane object has the marks of a source with another name or namespace.
+    pub fn is_exported(&self, pair_key: &Key, object: &Object) -> bool {
+        let marks = Marks::of(object);
+        if let Some(sent) = marks.sent_as {
+            return !sent.has_place_of(object);
+        }
+        // A source that has not been written since before `sent-as` existed shows only its counterpart.
+        let is_from_this_policy = marks.has_finalizer && marks.policy == Some(&self.policy);
+        marks.resource_id.is_some_and(|id| {
+            is_from_this_policy
+                && id.cluster == self.clusters.workspace
+                && (id.namespace, id.name) != (pair_key.namespace(), pair_key.name())
+        })
     }
 
     /// Whether the control-plane object is ours to release. Agents in two workspaces may share a

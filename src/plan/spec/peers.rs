@@ -12,6 +12,7 @@ use super::{claim::PolicyIdentity, scope::Scope};
 use crate::{
     api::{
         ClusterIds, KindRef, KindSpec, NotReady, Problem, ProblemReason, ReadyReason, SecretRef, SyncPolicy,
+        marks,
     },
     object::{Key, Object, PerSide, Side},
 };
@@ -20,6 +21,7 @@ use crate::{
 #[derive(Debug, PartialEq)]
 struct Peer {
     created: Timestamp,
+    set: Option<String>,
     /// None until the policy has reached both clusters.
     clusters: Option<ClusterIds>,
     kubeconfigs: PerSide<Option<SecretRef>>,
@@ -41,6 +43,7 @@ impl Peer {
             published_kinds: kinds_where(|kind| kind.publish_crd),
             // A policy that is not yet applied is the newest.
             created: policy.creation_timestamp().map_or(Timestamp::MAX, |time| time.0),
+            set: policy.labels().get(marks::SET).cloned(),
             clusters: policy.status.as_ref().and_then(|status| status.clusters.clone()),
             kubeconfigs: PerSide::from_fn(|side| policy.spec.kubeconfig(side).cloned()),
             tenant_secret: policy.spec.namespace_secret().map(String::from),
@@ -86,6 +89,8 @@ pub struct Peers {
     policies: BTreeMap<String, Option<Arc<Peer>>>,
     kubeconfig_secrets: BTreeSet<String>,
     tenant_secrets: BTreeSet<String>,
+    /// It only grows, so that an edit of a set's template changes it once and not with each policy.
+    synced_kinds: BTreeSet<KindRef>,
 }
 
 impl Peers {
@@ -94,6 +99,7 @@ impl Peers {
         for policy in policies {
             let peer = Peer::new(policy, operator_namespace);
             peers.policies.insert(policy.name_any(), Some(Arc::new(peer)));
+            peers.synced_kinds.extend(policy.spec.synced_kinds());
         }
         peers.index_secrets();
         peers
@@ -103,11 +109,14 @@ impl Peers {
     /// if it cannot be read.
     pub fn with(&self, name: &str, policy: Option<&SyncPolicy>) -> Option<Self> {
         let peer = policy.map(|policy| Arc::new(Peer::new(policy, &self.operator_namespace)));
-        if self.policies.get(name) == Some(&peer) {
+        let kinds = policy.map(|policy| policy.spec.synced_kinds()).unwrap_or_default();
+        if self.policies.get(name) == Some(&peer) && kinds.iter().all(|kind| self.synced_kinds.contains(kind))
+        {
             return None;
         }
         let mut peers = self.clone();
         peers.policies.insert(name.into(), peer);
+        peers.synced_kinds.extend(kinds);
         peers.index_secrets();
         Some(peers)
     }
@@ -136,6 +145,20 @@ impl Peers {
 
     pub fn exists(&self, name: &str) -> bool {
         self.policies.contains_key(name)
+    }
+
+    /// Every kind that any policy syncs, or has synced while this process ran.
+    pub fn synced_kinds(&self) -> impl Iterator<Item = &KindRef> {
+        self.synced_kinds.iter()
+    }
+
+    pub fn is_in_set(&self, name: &str, set: &str) -> bool {
+        self.policies.get(name).and_then(Option::as_ref).is_some_and(|peer| peer.set.as_deref() == Some(set))
+    }
+
+    pub fn scopes_in_set(&self, set: &str) -> impl Iterator<Item = &Scope> {
+        let members = self.readable().filter(move |(_, peer)| peer.set.as_deref() == Some(set));
+        members.filter_map(|(_, peer)| peer.scope.as_ref())
     }
 
     /// Whether any policy uses the Secret `pair_key` as a kubeconfig or as a tenant's credential.

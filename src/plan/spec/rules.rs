@@ -11,7 +11,7 @@ use super::{claim::PolicyIdentity, peers::Peers, relation::Relation, scope::Scop
 use crate::{
     api::{
         ClusterIds, Direction, Events, HoldDeletions, KindRef, KindSpec, Mode, NotReady, ReadyReason,
-        ReconcilePolicy, SyncPolicy, SyncPolicySpec, marks,
+        ReconcilePolicy, SyncPolicy, marks,
     },
     object::{
         Object, PerSide,
@@ -33,9 +33,13 @@ pub struct KindRules {
     pub delete_orphans_after: Option<Duration>,
     pub default_reconcile_policy: ReconcilePolicy,
     pub namespace_secret: Option<String>,
+    /// Set by `spec.suspend`, and by the pause after a restore.
     pub suspend: bool,
+    /// See [`SyncPolicy::epoch`].
+    pub epoch: i64,
     pub hold_deletions: HoldDeletions,
-    pub protect_copies: bool,
+    /// None protects only an adopted copy, while it has the marks of the tool that deployed it.
+    pub protect_copies: Option<bool>,
     pub events: Events,
     /// As the spec spells them, which is how a mirror's annotation records them.
     pub redacted: Vec<String>,
@@ -100,11 +104,11 @@ pub fn compile(
                 kind.id
             )));
         }
-        compiled.push(KindRules::new(&policy.spec, kind, identity.clone()).map_err(at_index)?);
+        compiled.push(KindRules::new(policy, kind, identity.clone()).map_err(at_index)?);
     }
     for id in policy.spec.synced_kinds().split_off(compiled.len()) {
         let only_related = KindSpec { id, modes: Some(Vec::new()), ..KindSpec::default() };
-        compiled.push(KindRules::new(&policy.spec, &only_related, identity.clone()).map_err(invalid)?);
+        compiled.push(KindRules::new(policy, &only_related, identity.clone()).map_err(invalid)?);
     }
     link_related_kinds(&mut compiled);
     Ok(compiled)
@@ -129,11 +133,8 @@ fn link_related_kinds(compiled: &mut [KindRules]) {
 }
 
 impl KindRules {
-    fn new(
-        spec: &SyncPolicySpec,
-        kind: &KindSpec,
-        mut identity: Arc<PolicyIdentity>,
-    ) -> Result<Self, String> {
+    fn new(policy: &SyncPolicy, kind: &KindSpec, mut identity: Arc<PolicyIdentity>) -> Result<Self, String> {
+        let spec = &policy.spec;
         if kind.id.group_kind() == builtin::NAMESPACE {
             return Err("namespaces are never deleted, so they cannot be synced; use spec.namespaces".into());
         }
@@ -159,6 +160,8 @@ impl KindRules {
         })?;
         let delete_after =
             kind.orphans.as_ref().or(spec.orphans.as_ref()).and_then(|o| o.delete_after.as_ref());
+        let default_hold =
+            if kind.id.is_data() { HoldDeletions::InBulk } else { HoldDeletions::OnNamespaceDeletion };
         Ok(Self {
             identity,
             kind: kind.id.clone(),
@@ -175,9 +178,10 @@ impl KindRules {
                 .transpose()?,
             default_reconcile_policy: spec.default_reconcile_policy,
             namespace_secret: spec.namespace_secret().map(Into::into),
-            suspend: spec.suspend,
-            hold_deletions: kind.hold_deletions.unwrap_or_default(),
-            protect_copies: kind.protect_copies.unwrap_or_default(),
+            suspend: spec.suspend || policy.pause().is_some(),
+            epoch: policy.epoch(),
+            hold_deletions: kind.hold_deletions.unwrap_or(default_hold),
+            protect_copies: kind.protect_copies.or(kind.id.is_data().then_some(true)),
             events: kind.events.unwrap_or_default(),
             redacted: kind.redact.clone(),
             namespace_fields: content_fields("namespaceFields", &kind.namespace_fields)?,

@@ -10,7 +10,7 @@ use crate::{
     plan::{
         decide::decide,
         safety::{
-            gate::{CrdFact, Denial, Facts, MAX_AGE, Permit, PolicyFact, admit},
+            gate::{Denial, Facts, KindFact, MAX_AGE, Permit, PolicyFact, admit},
             guard::GuardDecision,
         },
     },
@@ -37,8 +37,12 @@ fn verdict(change: &Value, age: Duration, guard: GuardDecision) -> Result<(), De
         policy: PolicyFact::Read {
             in_force: Arc::new(serde_json::from_value(cached["policy"].clone()).unwrap()),
             live: read("policy").map(Arc::new),
+            set: read("set").map(Arc::new),
         },
-        crd: read("crd").map_or(CrdFact::None, |crd| CrdFact::Exists(Arc::new(crd))),
+        kind: match read("crd") {
+            Some(crd) => KindFact::Crd(Arc::new(crd)),
+            None => KindFact::NoCrd { accepts_creates: live.get("refusesCreates").is_none() },
+        },
         namespace: read("namespace").map(Arc::new),
         source: read("source").map(Box::new),
         relatives: Default::default(),
@@ -53,21 +57,33 @@ fn verdict(change: &Value, age: Duration, guard: GuardDecision) -> Result<(), De
 
 #[test]
 fn a_delete_goes_only_if_every_live_read_agrees() {
-    use Denial::{CacheIsStale, CrdDeletion, PolicyChanged};
+    use Denial::{BehindSet, CacheIsStale, KindIsGoing, PolicyChanged};
     let metadata = |name: &str, metadata: Value| json!({name: {"metadata": metadata}});
     let at = |month: u8| format!("2026-{month:02}-01T00:00:00Z");
+    let template = |changes: Value| {
+        let mut template = json!({"kinds": []});
+        json_patch::merge(&mut template, &changes);
+        json!({"set": {"metadata": {}, "spec": {"template": template}}})
+    };
     let cases = [
         (json!({}), Ok(())),
         (json!({"crd": null}), Ok(())),
+        (json!({"crd": null, "refusesCreates": true}), Err(KindIsGoing)),
+        (template(json!({})), Ok(())),
+        (template(json!({"takeOverFrom": ["by-the-set"]})), Ok(())),
+        (template(json!({"defaultReconcilePolicy": "detach-on-delete"})), Err(BehindSet)),
+        (template(json!({"suspend": true})), Err(BehindSet)),
+        (template(json!({"kinds": "from a newer release"})), Err(BehindSet)),
+        (metadata("namespace", json!({"annotations": {marks::ALLOW_DELETION: "true"}})), Err(CacheIsStale)),
         (metadata("policy", json!({"labels": {"a": "b"}})), Ok(())),
         (json!({"policy": null}), Err(PolicyChanged)),
         (metadata("policy", json!({"uid": "made-anew"})), Err(PolicyChanged)),
         (metadata("policy", json!({"generation": 4})), Err(PolicyChanged)),
         (metadata("policy", json!({"deletionTimestamp": at(3)})), Err(PolicyChanged)),
         (json!({"policy": {"spec": {"suspend": true}}}), Err(PolicyChanged)),
-        (metadata("crd", json!({"deletionTimestamp": at(4)})), Err(CrdDeletion)),
-        (metadata("crd", json!({"creationTimestamp": at(4)})), Err(CrdDeletion)),
-        (metadata("crd", json!({"creationTimestamp": at(3)})), Err(CrdDeletion)),
+        (metadata("crd", json!({"deletionTimestamp": at(4)})), Err(KindIsGoing)),
+        (metadata("crd", json!({"creationTimestamp": at(4)})), Err(KindIsGoing)),
+        (metadata("crd", json!({"creationTimestamp": at(3)})), Err(KindIsGoing)),
         (metadata("crd", json!({"creationTimestamp": "2026-02-15T00:00:00Z"})), Ok(())),
         (json!({"source": null}), Err(CacheIsStale)),
         (metadata("source", json!({"resourceVersion": "8"})), Err(CacheIsStale)),

@@ -168,7 +168,21 @@ impl Slot {
             Write::ReplaceStatus(body) | Write::PatchStatus(body) => {
                 holds(&body["metadata"]) && self.update(|state| state.status = body["status"].clone())
             }
-            Write::JsonPatch(_) => unreachable!("the model has no busy writer"),
+            Write::JsonPatch(operations) => {
+                let Some(live) = self.live().map(State::object) else { return false };
+                let mut document = json!({"metadata": live.meta});
+                let patch: json_patch::Patch = serde_json::from_value(operations.clone()).unwrap();
+                json_patch::patch(&mut document, &patch).is_ok()
+                    && self.update(|state| {
+                        // The model has no busy writer, so a JSON patch only ever takes a label off.
+                        let kept = paths(&document, str::to_owned);
+                        let labels =
+                            state.fields.keys().filter(|path| path.0 == LABELS && !kept.contains_key(path));
+                        for path in labels.cloned().collect::<Vec<_>>() {
+                            state.set("syncer", path, Value::Null);
+                        }
+                    })
+            }
             Write::Delete(options) => {
                 holds(&options["preconditions"]) && self.update(|state| state.deleting = true)
             }

@@ -165,7 +165,9 @@ impl World {
 
     fn carry_out(&mut self, step: &Step) {
         let agrees = match step.check() {
-            Some(LiveCheck::DeletionMeant) => self.caches[CP] == self.slots[CP].0.len() - 1,
+            Some(LiveCheck::DeletionMeant | LiveCheck::StillWanted) => {
+                self.caches[CP] == self.slots[CP].0.len() - 1
+            }
             Some(LiveCheck::CopyGone | LiveCheck::StillOrphaned) => self.slots[WS].live().is_none(),
             Some(LiveCheck::KindGone | LiveCheck::NoLongerRelated | LiveCheck::Replaceable(_)) | None => true,
         };
@@ -191,9 +193,19 @@ impl World {
         let decided_on = self.cached(CP).expect("wrote with no source");
         assert_ne!(decided_on.get(ANNOTATIONS, marks::RECONCILE_POLICY), Some("skip"), "{step:?}");
         assert!(before.is_some() || is_held(decided_on), "made a copy before the finalizer was on");
+        if before.is_none() {
+            let source = self.slots[CP].live().expect("made a copy again for a source that has gone");
+            assert_eq!(source.get(ANNOTATIONS, marks::HANDED_BACK), None, "made again what was handed back");
+        }
         if let Write::Delete(_) = step.proposed_write() {
             let source = self.slots[CP].live().expect("deleted because the source is absent");
             assert!(source.deleting && is_held(source), "deleted the copy of {source:?}");
+            let made_from =
+                before.and_then(|copy| copy.get(ANNOTATIONS, marks::MADE_FROM)?.split('/').next());
+            assert!(
+                made_from.is_none_or(|uid| uid == source.uid.to_string()),
+                "deleted another source's copy"
+            );
             assert_eq!(
                 source.get(ANNOTATIONS, marks::RECONCILE_POLICY),
                 None,
@@ -256,6 +268,7 @@ impl World {
             (_, Some(Some("full"))) => Some("full"),
             (_, Some(_)) => Some("observed"),
             (Some("observed"), None) => Some("orphaned"),
+            (_, None) if source.get(ANNOTATIONS, marks::HANDED_BACK).is_some() => Some("orphaned"),
             (None | Some("full"), None) if skipped => Some("full"),
             (None | Some("full"), None) => panic!("a copy is missing"),
             (Some(_), None) => None,

@@ -21,6 +21,7 @@ use super::{
     caches::{CacheHealth, KindCaches, Notice},
     context::PolicyContext,
     event_relay,
+    pause::SweepUnderWay,
     queue::Lane,
     reconcile::{Environment, ReconcileResult},
     report::{KindReport, Reporter},
@@ -61,6 +62,7 @@ pub struct Controller<'a> {
     health: CacheHealth,
     /// The deleted sources that the guard has yet to hear of, since the last gap in the kind's view.
     unregistered_deletions: HashSet<Key>,
+    sweep: Option<SweepUnderWay>,
     peers: Arc<Peers>,
     /// When the report that a change calls for is due.
     report_due: Option<Instant>,
@@ -79,10 +81,11 @@ impl<'a> Controller<'a> {
     ) -> Self {
         let (sender, notices) = mpsc::unbounded_channel();
         let caches = KindCaches::new(&kind, &context.informers, &sender);
-        let env = Arc::new(Environment { kind, caches, context, in_force, stop });
+        let env = Arc::new(Environment::new(kind, caches, context, in_force, stop));
         Self {
             series: Series::of_kind(&env.kind.rules.identity.policy, &env.kind.rules.kind),
             pairs: Pairs::new(env.clone(), &links.reporter.last_summary()),
+            sweep: None,
             peers: env.context.peers(),
             work: Some(env.context.pending.begin()),
             env,
@@ -140,7 +143,7 @@ impl<'a> Controller<'a> {
         self.take_last_tombstones();
         env.context.tombstones.lock().insert(env.kind.rules.kind.clone(), self.pairs.into_tombstones());
         // It uses the same series.
-        drop((self.series, event_relay));
+        drop((self.series, event_relay, self.sweep));
         while self.reconciles.join_next().await.is_some() {}
     }
 
@@ -166,6 +169,12 @@ impl<'a> Controller<'a> {
             Notice::RelativeChanged(kind, key) => self.pairs.relative_changed(KindRef::clone(&kind), key),
             Notice::Listed(namespace) => self.pairs.sweep(&namespace),
             Notice::HealthChanged => self.review_health(),
+            Notice::ControlPlaneWentBack => {
+                self.env.context.pause_for_restore(
+                    self.env.kind.rules.epoch,
+                    "the control plane's history has gone back",
+                );
+            }
             Notice::SchemaChanged => {
                 self.links.rediscover.notify_one();
                 // What the old schema refused is worth another try.
@@ -233,7 +242,16 @@ impl<'a> Controller<'a> {
         self.health.syncing == 0 && self.pairs.is_policy_in_force()
     }
 
-    fn update_scan(&self) {
+    fn update_sweep(&mut self) {
+        if self.pairs.is_swept() {
+            self.sweep = None;
+        } else if self.sweep.is_none() {
+            self.sweep = Some(SweepUnderWay::begin(&self.env.context));
+        }
+    }
+
+    fn update_scan(&mut self) {
+        self.update_sweep();
         let kind = &self.env.kind;
         let scan = if !self.has_whole_view() || !self.unregistered_deletions.is_empty() {
             Scan::Pending
@@ -254,6 +272,7 @@ impl<'a> Controller<'a> {
         while let Some(reconcile) = self.pairs.start_next() {
             self.reconciles.spawn(reconcile.run());
         }
+        self.update_sweep();
     }
 
     fn on_result(&mut self, result: ReconcileResult) {

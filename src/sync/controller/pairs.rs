@@ -29,6 +29,8 @@ struct TrackedPair {
     /// Lent to the reconcile while one runs.
     state: PairState,
     tombstone: Option<Stored>,
+    /// How many changes the watches have shown since the last reconcile began. A list counts as many.
+    changes: u8,
     need: Need,
     sweep: Sweep,
 }
@@ -102,6 +104,7 @@ impl Pairs {
             |last: &Stored| last.parse().is_ok_and(|last| last.annotation(marks::RESOURCE_ID).is_some());
         let tombstone = tombstone.filter(|last| objects.control_plane.is_some() || names_source(last));
         let pair = self.tracked.entry(key.clone()).or_default();
+        pair.changes = pair.changes.saturating_add(1);
         if tombstone.is_some() {
             (pair.tombstone, pair.need) = (tombstone, Need::Always);
         }
@@ -181,6 +184,7 @@ impl Pairs {
             self.keys_in(namespace)
         };
         for key in keys {
+            self.tracked.entry(key.clone()).or_default().changes = u8::MAX;
             self.set_sweep(&key, Sweep::Outstanding);
             self.wake(key, Lane::Backlog);
         }
@@ -218,9 +222,15 @@ impl Pairs {
         }
     }
 
-    /// Wakes the deletions that wait for the guard.
+    /// Wakes the deletions that wait for the guard, and the pairs that wait for the kinds' sweeps.
     pub fn wake_guarded(&mut self) {
-        for key in self.env.caches.deleting_pairs() {
+        let mut keys = self.env.caches.deleting_pairs();
+        if self.env.context.has_seen_every_pair() {
+            keys.extend(
+                self.tracked.iter().filter(|(_, pair)| pair.state.awaits_sweeps).map(|(key, _)| key.clone()),
+            );
+        }
+        for key in keys {
             self.wake(key, Lane::Arrival);
         }
     }
@@ -263,6 +273,9 @@ impl Pairs {
             let can_reconcile = self.can_reconcile(&key);
             let pair = self.tracked.entry(key.clone()).or_default();
             let is_echo = pair.need == Need::IfChanged && pair.state.has_seen(&objects);
+            if is_echo {
+                pair.changes = 0;
+            }
             if is_echo || !can_reconcile {
                 self.slots.cancel(&key);
                 self.queue.done(&key);
@@ -275,7 +288,8 @@ impl Pairs {
             let side = if objects.control_plane.is_some() { Side::ControlPlane } else { Side::Workspace };
             let recalled = self.recalled.remove(&self.env.kind.rules.scope().key_on(side, &key));
             let before = recalled.unwrap_or_else(|| self.index.status(&pair.status));
-            let (state, tombstone) = (pair.state.lend(), pair.tombstone.take());
+            let (mut state, tombstone) = (pair.state.lend(), pair.tombstone.take());
+            state.has_seen_every_version &= std::mem::take(&mut pair.changes) <= 1;
             if let Some(tombstone) = &tombstone {
                 self.lent_tombstones.insert(key.clone(), tombstone.clone());
             }
@@ -305,6 +319,10 @@ impl Pairs {
         // A newer tombstone may have arrived meanwhile.
         pair.tombstone = pair.tombstone.take().or(result.tombstone);
         self.index.set(&mut pair.status, result.status, key.clone(), result.status_key);
+        // The sweeps may have ended while this reconcile ran.
+        if pair.state.awaits_sweeps && self.env.context.has_seen_every_pair() {
+            return self.wake(key, Lane::Arrival);
+        }
 
         let is_out_of_sight =
             pair.state.saw_no_objects() || !self.env.kind.rules.scope().admits_name(key.namespace());

@@ -1,7 +1,7 @@
 //! Why a step was not carried out.
 
 use crate::{
-    api::{Problem, ProblemReason},
+    api::{Problem, ProblemReason, marks},
     cluster::{self, ErrorKind},
     object::Side,
     plan::{
@@ -84,7 +84,14 @@ impl StepError {
 fn explain(denial: Denial) -> String {
     match denial {
         Denial::KindStillExists => {
-            "the workspace has the kind, but not at the policy's version, so a copy may exist".into()
+            format!(
+                "the workspace does not serve the kind at the policy's version, but may still have a copy; serve it \
+                 again, or annotate the source {}=skip to let it go without its copy",
+                marks::RECONCILE_POLICY
+            )
+        }
+        Denial::BehindSet => {
+            "the policy does not yet have its SyncPolicySet's template; see the set's status".into()
         }
         Denial::PolicyChanged => {
             "the policy in the home cluster is not the one that the operator's watch shows; \
@@ -101,7 +108,7 @@ fn explain(denial: Denial) -> String {
                 "the live reads that must come first keep taking over {MAX_AGE:?}; check the clusters' latency"
             )
         }
-        Denial::CrdDeletion => "the kind's CRD is being deleted".into(),
+        Denial::KindIsGoing => "the kind is being taken out of the control plane".into(),
         Denial::Held => "it awaits approval".into(),
     }
 }

@@ -2,14 +2,14 @@
 
 use k8s_openapi::api::core::v1::ObjectReference;
 
-use super::{
-    environment::Environment,
-    state::{CopyHistory, PairState},
-    step_loop::PairObjects,
-};
+use super::{environment::Environment, state::PairState, step_loop::PairObjects};
 use crate::{
-    api::{Mode, OrphanReason, ProblemReason, marks},
+    api::{
+        Mode, OrphanReason, ProblemReason,
+        marks::{self, HoldReason, Marks},
+    },
     cluster::{Event, Severity},
+    metrics,
     object::{Key, Object, Side},
     plan::{self, Action, Behaviour, Down, PairStatus, Step, Up},
 };
@@ -43,13 +43,7 @@ impl<'a> PairEvents<'a> {
             Action::Down(Down::Detach) => {
                 self.on_object(&normal("Detached", "the workspace copy stays, relabelled observed"));
             }
-            Action::Down(Down::Create) if state.copy == CopyHistory::Existed => {
-                let note = "the workspace copy was missing, and has been made again with a new UID; what the old \
-                            one stood for may be lost; protectCopies keeps others from deleting it";
-                let event = warning("Recreated", note);
-                self.log(&event);
-                self.on_object(&event);
-            }
+            Action::Down(Down::Recreate) => self.recreated(),
             // A contest has an event of its own.
             Action::Down(Down::Update) if state.contest.problem().is_none() => {
                 let is_repair = step.desired_hash().is_some_and(|desired| state.contest.is_repair(desired));
@@ -64,16 +58,55 @@ impl<'a> PairEvents<'a> {
         }
     }
 
+    pub fn recreated(&self) {
+        metrics::count_recreated(&self.env.kind.rules.identity.policy);
+        let note = "the workspace copy was missing, and has been made again with a new UID; what the old one \
+                    stood for may be lost";
+        let event = warning("Recreated", note);
+        self.log(&event);
+        self.on_object(&event);
+    }
+
+    /// With no `hold`, it is the deletion guard that holds it.
+    pub fn deletion_held(&self, hold: Option<HoldReason>) {
+        let (rules, key) = (&self.env.kind.rules, self.status_key());
+        let why =
+            hold.map_or("too many deletions are waiting for the policy's deletionGuard", HoldReason::explain);
+        let mut command = format!("syncer deletions {} --kind {}", rules.identity.policy, rules.kind);
+        if !key.namespace().is_empty() {
+            command = format!("{command} -n {}", key.namespace());
+        }
+        let mut note = format!(
+            "the workspace copy is kept, because {why}; to delete it, run: {command} --name {} --approve; to put \
+             the source back, run that with --undo",
+            key.name()
+        );
+        if hold.is_some_and(HoldReason::can_be_allowed) {
+            note = format!("{note}; the annotation {}=true confirms the deletion too", marks::ALLOW_DELETION);
+        }
+        let event = warning("DeletionHeld", note);
+        self.log(&event);
+        // A terminating namespace accepts no new events.
+        if self.pair.namespaces.control_plane.as_deref().is_some_and(Object::is_deleting) {
+            self.on_policy(&event);
+        } else {
+            self.on_object(&event);
+        }
+    }
+
     fn marks_changed(&self, after: &Object) {
         let Some(before) = self.pair.object(Side::ControlPlane) else { return };
-        let lost_finalizer =
-            before.has_finalizer(marks::OBJECT_FINALIZER) && !after.has_finalizer(marks::OBJECT_FINALIZER);
-        if lost_finalizer
+        let (had, has) = (Marks::of(before), Marks::of(after));
+        if has.hold.is_some() && has.hold != had.hold {
+            self.deletion_held(has.hold);
+        }
+        if had.has_finalizer
+            && !has.has_finalizer
             && Behaviour::of(Some(before), self.pair.object(Side::Workspace)) == Behaviour::Observe
         {
             self.on_object(&normal("HandedBack", "the workspace is now the truth"));
         }
-        if before.annotation(marks::DISPLACED).is_none() && after.annotation(marks::DISPLACED).is_some() {
+        if had.displaced.is_none() && has.displaced.is_some() {
             let note = format!(
                 "this is now a mirror; its earlier content is saved in the annotation {}",
                 marks::DISPLACED
@@ -125,7 +158,11 @@ impl<'a> PairEvents<'a> {
         // An input's kind need not be in the spec at all.
         let rules = &self.env.kind.rules;
         let allows = |mode| rules.modes.contains(&mode) || mode == Mode::Full && !rules.is_in_spec();
+        let is_handed_back = Marks::of(self.pair.object(Side::ControlPlane)).handed_back.is_some();
         match reason {
+            OrphanReason::MissingInWorkspace if allows(Mode::Full) && is_handed_back => {
+                "the workspace took its copy back; delete it, or run syncer orphans --provision"
+            }
             OrphanReason::MissingInWorkspace if allows(Mode::Full) => {
                 "delete the mirror, or label it full to provision it"
             }
@@ -146,7 +183,7 @@ impl<'a> PairEvents<'a> {
 
     pub fn unknown_reconcile_policy(&self, value: &str) {
         let note = format!(
-            "{} is {value:?} on the object or its namespace and counts as unset; use manage, skip or detach-on-delete",
+            "{} is {value:?} on the object or its namespace and counts as unset, so a deletion would be held; use manage, skip or detach-on-delete",
             marks::RECONCILE_POLICY
         );
         self.on_object(&warning("InvalidReconcilePolicy", note));

@@ -12,7 +12,7 @@ use super::{
     events::PairEvents,
     live_reads::{Dated, LiveReads, PolicyInForce},
     retries::{Attempt, Failure},
-    state::GuardEntry,
+    state::{GuardEntry, Sighting, Waiting},
     step_loop::{Executor, Next, Recovery, StepLoop},
     writer,
 };
@@ -21,10 +21,12 @@ use crate::{
     cluster::{Cluster, ErrorKind, WriteFailure, WriteMode},
     object::{Object, PerSide, Side, Write},
     plan::{
-        self, Action, Down, GuardDecision, Hold, LiveCheck, RefusedStep, ScopeCheck, Step, TargetResource,
-        Up,
+        self, Action, Down, GuardDecision, Hold, LiveCheck, PlanInput, RefusedStep, ScopeCheck, Step,
+        TargetResource, Up,
         gate::{self, Denial, Facts, Permit},
+        related::{self, InputUse},
     },
+    sync::cascade,
 };
 
 /// Which writes are tried as a dry run before they are sent.
@@ -97,10 +99,14 @@ impl Executor for LiveExecutor<'_> {
         if self.scratch.throttled == Some(side) {
             return Err(StepError::Deferred);
         }
+        self.wait_for_proof(steps, step)?;
         if step.target().resource == TargetResource::Namespace {
             return Box::pin(self.create_namespace(steps, step)).await;
         }
         self.wait_out_contest(steps, step)?;
+        let (control_plane, identity) = (&steps.kind.clusters.control_plane, &steps.kind.rules.identity);
+        let spared = cascade::spare_sources(step, control_plane, identity, &steps.peers).await;
+        let step = &*spared.map_err(StepError::on(side))?;
         if let Some(check) = step.check() {
             return Box::pin(self.execute_checked(steps, step, check)).await;
         }
@@ -187,7 +193,7 @@ impl LiveExecutor<'_> {
         let prepared = match self.scratch.prepared.take() {
             Some(prepared) if prepared.action == step.action() => prepared,
             _ => {
-                let prepared = self.prepare(steps, step, check).await?;
+                let Some(prepared) = self.prepare(steps, step, check).await? else { return Ok(Next::Decide) };
                 // A busy copy will have changed during the reads. The step is then decided again, on the
                 // copy as it is now and with no further wait.
                 if step.target().side == Side::Workspace && self.refresh_copy(steps) {
@@ -204,14 +210,15 @@ impl LiveExecutor<'_> {
         self.send(steps, permit, &prepared.cluster).await
     }
 
+    /// Returns `None` if the deletion has turned out to be one of a bulk, and must be decided again.
     async fn prepare(
         &mut self,
         steps: &mut StepLoop<'_>,
         step: &Step,
         check: &LiveCheck,
-    ) -> Result<Prepared, StepError> {
+    ) -> Result<Option<Prepared>, StepError> {
         // The guard must hear of the deletion at once. Its answer is acted on only after the checks for a
-        // deleted CRD and a lost credential, because those let the source go without deleting the copy.
+        // kind that is going and a lost credential, because those let the source go without deleting the copy.
         let guard = self.register_with_guard(steps, step)?;
         let pair_key = steps.pair.key.clone();
         let reads = LiveReads {
@@ -222,18 +229,21 @@ impl LiveExecutor<'_> {
             saw_copy_deleted: self.saw_copy_deleted,
         };
         if let (LiveCheck::DeletionMeant, Some(source)) = (check, steps.pair.object(Side::ControlPlane))
-            && gate::is_crd_deletion(&reads.crd().await?.fact, source)
+            && gate::is_kind_going(&reads.how_served().await?.fact, source)
         {
-            return Err(Denial::CrdDeletion.into());
+            return Err(Denial::KindIsGoing.into());
         }
         let cluster = writer::connection(steps, step.target()).await?;
+        if step.action().is_guarded() && self.wait_for_bulk(steps).await? {
+            return Ok(None);
+        }
         if guard != GuardDecision::Go {
             return Err(StepError::Deferred);
         }
         if self.dry_run_first == DryRunFirst::Always {
             dry_run(steps, step, &cluster).await?;
         }
-        Ok(Prepared { action: step.action(), cluster, facts: reads.gather(check).await? })
+        Ok(Some(Prepared { action: step.action(), cluster, facts: reads.gather(check).await? }))
     }
 
     /// Takes a newer version of the workspace object from the cache. Says whether there was one.
@@ -260,6 +270,23 @@ impl LiveExecutor<'_> {
         if !step.action().is_guarded() {
             return Ok(GuardDecision::Go);
         }
+        Ok(self.ask_guard(steps))
+    }
+
+    /// An input waits for its parent's copy, and so has no delete to ask about yet. If it is held it is
+    /// counted all the same, so that one approval covers it along with its parent.
+    pub fn count_held_input(&mut self, steps: &mut StepLoop<'_>) {
+        let is_held_input = |input: &PlanInput<'_>| {
+            input.deletion_hold().is_some()
+                && matches!(related::input_use(input), InputUse::ByCopy(_))
+                && plan::awaits_deletion(input)
+        };
+        if !steps.is_suspended && !self.env.stop.is_cancelled() && steps.ask(is_held_input) {
+            self.ask_guard(steps);
+        }
+    }
+
+    fn ask_guard(&mut self, steps: &mut StepLoop<'_>) -> GuardDecision {
         let hold =
             if steps.ask(|input| input.deletion_hold().is_some()) { Hold::ByKind } else { Hold::ByGuard };
         let uid = steps.pair.object(Side::ControlPlane).map_or("", |source| &source.meta.uid);
@@ -278,7 +305,19 @@ impl LiveExecutor<'_> {
         if decision != GuardDecision::Go {
             context.trigger.fire();
         }
-        Ok(decision)
+        if (hold, decision) == (Hold::ByGuard, GuardDecision::Held)
+            && context.guard.lock().is_tripped()
+            && let Some(source) = steps.pair.object(Side::ControlPlane)
+        {
+            let waiting = Waiting::of(&mut steps.state.waiting, source);
+            // At the first sight of a pair, the event may have been sent before a restart.
+            if !std::mem::replace(&mut waiting.has_reported_guard, true)
+                && steps.state.sighting == Sighting::Known
+            {
+                PairEvents::new(self.env, &steps.pair).deletion_held(None);
+            }
+        }
+        decision
     }
 
     /// Holds a repair back if another writer keeps undoing it.
@@ -328,10 +367,13 @@ impl LiveExecutor<'_> {
     ) -> Result<Next, StepError> {
         let (step, kind) = (permit.step(), &self.env.kind);
         let side = step.target().side;
+        self.stop_if_paused(step)?;
         let answer = writer::send(permit, &kind.rules.identity.policy, cluster, kind.resource(side)).await;
         let may_be_stored = answer.as_ref().err().is_none_or(|error| error.may_have_been_stored());
-        if step.action() == Action::Down(Down::Create) && may_be_stored {
-            steps.state.unsent_job = None;
+        match step.action() {
+            Action::Down(Down::Create) if may_be_stored => steps.state.unsent_source = None,
+            Action::Down(Down::Recreate) if may_be_stored => steps.state.may_have_recreated = answer.is_err(),
+            _ => {}
         }
         let json = answer.map_err(StepError::on(side))?;
         self.progress.writes += 1;
@@ -348,6 +390,14 @@ impl LiveExecutor<'_> {
         Ok(Next::Decide)
     }
 
+    /// Another pair may have found proof of a restore since this reconcile began.
+    fn stop_if_paused(&self, step: &Step) -> Result<(), StepError> {
+        if self.env.context.pause.is_on() && step.action() != Action::Up(Up::Release) {
+            return Err(StepError::Stopping);
+        }
+        Ok(())
+    }
+
     async fn create_namespace(&mut self, steps: &mut StepLoop<'_>, step: &Step) -> Result<Next, StepError> {
         let (env, side) = (self.env, step.target().side);
         let _turn = env.kind.clusters.creating_namespace.lock(step.target()).await;
@@ -357,6 +407,7 @@ impl LiveExecutor<'_> {
                 dry_run(steps, step, cluster).await?;
             }
             let permit = Permit::without_reads(step).ok_or(Denial::CacheIsStale)?;
+            self.stop_if_paused(step)?;
             let resource = env.kind.resource_of(step.target());
             let json = writer::send(permit, &env.kind.rules.identity.policy, cluster, &resource).await;
             let json = json.map_err(StepError::on(side))?;

@@ -3,17 +3,16 @@
 use std::{sync::Arc, time::Duration};
 
 use kube::ResourceExt;
-use serde_json::json;
 use tokio::time::Instant;
 
 use super::{error::StepError, relative_reader::RelativeReader};
 use crate::{
-    api::{Direction, SyncPolicy},
-    cluster::{Cluster, ErrorKind, Resource, SharedRead, WriteMode},
+    api::{Direction, SyncPolicy, marks},
+    cluster::{Cluster, Error, ErrorKind, Resource, SharedRead, WriteMode},
     object::{Key, Object, PerSide, Side, Write},
     plan::{
         LiveCheck, Relatives,
-        gate::{CrdFact, Denial, Facts, PolicyFact},
+        gate::{Facts, KindFact, PolicyFact},
     },
     sync::served::SyncedKind,
 };
@@ -44,7 +43,11 @@ pub struct Dated<T> {
     pub began: Instant,
 }
 
-impl LiveReads<'_> {
+impl<'a> LiveReads<'a> {
+    pub fn for_command(kind: &'a SyncedKind, pair_key: &'a Key, seen_at: Instant) -> Self {
+        Self { kind, pair_key, in_force: None, seen_at, saw_copy_deleted: false }
+    }
+
     pub async fn gather(&self, check: &LiveCheck) -> Result<Dated<Facts>, StepError> {
         let began = Instant::now();
         Ok(match check {
@@ -57,22 +60,27 @@ impl LiveReads<'_> {
                         Ok(Relatives::default())
                     }
                 };
-                let (policy, crd, namespace, relatives) =
-                    tokio::try_join!(self.policy(), self.crd(), self.namespace(), relatives)?;
-                // The source is read last. If its CRD has only just gone, this read then fails.
-                let (cluster, resource) =
-                    (&self.kind.clusters.control_plane, self.kind.resource(Side::ControlPlane));
-                let source = cluster.get_metadata(resource, &self.source_key()).await;
-                let source = source.map_err(StepError::on(Side::ControlPlane))?.map(Box::new);
+                let (policy, kind, namespace, relatives) =
+                    tokio::try_join!(self.policy(), self.how_served(), self.namespace(), relatives)?;
+                // The source is read last. If its kind has only just gone, this read then fails.
+                let source = self.source().await?;
                 Dated {
-                    began: began.min(policy.began).min(crd.began).min(namespace.began),
+                    began: began.min(policy.began).min(kind.began).min(namespace.began),
                     fact: Facts::DeletionMeant {
                         policy: policy.fact,
-                        crd: crd.fact,
+                        kind: kind.fact,
                         namespace: namespace.object,
                         source,
                         relatives,
                     },
+                }
+            }
+            LiveCheck::StillWanted => {
+                let (policy, namespace, source) =
+                    tokio::try_join!(self.policy(), self.namespace(), self.source())?;
+                Dated {
+                    began: began.min(policy.began).min(namespace.began),
+                    fact: Facts::StillWanted { policy: policy.fact, namespace: namespace.object, source },
                 }
             }
             LiveCheck::CopyGone => {
@@ -100,9 +108,7 @@ impl LiveReads<'_> {
                 };
                 Dated { fact, began: policy.began.min(began) }
             }
-            LiveCheck::KindGone => {
-                Dated { fact: self.workspace_kind().await.map_err(StepError::on(Side::Workspace))?, began }
-            }
+            LiveCheck::KindGone => Dated { fact: self.workspace_kind().await?, began },
             LiveCheck::Replaceable(creation) => {
                 let (policy, name_is_taken) = tokio::try_join!(self.policy(), self.name_is_taken(creation))?;
                 Dated {
@@ -131,10 +137,26 @@ impl LiveReads<'_> {
         let Some(PolicyInForce { home, policy }) = &self.in_force else {
             return Ok(Dated { fact: PolicyFact::NoOperator, began: Instant::now() });
         };
-        let key = Key::new("", &policy.name_any());
-        let read = home.get_whole_shared(&Resource::policies(), &key, self.not_before()).await;
-        let SharedRead { object, began } = read.map_err(StepError::at_home)?;
-        Ok(Dated { fact: PolicyFact::Read { in_force: policy.clone(), live: object }, began })
+        let read = async |resource: Resource, name: &str| {
+            home.get_whole_shared(&resource, &Key::new("", name), self.not_before()).await
+        };
+        let read_set = async {
+            match policy.labels().get(marks::SET) {
+                Some(set) => read(Resource::sets(), set).await,
+                None => Ok(SharedRead { object: None, began: Instant::now() }),
+            }
+        };
+        let name = policy.name_any();
+        let (live, set) =
+            tokio::try_join!(read(Resource::policies(), &name), read_set).map_err(StepError::at_home)?;
+        let fact = PolicyFact::Read { in_force: policy.clone(), live: live.object, set: set.object };
+        Ok(Dated { fact, began: live.began.min(set.began) })
+    }
+
+    async fn source(&self) -> Result<Option<Box<Object>>, StepError> {
+        let (cluster, resource) = (&self.kind.clusters.control_plane, self.kind.resource(Side::ControlPlane));
+        let source = cluster.get_metadata(resource, &self.source_key()).await;
+        Ok(source.map_err(StepError::on(Side::ControlPlane))?.map(Box::new))
     }
 
     async fn namespace(&self) -> Result<SharedRead, StepError> {
@@ -151,35 +173,11 @@ impl LiveReads<'_> {
         read.map_err(StepError::on(Side::ControlPlane))
     }
 
-    /// The kind's CRD in the control plane.
-    pub async fn crd(&self) -> Result<Dated<CrdFact>, StepError> {
+    pub async fn how_served(&self) -> Result<Dated<KindFact>, StepError> {
         let (cluster, resource) = (&self.kind.clusters.control_plane, self.kind.resource(Side::ControlPlane));
-        let began = Instant::now();
-        let Some(crd) = resource.crd() else { return Ok(Dated { fact: CrdFact::None, began }) };
-        let forbidden = match cluster.get_shared(&Resource::crds(), &crd, self.not_before()).await {
-            Ok(SharedRead { object, began }) => {
-                return Ok(Dated { fact: object.map_or(CrdFact::None, CrdFact::Exists), began });
-            }
-            Err(error) if error.code() == Some(403) => error,
-            Err(error) => return Err(StepError::on(Side::ControlPlane)(error)),
-        };
-        // Without the right to read CRDs, a dry run tells: a terminating CRD refuses every create first.
-        let (kind, key) = (&resource.kind, self.source_key());
-        let probe = Write::Create(
-            json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": key.name()}}),
-        );
-        let is_deleting = match cluster
-            .write_once(resource, &key, &probe, WriteMode::DryRun)
-            .await
-            .map_err(|error| error.kind())
-        {
-            Err(ErrorKind::CrdTerminating) => true,
-            Err(ErrorKind::Conflict | ErrorKind::Invalid | ErrorKind::NamespaceTerminating) => false,
-            Err(_) => return Err(StepError::on(Side::ControlPlane)(forbidden)),
-            // The name is free, so the source has gone.
-            Ok(_) => return Err(Denial::CacheIsStale.into()),
-        };
-        Ok(Dated { fact: CrdFact::Unreadable { is_deleting }, began })
+        let fact =
+            Box::pin(how_served(cluster, resource, self.source_key().namespace(), self.not_before())).await;
+        fact.map_err(StepError::on(Side::ControlPlane))
     }
 
     async fn copy_exists(&self) -> Result<bool, StepError> {
@@ -195,16 +193,20 @@ impl LiveReads<'_> {
         Ok(false)
     }
 
-    async fn workspace_kind(&self) -> Result<Facts, crate::cluster::Error> {
+    async fn workspace_kind(&self) -> Result<Facts, StepError> {
         let (workspace, resource) = (&self.kind.clusters.workspace, self.kind.resource(Side::Workspace));
-        let crd_exists = match resource.crd() {
-            Some(crd) => workspace.get_metadata(&Resource::crds(), &crd).await?.is_some(),
-            None => false,
+        let is_custom =
+            !resource.kind.is_built_in() && matches!(self.how_served().await?.fact, KindFact::Crd(_));
+        let read = async {
+            let crd_exists = match resource.crd().filter(|_| is_custom) {
+                Some(crd) => workspace.get_metadata(&Resource::crds(), &crd).await?.is_some(),
+                None => false,
+            };
+            let is_served = workspace.discover_any_version(&resource.kind).await?.is_some();
+            workspace.verify_id().await?;
+            Ok(Facts::KindGone { is_custom, crd_exists, is_served })
         };
-        // A built-in or aggregated kind has no CRD, and may be served at another version.
-        let is_served = workspace.discover_any_version(&resource.kind).await?.is_some();
-        workspace.verify_id().await?;
-        Ok(Facts::KindGone { crd_exists, is_served })
+        read.await.map_err(StepError::on(Side::Workspace))
     }
 
     /// The server validates a creation before it finds that the name is taken.
@@ -216,4 +218,24 @@ impl LiveReads<'_> {
             Err(error) => Err(StepError::on(Side::ControlPlane)(error)),
         }
     }
+}
+
+/// How `cluster` serves a kind, of which it has objects in `namespace`. A group's name does not tell whether
+/// a kind can be taken out: on kcp even a Deployment comes from a binding.
+pub async fn how_served(
+    cluster: &Cluster,
+    resource: &Resource,
+    namespace: &str,
+    not_before: Instant,
+) -> Result<Dated<KindFact>, Error> {
+    if let Some(crd) = resource.crd().filter(|_| !resource.kind.is_built_in())
+        && let SharedRead { object: Some(crd), began } =
+            cluster.get_shared(&Resource::crds(), &crd, not_before).await?
+    {
+        return Ok(Dated { fact: KindFact::Crd(crd), began });
+    }
+    let namespace = if resource.namespaced { namespace } else { "" };
+    let (subject, ask) = (Key::new("", &resource.name()), cluster.accepts_creates(resource, namespace));
+    let (accepts_creates, began) = cluster.share_answer("accepts creates", &subject, not_before, ask).await?;
+    Ok(Dated { fact: KindFact::NoCrd { accepts_creates }, began })
 }

@@ -14,6 +14,7 @@ mod retries;
 mod run;
 mod state;
 mod step_loop;
+mod waits;
 pub mod writer;
 
 pub use environment::Environment;

@@ -11,16 +11,19 @@ use super::{
     events::PairEvents,
     executor::{DryRunFirst, LiveExecutor, Progress},
     retries::{Attempt, Failure},
-    state::{self, CopyHistory, GuardEntry, PairState, PolicyAnnotation, Sighting},
+    state::{self, GuardEntry, PairState, PolicyAnnotation, Sighting},
     step_loop::{Executor, LoopEnd, PairObjects, Recovery, StepLoop},
 };
 use crate::{
-    api::{OrphanReason, Problem, ProblemReason, State, SyncPolicy, marks},
+    api::{OrphanReason, Problem, ProblemReason, State, SyncPolicy, marks::Marks},
     cluster::Stored,
     object::{Key, Object, PerSide, Side},
     plan::{Action, Decision, LastApplied, Orphan, PairStatus, Relatives, Up},
     sync::queue::Ticket,
 };
+
+/// How soon to look again at a source that seems older than its copy's, if no newer version arrives first.
+const LAG_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Outcome {
@@ -94,6 +97,8 @@ impl Reconcile {
         let Self { env, policy, ticket, pair, state, tombstone, mut before } = self;
         let mut steps = StepLoop::new(&env.kind, env.context.peers(), pair, state);
         steps.tombstone = tombstone.as_ref().map(parse);
+        steps.is_suspended |= env.context.pause.is_on();
+        steps.state.awaits_sweeps = false;
         if steps.state.sighting == Sighting::First {
             recall_marks(&mut steps, &mut before);
         }
@@ -118,6 +123,14 @@ impl Reconcile {
             executor.progress.requeue_within(throttled_for);
             (before.clone(), Outcome::CutShort)
         };
+        let (status, outcome) =
+            if is_outdated(&steps, &status) && !Box::pin(executor.confirm_restore(&steps)).await {
+                executor.progress.requeue_within(LAG_RETRY);
+                (before.clone(), Outcome::CutShort)
+            } else {
+                (status, outcome)
+            };
+        executor.count_held_input(&mut steps);
         let mut progress = executor.progress;
         // A copy that has just been written may name other related objects than those that were looked up.
         if progress.writes > 0 && progress.failed.is_none() && !env.kind.rules.related.is_empty() {
@@ -128,8 +141,9 @@ impl Reconcile {
             withdraw_unwanted_deletion(&env, &mut steps);
         }
         send_events(&env, &mut steps, &before, &status, &progress);
-        prepare_next_reconcile(&mut steps, &status);
-        let could_not_write = steps.state.retries.has_failed() || env.kind.rules.suspend;
+        prepare_next_reconcile(&mut steps, &status, outcome);
+        let could_not_write =
+            steps.state.retries.has_failed() || steps.is_suspended || env.context.pause.is_on();
         let is_tombstone_owed = steps.tombstone.is_some() && could_not_write;
         ReconcileResult {
             status_key: steps.pair.status_key(env.kind.rules.scope()),
@@ -148,15 +162,17 @@ impl Reconcile {
 /// Adds what the control-plane object's marks say of the time before a restart.
 fn recall_marks(steps: &mut StepLoop<'_>, before: &mut PairStatus) {
     let Some(object) = steps.pair.object(Side::ControlPlane) else { return };
-    if let (None, Some(Ok(since))) = (before.orphan, object.annotation(marks::ORPHANED_AT).map(str::parse)) {
+    if let (None, Some(Ok(since))) = (before.orphan, Marks::of(object).orphaned_at.map(str::parse)) {
         before.orphan = Some(Orphan { reason: OrphanReason::MissingInWorkspace, since });
     }
     if before.problem.is_none() {
         before.problem = steps.pair.marked_problem();
     }
-    if object.label(marks::STATE) == Some(State::Full.as_str()) && before.problem.is_none() {
-        steps.state.copy = CopyHistory::Existed;
-    }
+}
+
+fn is_outdated(steps: &StepLoop<'_>, status: &PairStatus) -> bool {
+    status.problem.as_ref().is_some_and(|problem| problem.reason == ProblemReason::Restored)
+        && steps.ask(|input| input.is_source_outdated())
 }
 
 fn dry_run_first(state: &PairState, before: &PairStatus) -> DryRunFirst {
@@ -225,7 +241,12 @@ async fn settle(
     executor: &mut LiveExecutor<'_>,
     before: &PairStatus,
 ) -> (Decision, LoopEnd) {
-    if let Err(error) = executor.read_content(steps).await {
+    let reads = async {
+        executor.read_content(steps).await?;
+        executor.inspect_deletion(steps).await
+    };
+    if let Err(error) = reads.await {
+        steps.state.has_seen_every_version = false;
         // Marking is every pair's first step, so a failed read is retried and reported as that step would be.
         let (problem, end) = match executor.recover(steps, Action::Up(Up::Mark), error) {
             Recovery::Skip(refusal) => (refusal.problem, LoopEnd::Settled),
@@ -236,6 +257,7 @@ async fn settle(
             end,
         );
     }
+    steps.state.has_seen_every_version = true;
     loop {
         let (decision, end) = steps.run(executor).await;
         if end != LoopEnd::Settled || !steps.refusals.is_empty() {
@@ -257,7 +279,7 @@ fn keep_orphans_age(steps: &StepLoop<'_>, before: &PairStatus, status: &mut Pair
     let control_plane = steps.pair.object(Side::ControlPlane);
     if let (Some(orphan), Some(earlier)) = (&mut status.orphan, before.orphan)
         && orphan.reason == earlier.reason
-        && control_plane.is_none_or(|object| object.annotation(marks::ORPHANED_AT).is_none())
+        && control_plane.is_none_or(|object| Marks::of(object).orphaned_at.is_none())
     {
         orphan.since = earlier.since;
     }
@@ -282,6 +304,9 @@ fn send_events(
 ) {
     let events = PairEvents::new(env, &steps.pair);
     events.status_changed(before, status);
+    if steps.pair.objects.workspace.is_some() && std::mem::take(&mut steps.state.may_have_recreated) {
+        events.recreated();
+    }
 
     let is_full = status.state == Some(State::Full);
     let unknown_policy = steps.ask(|input| input.unknown_reconcile_policy().map(String::from));
@@ -299,13 +324,10 @@ fn send_events(
     }
 }
 
-fn prepare_next_reconcile(steps: &mut StepLoop<'_>, status: &PairStatus) {
+fn prepare_next_reconcile(steps: &mut StepLoop<'_>, status: &PairStatus, outcome: Outcome) {
     let state = &mut steps.state;
-    if status.state != Some(State::Full) {
-        state.copy = CopyHistory::NeverSeen;
-    } else if steps.pair.objects.workspace.is_some() {
-        state.copy = CopyHistory::Existed;
-    }
+    state.has_seen_every_version &= outcome == Outcome::Concluded;
+    state.may_have_recreated &= status.state == Some(State::Full);
     if state.guard == GuardEntry::Confirmed {
         state.guard = GuardEntry::Unconfirmed;
     }

@@ -1,12 +1,14 @@
 //! What one reconcile of a pair leaves for the next.
 //!
-//! A restart loses all of it, and so does an edit of the kind's rules. That costs a dry run or an event,
-//! and makes a Job that was about to be sent `NotFound`. It never causes a wrong write.
+//! A restart loses all of it, and so does an edit of the kind's rules. A wait then begins again, and a source
+//! that was about to be sent counts as sent. The rest costs a read or an event. None of it causes a wrong write.
+
+use tokio::time::Instant;
 
 use super::retries::Retries;
 use crate::{
     cluster::Stored,
-    object::PerSide,
+    object::{Object, PerSide},
     plan::{Contest, LastApplied},
 };
 
@@ -18,12 +20,37 @@ pub enum Sighting {
     Known,
 }
 
-/// Whether the pair has had a copy since it last became full.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum CopyHistory {
-    #[default]
-    NeverSeen,
-    Existed,
+/// What is known of a source that has been deleted, or that has come from a backup and has no copy.
+pub struct Waiting {
+    uid: String,
+    pub is_for_deletion: bool,
+    /// When we first saw it so.
+    pub since: Instant,
+    /// No other deletion can make a bulk of this one any more.
+    pub is_lone: bool,
+    pub orphans_dependents: bool,
+    /// The last version that has been looked at for `--cascade=orphan`.
+    pub inspected: u64,
+    /// The event that says that the deletion guard holds it has been sent.
+    pub has_reported_guard: bool,
+}
+
+impl Waiting {
+    /// The record of `source`. One for another source, or from before its deletion, is replaced.
+    pub fn of<'a>(slot: &'a mut Option<Box<Self>>, source: &Object) -> &'a mut Self {
+        slot.take_if(|known| known.uid != source.meta.uid || known.is_for_deletion != source.is_deleting());
+        slot.get_or_insert_with(|| {
+            Box::new(Self {
+                uid: source.meta.uid.clone(),
+                is_for_deletion: source.is_deleting(),
+                since: Instant::now(),
+                is_lone: false,
+                orphans_dependents: false,
+                inspected: 0,
+                has_reported_guard: false,
+            })
+        })
+    }
 }
 
 /// Whether the deletion guard has the pair among its waiting deletions.
@@ -56,10 +83,16 @@ pub struct PairState {
     pub retries: Retries,
     /// Updates of the copy in a row that lost to another writer.
     pub conflicts: u32,
-    /// The UID of the source, while it is a Job that is known never to have been sent.
-    pub unsent_job: Option<Box<str>>,
+    /// The UID of the source, while it is known never to have been sent.
+    pub unsent_source: Option<Box<str>>,
+    pub waiting: Option<Box<Waiting>>,
+    /// No version of the source can have passed unseen since the last reconcile.
+    pub has_seen_every_version: bool,
+    /// Its copy is made again once every kind has been swept.
+    pub awaits_sweeps: bool,
+    /// A write that made its copy again got no answer. If a copy appears, that is reported.
+    pub may_have_recreated: bool,
     pub sighting: Sighting,
-    pub copy: CopyHistory,
     pub guard: GuardEntry,
     pub policy_annotation: PolicyAnnotation,
 }

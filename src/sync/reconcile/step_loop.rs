@@ -8,9 +8,12 @@ use jiff::Timestamp;
 
 use super::{error::StepError, state::PairState};
 use crate::{
-    api::{Problem, marks},
+    api::{Problem, marks::Marks},
     object::{Key, Object, PerSide, Side},
-    plan::{self, Action, Decision, Peers, PlanInput, RefusedStep, Relatives, Scope, Step, Up, gate::Denial},
+    plan::{
+        self, Action, Decision, DeletionFacts, Peers, PlanInput, RefusedStep, Relatives, Scope, Step, Up,
+        gate::Denial,
+    },
     sync::served::SyncedKind,
 };
 
@@ -41,7 +44,7 @@ impl PairObjects {
 
     /// The problem that the control-plane object is annotated with.
     pub fn marked_problem(&self) -> Option<Problem> {
-        Problem::parse(self.object(Side::ControlPlane)?.annotation(marks::PROBLEM)?)
+        Marks::of(self.object(Side::ControlPlane)).problem()
     }
 }
 
@@ -79,13 +82,6 @@ pub enum LoopEnd {
     TooManySteps,
 }
 
-/// Why the source is being deleted, as far as this loop has found out.
-#[derive(Clone, Copy, PartialEq)]
-enum DeletionCause {
-    NotKnown,
-    Crd,
-}
-
 pub struct StepLoop<'a> {
     pub kind: &'a SyncedKind,
     pub pair: PairObjects,
@@ -94,8 +90,10 @@ pub struct StepLoop<'a> {
     pub tombstone: Option<Object>,
     /// The steps that the planner must not offer again in this reconcile.
     pub refusals: Vec<RefusedStep>,
-    peers: Arc<Peers>,
-    deletion_cause: DeletionCause,
+    pub deletion: DeletionFacts,
+    /// Nothing is written, but for a release.
+    pub is_suspended: bool,
+    pub peers: Arc<Peers>,
 }
 
 impl<'a> StepLoop<'a> {
@@ -107,7 +105,8 @@ impl<'a> StepLoop<'a> {
             tombstone: None,
             refusals: Vec::new(),
             peers,
-            deletion_cause: DeletionCause::NotKnown,
+            deletion: DeletionFacts::default(),
+            is_suspended: kind.rules.suspend,
         }
     }
 
@@ -123,15 +122,15 @@ impl<'a> StepLoop<'a> {
             control_plane_namespace: self.pair.namespaces.control_plane.as_deref(),
             workspace_namespace: self.pair.namespaces.workspace.as_deref(),
             status_subresource: self.kind.served.control_plane.status_subresource,
-            crd_deleting: self.deletion_cause == DeletionCause::Crd,
+            deletion: self.deletion,
             peers: &self.peers,
             relatives: &self.pair.relatives,
             refusals: &self.refusals,
             contested: self.state.contest.problem(),
             last_applied: self.state.last_applied,
             conflicts: self.state.conflicts,
-            job_known_unsent: control_plane
-                .is_some_and(|job| self.state.unsent_job.as_deref() == Some(&job.meta.uid)),
+            known_unsent: control_plane
+                .is_some_and(|source| self.state.unsent_source.as_deref() == Some(&source.meta.uid)),
             // Timestamps on objects have whole seconds.
             now: Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default(),
         })
@@ -143,7 +142,7 @@ impl<'a> StepLoop<'a> {
         loop {
             let mut decision = self.decide();
             let Some(step) = decision.step.take() else { return (decision, LoopEnd::Settled) };
-            if self.kind.rules.suspend && step.action() != Action::Up(Up::Release) {
+            if self.is_suspended && step.action() != Action::Up(Up::Release) {
                 // Nothing is tried, so a problem that a write met earlier still stands.
                 let status = &mut decision.pair_status;
                 status.problem = status.problem.take().or_else(|| self.pair.marked_problem());
@@ -156,7 +155,7 @@ impl<'a> StepLoop<'a> {
             match executor.execute(self, &step).await {
                 Ok(Next::Decide) => {}
                 Ok(Next::WaitForWatch) => return (decision, LoopEnd::Settled),
-                Err(StepError::Denied(Denial::CrdDeletion)) => self.deletion_cause = DeletionCause::Crd,
+                Err(StepError::Denied(Denial::KindIsGoing)) => self.deletion.kind_is_going = true,
                 Err(StepError::Deferred) => self.refusals.push(RefusedStep::without_problem(step.action())),
                 Err(error) => {
                     let is_dealt_with = self.accept_partial_status(step.action(), &error);
@@ -193,8 +192,8 @@ impl<'a> StepLoop<'a> {
         if self.tombstone.is_some() && self.ask(plan::decide_from_tombstone).is_none() {
             self.tombstone = None;
         }
-        self.state.unsent_job = match self.pair.object(Side::ControlPlane) {
-            Some(source) if self.ask(|input| input.is_unsent_job()) => Some(source.meta.uid.as_str().into()),
+        self.state.unsent_source = match self.pair.object(Side::ControlPlane) {
+            Some(source) if self.ask(|input| input.is_unsent()) => Some(source.meta.uid.as_str().into()),
             _ => None,
         };
         if self.kind.served.workspace.is_none() {

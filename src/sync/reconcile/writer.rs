@@ -10,7 +10,7 @@ use crate::{
     cluster::{self, Cluster, Resource, WriteFailure, WriteMode},
     metrics,
     object::Side,
-    plan::{Target, TargetResource, gate::Permit},
+    plan::{Action, Step, Target, TargetResource, gate::Permit},
 };
 
 /// The connection for a write to `target`: a tenant's if the pair names one, else the policy's own.
@@ -32,7 +32,12 @@ pub async fn connection(steps: &StepLoop<'_>, target: &Target) -> Result<Arc<Clu
     Box::pin(connect).await
 }
 
-/// Sends the step that `permit` is for, once, and counts and logs it.
+/// Asks the server what it would make of `step`, for a preview. It waits if the server is throttling.
+pub async fn dry_run(step: &Step, cluster: &Cluster, resource: &Resource) -> Result<Bytes, cluster::Error> {
+    cluster.write(resource, &step.target().key, step.proposed_write(), WriteMode::DryRun).await
+}
+
+/// Sends the step that `permit` is for, and counts and logs it.
 pub async fn send(
     permit: Permit<'_>,
     policy: &str,
@@ -45,7 +50,11 @@ pub async fn send(
         Some(left) => WriteMode::RealBy(Instant::now() + left),
         None => WriteMode::Real,
     };
-    let answer = cluster.write_once(resource, key, write, mode).await;
+    // The operator decides anew after any wait. A command has no queue to come back to, so it waits here.
+    let answer = match (step.action(), permit.time_left()) {
+        (Action::Manual(_), None) => cluster.write(resource, key, write, mode).await,
+        _ => cluster.write_once(resource, key, write, mode).await,
+    };
     let result = match answer.as_ref().map_err(cluster::Error::outcome) {
         Ok(_) => "ok",
         Err(WriteFailure::Conflict) => "conflict",
@@ -54,7 +63,7 @@ pub async fn send(
     };
     metrics::count_write(policy, *side, write.verb(), result);
     if answer.is_ok() {
-        tracing::info!(%policy, kind = %resource.kind, object = %key, cluster = %side.as_str(), "{}", step.action().describe());
+        tracing::info!(%policy, kind = %resource.kind, object = %key, cluster = %side.as_str(), "{}", step.describe());
     }
     answer
 }

@@ -151,10 +151,11 @@ spec:
                       nullable: true
                       type: string
                     holdDeletions:
-                      description: "Which of this kind's workspace deletions wait for a person's approval, with or without a deletionGuard. always: all. onNamespaceDeletion: those whose control-plane namespace is being deleted. The default is never."
+                      description: "Which of this kind's workspace deletions wait for a person's approval, with or without a deletionGuard. never: none. onNamespaceDeletion: those whose control-plane namespace is being deleted. inBulk: those, and three or more within 5 s. always: all. The default is inBulk for data kinds (custom resources, PersistentVolumeClaims, PersistentVolumes, StatefulSets and CustomResourceDefinitions), and onNamespaceDeletion for the rest."
                       enum:
                       - never
                       - onNamespaceDeletion
+                      - inBulk
                       - always
                       - null
                       nullable: true
@@ -228,7 +229,9 @@ spec:
                     protectCopies:
                       description: >-
                         Labels each full copy sync.entigo.com/protected=true. With the protection
-                        policy installed in the workspace, only the syncer can then delete it.
+                        policy installed in the workspace, only the syncer can then delete it. The default is
+                        true for data kinds. Unless this is false, an adopted copy of any kind is
+                        protected while it has the marks of the tool that deployed it.
                       nullable: true
                       type: boolean
                     publishCRD:
@@ -671,7 +674,7 @@ spec:
                   guardTripped:
                     description: >-
                       Whether the deletion guard has tripped, so that every further deletion is held
-                      too. False when only holdDeletions holds these. Absent means true.
+                      too. False when these are held for other reasons. Absent means true.
                     nullable: true
                     type: boolean
                   token:
@@ -821,6 +824,21 @@ spec:
                   - reason
                   type: object
                 type: array
+              restored:
+                description: Set while the policy is paused because the control plane has been restored.
+                nullable: true
+                properties:
+                  since:
+                    description: When the operator found that the control plane had gone back.
+                    format: date-time
+                    type: string
+                  token:
+                    description: Annotate the policy sync.entigo.com/resume=TOKEN to go on, or run syncer resume.
+                    type: string
+                required:
+                - since
+                - token
+                type: object
               servers:
                 description: The two API servers' addresses.
                 nullable: true

@@ -151,10 +151,11 @@ spec:
                           nullable: true
                           type: string
                         holdDeletions:
-                          description: "Which of this kind's workspace deletions wait for a person's approval, with or without a deletionGuard. always: all. onNamespaceDeletion: those whose control-plane namespace is being deleted. The default is never."
+                          description: "Which of this kind's workspace deletions wait for a person's approval, with or without a deletionGuard. never: none. onNamespaceDeletion: those whose control-plane namespace is being deleted. inBulk: those, and three or more within 5 s. always: all. The default is inBulk for data kinds (custom resources, PersistentVolumeClaims, PersistentVolumes, StatefulSets and CustomResourceDefinitions), and onNamespaceDeletion for the rest."
                           enum:
                           - never
                           - onNamespaceDeletion
+                          - inBulk
                           - always
                           - null
                           nullable: true
@@ -228,7 +229,9 @@ spec:
                         protectCopies:
                           description: >-
                             Labels each full copy sync.entigo.com/protected=true. With the protection
-                            policy installed in the workspace, only the syncer can then delete it.
+                            policy installed in the workspace, only the syncer can then delete it. The default is
+                            true for data kinds. Unless this is false, an adopted copy of any kind is
+                            protected while it has the marks of the tool that deployed it.
                           nullable: true
                           type: boolean
                         publishCRD:

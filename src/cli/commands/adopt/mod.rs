@@ -14,12 +14,8 @@ use crate::{
         operation::{Batch, Detail, PairOperation, WaitArgs},
     },
     object::Side,
-    plan::{
-        content::redact,
-        manual::{self, ManualWrite},
-    },
+    plan::{PlanInput, Step, content::redact, manual},
     preview::Preview,
-    sync::reconcile::PairObjects,
 };
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -102,7 +98,7 @@ impl PairOperation for Adoption<'_> {
     const DONE: &'static str = "adopted";
     const SENT: Option<&'static str> = Some("labelled for adoption, which the operator carries out");
 
-    fn alternatives(&self, target: &PolicyPair) -> Result<Vec<Vec<ManualWrite>>, String> {
+    fn alternatives(&self, target: &PolicyPair) -> Result<Vec<Vec<Step>>, String> {
         if !target.allows(Mode::Full) {
             return Err(format!(
                 "SyncPolicy {} only observes this kind; add full to its modes",
@@ -126,9 +122,8 @@ impl PairOperation for Adoption<'_> {
     }
 
     /// The label is set last, because the handover copies the workspace's labels one more time.
-    fn final_write(&self, pair: &PairObjects) -> Option<ManualWrite> {
-        let side = Side::ControlPlane;
-        manual::label(side, pair.object(side)?, marks::MANAGED_BY, self.managed_by?)
+    fn final_write(&self, input: &PlanInput<'_>) -> Option<Step> {
+        manual::label(input, Side::ControlPlane, marks::MANAGED_BY, self.managed_by?)
     }
 
     fn warnings(&self, targets: &[&PolicyPair]) -> Vec<String> {

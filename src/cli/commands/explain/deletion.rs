@@ -1,7 +1,10 @@
 //! What stands between an object that is being deleted and its end.
 
 use crate::{
-    api::{SyncPolicy, marks},
+    api::{
+        SyncPolicy,
+        marks::{self, Marks},
+    },
     cli::lookup::PolicyPair,
     object::{Object, Side},
     plan::{
@@ -14,12 +17,11 @@ use crate::{
 /// In the order in which they must pass.
 pub fn waits_of_pair(target: &PolicyPair, policy: &SyncPolicy, preview: &Preview) -> Vec<String> {
     let deleted_source = target.pair.object(Side::ControlPlane).filter(|source| source.is_deleting());
-    let next_step = target.snapshot.ask(&target.pair, plan::decide).step;
-    let will_delete_copy = next_step.is_some_and(|step| step.action().is_guarded());
+    let will_delete_copy = target.snapshot.ask(&target.pair, plan::awaits_deletion);
 
     let mut waits = Vec::new();
     if deleted_source.is_some_and(|source| source.has_finalizer(marks::OBJECT_FINALIZER)) {
-        if policy.spec.suspend {
+        if policy.spec.suspend || policy.pause().is_some() {
             waits.push("the policy to be resumed".into());
         }
         if let Some(problem) = &preview.pair_status.problem {
@@ -55,8 +57,8 @@ pub fn waits_of_source(source: &Object) -> Vec<String> {
         return waits;
     }
     if source.has_finalizer(marks::OBJECT_FINALIZER) {
-        if let Some(hold) = source.annotation(marks::DELETION_HELD) {
-            waits.push(format!("an administrator's approval, because of holdDeletions: {hold}"));
+        if let Some(hold) = Marks::of(source).hold {
+            waits.push(format!("approval, because {}", hold.explain()));
         }
         waits.push("the operator to delete the workspace copy".into());
     }
@@ -76,8 +78,8 @@ fn approval(target: &PolicyPair, policy: &SyncPolicy) -> Option<String> {
             held.token
         )
     });
-    if let Some(hold) = target.snapshot.ask(&target.pair, |input| input.deletion_hold().map(String::from)) {
-        return Some(format!("approval, because of holdDeletions: {hold}{}", remedy.unwrap_or_default()));
+    if let Some(hold) = target.snapshot.ask(&target.pair, |input| input.deletion_hold()) {
+        return Some(format!("approval, because {}{}", hold.explain(), remedy.unwrap_or_default()));
     }
     let guard = policy.spec.deletion_guard.as_ref()?;
     let guard_tripped = held.is_some_and(|held| held.guard_tripped != Some(false));

@@ -16,6 +16,9 @@ pub struct InventoryRow {
     pub state: Option<&'static str>,
     manager: Option<InventoryManager>,
     pub problem: Option<ProblemOutput>,
+    /// Why the deletion of its copy awaits approval.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    held: Option<String>,
 }
 
 /// The fields are those of the editability API.
@@ -41,6 +44,7 @@ impl InventoryRow {
             state: metadata.state().map(State::as_str),
             manager,
             problem: metadata.annotation(marks::PROBLEM).map(ProblemOutput::from_annotation),
+            held: metadata.annotation(marks::DELETION_HELD).map(Into::into),
             object: ObjectRef {
                 kind: kind.clone(),
                 namespace: metadata.namespace.unwrap_or_default(),
@@ -50,7 +54,7 @@ impl InventoryRow {
     }
 
     pub fn is_troubled(&self) -> bool {
-        self.problem.is_some() || self.state == Some(State::Orphaned.as_str())
+        self.problem.is_some() || self.held.is_some() || self.state == Some(State::Orphaned.as_str())
     }
 
     /// Whether `typed` is the manager's type, however it is spaced, or its name.
@@ -72,7 +76,11 @@ pub fn table(rows: &[InventoryRow]) -> Text {
             cell(&row.policy),
             (state_style, row.state.unwrap_or("<none>").into()),
             cell(row.manager.as_ref().map_or("<none>", |manager| &manager.description)),
-            row.problem.as_ref().map_or_else(|| cell("<none>"), |problem| (BAD, problem.to_string())),
+            match (&row.problem, &row.held) {
+                (Some(problem), _) => (BAD, problem.to_string()),
+                (None, Some(reason)) => (NOTABLE, format!("DeletionHeld: {reason}; see syncer deletions")),
+                (None, None) => cell("<none>"),
+            },
         ]
     };
     let mut text = Text::default();

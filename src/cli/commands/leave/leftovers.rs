@@ -20,11 +20,12 @@ use crate::{
     cluster::{Cluster, Error, Resource, WriteFailure, WriteMode},
     object::{Key, Object, PerSide, Side},
     operator::ManagedScope,
-    plan::{
-        self, KindRules, Peers, PolicyIdentity,
-        manual::{self, ManualWrite},
+    plan::{self, KindRules, Peers, PolicyIdentity, Step, manual},
+    sync::{
+        self,
+        confirmed::{self, Sent},
+        reconcile::writer,
     },
-    sync,
 };
 
 /// How often an object that changes under our write is read again.
@@ -39,6 +40,7 @@ pub struct Leftovers {
     clusters: PerSide<Arc<Cluster>>,
     kinds: Vec<KindRef>,
     kinds_with_prefixed_names: Vec<KindRef>,
+    peers: Peers,
     delete_mirrors: bool,
 }
 
@@ -109,7 +111,9 @@ impl Leftovers {
             workspace: workspace.id().await?.into(),
         };
         let successors = successors(home, policy, &ids).await?;
+        let others = home.installed_policies().await?.unwrap_or_default();
         Ok(Self {
+            peers: Peers::new(&home.namespace, others.iter().chain([policy])),
             successors,
             identity: PolicyIdentity::new(policy, ids, &home.namespace)?,
             clusters: PerSide { control_plane, workspace },
@@ -279,12 +283,12 @@ impl Leftovers {
         is_child: bool,
     ) -> Option<Leftover> {
         let mut leftover = Leftover { side, resource, what: String::new(), pair_key, object, is_child };
-        leftover.what = self.write_for(&leftover, &leftover.object)?.what;
+        leftover.what = self.write_for(&leftover, &leftover.object)?.describe().into();
         Some(leftover)
     }
 
     /// The write that the leftover needs if it is as `object` shows it.
-    fn write_for(&self, leftover: &Leftover, object: &Object) -> Option<ManualWrite> {
+    fn write_for(&self, leftover: &Leftover, object: &Object) -> Option<Step> {
         let (identity, pair_key) = (&*self.identity_for(&leftover.resource.kind), &leftover.pair_key);
         match leftover.side {
             Side::Workspace if leftover.resource == Resource::namespaces() => {
@@ -346,32 +350,38 @@ impl Leftovers {
     /// Returns a message for each write that failed.
     async fn write_all(&self, stage: &str, leftovers: Vec<&Leftover>, mode: WriteMode) -> Vec<String> {
         let bar = output::progress(stage, leftovers.len());
-        let write = async |leftover: &Leftover| {
-            (leftover.object.key(), self.write(leftover, mode).await, leftover.side)
-        };
+        let write = async |leftover: &Leftover| (leftover.object.key(), self.write(leftover, mode).await);
         let mut results = stream::iter(leftovers).map(write).buffer_unordered(CONCURRENCY);
         let mut errors = Vec::new();
-        while let Some((key, result, side)) = results.next().await {
+        while let Some((key, result)) = results.next().await {
             bar.inc(1);
             if let Err(error) = result {
-                errors.push(format!("{key}: {}", error.on(side)));
+                errors.push(format!("{key}: {error}"));
             }
         }
         errors
     }
 
     /// An object that keeps changing is left for the next round.
-    async fn write(&self, leftover: &Leftover, mode: WriteMode) -> Result<(), Error> {
+    async fn write(&self, leftover: &Leftover, mode: WriteMode) -> Result<(), String> {
         let (cluster, key) = (&self.clusters[leftover.side], leftover.object.key());
         let mut object = leftover.object.clone();
         for _ in 0..MAX_ATTEMPTS {
-            let Some(manual) = self.write_for(leftover, &object) else { break };
-            match cluster.write(&leftover.resource, &key, &manual.write, mode).await {
-                Ok(_) => break,
-                Err(error) if error.outcome() == WriteFailure::Conflict => {}
-                Err(error) => return Err(error),
+            let Some(step) = self.write_for(leftover, &object) else { break };
+            let sent = if mode == WriteMode::DryRun {
+                match writer::dry_run(&step, cluster, &leftover.resource).await {
+                    Ok(_) => Sent::Done,
+                    Err(error) if error.outcome() == WriteFailure::Conflict => Sent::Stale,
+                    Err(error) => return Err(error.on(leftover.side)),
+                }
+            } else {
+                confirmed::send_without_reads(&step, cluster, &leftover.resource, &self.identity, &self.peers)
+                    .await?
+            };
+            if sent == Sent::Done {
+                break;
             }
-            match cluster.get(&leftover.resource, &key).await? {
+            match cluster.get(&leftover.resource, &key).await.map_err(|error| error.on(leftover.side))? {
                 // Another policy may have claimed a mirror meanwhile.
                 Some(live) if live.label(marks::POLICY).is_none() => object = live,
                 _ => break,

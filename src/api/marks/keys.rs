@@ -1,4 +1,4 @@
-//! The labels, annotations and finalizers that the syncer reads and writes.
+//! The keys of the marks.
 
 pub use crate::object::fields::FIELD_MANAGER;
 
@@ -36,7 +36,11 @@ pub const OWNER_UID: &str = "sync.entigo.com/owner-uid";
 pub const RECONCILE_POLICY: &str = "sync.entigo.com/reconcile-policy";
 /// Annotation that users write: the Secret whose credential makes this object's workspace writes.
 pub const CREDENTIAL_FROM: &str = "sync.entigo.com/credential-from";
-/// Annotation that users write on a SyncPolicy: the token that lets held deletions go.
+/// Annotation that users write on a source or its namespace: `true` confirms its deletion.
+pub const ALLOW_DELETION: &str = "sync.entigo.com/allow-deletion";
+/// Annotation that users write on a SyncPolicy: the token that ends the pause after a restore.
+pub const RESUME: &str = "sync.entigo.com/resume";
+/// Annotation that users write on a SyncPolicy: the token, or the sources' UIDs, that let held deletions go.
 pub const APPROVE_DELETIONS: &str = "sync.entigo.com/approve-deletions";
 /// Annotation that users write on a kubeconfig Secret: `true` has its ServiceAccount token renewed.
 pub const RENEW_TOKEN: &str = "sync.entigo.com/renew-token";
@@ -48,9 +52,19 @@ pub const MIRRORED_UID: &str = "sync.entigo.com/mirrored-uid";
 pub const DISPLACED: &str = "sync.entigo.com/displaced";
 /// Annotation on a mirror: the workspace object has its `full` label from another object.
 pub const INHERITED: &str = "sync.entigo.com/inherited";
-/// Annotation on a deleted source: the `holdDeletions` value under which its deletion awaits approval.
+/// Annotation on a deleted source: why its deletion awaits approval.
 pub const DELETION_HELD: &str = "sync.entigo.com/deletion-held";
-/// Annotation on a Job with a problem: no copy of it has ever been sent to the workspace.
+/// Annotation on a deleted source: `orphan` if it was deleted with `--cascade=orphan`.
+pub const CASCADE: &str = "sync.entigo.com/cascade";
+/// Annotation on a source: its own `<uid>/<namespace>/<name>`, when it was sent.
+pub const SENT_AS: &str = "sync.entigo.com/sent-as";
+/// Annotation on a full copy: the source from which it was last written, and that source's version.
+pub const MADE_FROM: &str = "sync.entigo.com/made-from";
+/// Annotation on a former source: the workspace took its copy back, so it provisions nothing.
+pub const HANDED_BACK: &str = "sync.entigo.com/handed-back";
+/// Label on a Secret in the operator's namespace: it holds a source that `syncer deletions --undo` is putting back.
+pub const UNDO: &str = "sync.entigo.com/undo";
+/// Annotation on a marked source: no copy of it has ever been sent to the workspace.
 pub const NEVER_SENT: &str = "sync.entigo.com/never-sent";
 /// Annotation on a full copy: digests of the keys in the source's lists, as they were last applied.
 pub const APPLIED_GENERATION: &str = "sync.entigo.com/applied-generation";
@@ -93,3 +107,8 @@ pub const OBJECT_FINALIZER: &str = "sync.entigo.com/workspace-object";
 pub const POLICY_FINALIZER: &str = "sync.entigo.com/release";
 /// Finalizer on a SyncPolicySet: its policies must go first.
 pub const SET_FINALIZER: &str = "sync.entigo.com/policies";
+
+/// Whether a label or annotation is one that the syncer writes, as opposed to one that it only reads.
+pub fn is_written_by_syncer(key: &str) -> bool {
+    key.starts_with(PREFIX) && ![IGNORE, RECONCILE_POLICY, CREDENTIAL_FROM, ALLOW_DELETION].contains(&key)
+}
