@@ -100,7 +100,7 @@ impl Home {
 
     /// The namespace of the kubeconfig's context.
     pub fn default_namespace(&self) -> String {
-        self.cluster().client().default_namespace().into()
+        self.cluster().default_namespace()
     }
 
     /// The context that the person named for `side`.

@@ -10,14 +10,15 @@ use std::{
 
 use bytes::Bytes;
 use http::Response;
+use http_body_util::BodyExt;
 use kube::client::Body;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    client::{Transport, kubeconfig},
-    error::{Cause, Error, ErrorKind, retry_after},
+    client::{ResponseBody, Transport, kubeconfig},
+    error::{Cause, Error, ErrorKind},
     http_request::{self, HttpRequest, ReadDetail, WriteMode},
     resource::Resource,
     shared_reads::{SharedRead, SharedReads},
@@ -65,18 +66,9 @@ impl Cluster {
         Ok(Self::new(Transport::new(config, None).await?))
     }
 
-    /// A typed kube client over the same connections.
-    pub fn client(&self) -> kube::Client {
-        let transport = self.transport.clone();
-        let service = tower::service_fn(move |request| {
-            let transport = transport.clone();
-            async move {
-                let response = transport.send(request).await?;
-                sleep(retry_after(response.status(), response.headers())).await;
-                kube::Result::<_>::Ok(response)
-            }
-        });
-        kube::Client::new(service, self.transport.config().default_namespace)
+    /// The namespace of the kubeconfig's context.
+    pub fn default_namespace(&self) -> String {
+        self.transport.default_namespace()
     }
 
     /// The server's host and port.
@@ -155,7 +147,7 @@ impl Cluster {
         request: HttpRequest,
         deadline: Duration,
         retry: RetryMode,
-    ) -> Result<Response<Body>, Cause> {
+    ) -> Result<Response<ResponseBody>, Cause> {
         let mut tries = 1;
         loop {
             let credential = self.transport.fingerprint();
@@ -163,7 +155,7 @@ impl Cluster {
             let sent =
                 timeout(deadline, Box::pin(self.transport.send(request.clone().map(Body::from)))).await;
             let response =
-                sent.map_err(|_| Cause::silent(deadline))?.map_err(|error| Cause::transport(&error))?;
+                sent.map_err(|_| Cause::silent(deadline))?.map_err(|error| Cause::transport(&*error))?;
             self.pings.store(response.version() == http::Version::HTTP_2, Ordering::Relaxed);
             let cause = match successful(response).await {
                 Ok(response) => return Ok(response),
@@ -323,7 +315,7 @@ impl Cluster {
 }
 
 /// `response`, or what it says went wrong.
-pub(super) async fn successful(response: Response<Body>) -> Result<Response<Body>, Cause> {
+pub(super) async fn successful(response: Response<ResponseBody>) -> Result<Response<ResponseBody>, Cause> {
     if response.status().is_success() {
         return Ok(response);
     }
@@ -331,9 +323,10 @@ pub(super) async fn successful(response: Response<Body>) -> Result<Response<Body
     Err(Cause::of_answer(head.status, &head.headers, &read_body(body).await.unwrap_or_default()))
 }
 
-async fn read_body(body: Body) -> Result<Bytes, Cause> {
-    let read = timeout(READ_DEADLINE, body.collect_bytes()).await;
-    read.map_err(|_| Cause::silent(READ_DEADLINE))?.map_err(|error| Cause::transport(&error))
+async fn read_body(body: ResponseBody) -> Result<Bytes, Cause> {
+    let read = timeout(READ_DEADLINE, body.collect()).await;
+    let read = read.map_err(|_| Cause::silent(READ_DEADLINE))?;
+    Ok(read.map_err(|error| Cause::transport(&*error))?.to_bytes())
 }
 
 fn says_absent(cause: &Cause, key: &Key) -> bool {

@@ -1,15 +1,17 @@
 //! Which kinds a cluster serves. Only a kind's own group is asked, so another that is down does no harm.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource};
-use kube::{
-    core::GroupVersionKind,
-    discovery::{self, Scope, verbs},
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
+    APIGroup, APIGroupList, APIResource, APIResourceList, APIVersions,
 };
-use tokio::time::timeout;
+use kube::discovery::verbs;
+use serde::de::DeserializeOwned;
 
 use super::{
-    connection::{Cluster, READ_DEADLINE},
-    error::{Cause, Error, ErrorKind},
+    connection::{Cluster, READ_DEADLINE, RetryMode},
+    error::{Cause, Error},
+    http_request,
     resource::Resource,
 };
 use crate::api::KindRef;
@@ -17,22 +19,19 @@ use crate::api::KindRef;
 impl Cluster {
     /// The resource that serves `kind` with a watch, if any does.
     pub async fn discover(&self, kind: &KindRef) -> Result<Option<Resource>, Error> {
-        let (client, gvk) = (self.client(), GroupVersionKind::gvk(kind.group(), kind.version(), &kind.kind));
-        let find = async {
-            match discovery::pinned_kind(&client, &gvk).await {
-                Err(kube::Error::Discovery(_)) => Ok(None),
-                found => found.map(Some),
-            }
+        let served = self.resources(kind).await?;
+        let is_wanted = |entry: &&APIResource| {
+            entry.kind == kind.kind
+                && !entry.name.contains('/')
+                && entry.verbs.iter().any(|verb| verb == verbs::WATCH)
         };
-        let Some((found, capabilities)) = self.ask_version(kind, find).await? else { return Ok(None) };
-        if !capabilities.supports_operation(verbs::WATCH) {
-            return Ok(None);
-        }
+        let Some(found) = served.iter().find(is_wanted) else { return Ok(None) };
+        let status = format!("{}/status", found.name);
         Ok(Some(Resource {
             kind: kind.clone(),
-            plural: found.plural,
-            namespaced: capabilities.scope == Scope::Namespaced,
-            status_subresource: capabilities.subresources.iter().any(|(found, _)| found.plural == "status"),
+            plural: found.name.clone(),
+            namespaced: found.namespaced,
+            status_subresource: served.iter().any(|entry| entry.name == status),
         }))
     }
 
@@ -41,7 +40,7 @@ impl Cluster {
         if let Some(found) = self.discover(kind).await? {
             return Ok(Some(found));
         }
-        for api_version in self.api_versions(kind).await? {
+        for api_version in self.api_versions(kind).await.map_err(|cause| self.not_discovered(kind, cause))? {
             if let Some(found) = self.discover(&KindRef::new(&api_version, &kind.kind)).await? {
                 return Ok(Some(found));
             }
@@ -49,72 +48,55 @@ impl Cluster {
         Ok(None)
     }
 
-    /// All that is served in `kind`'s group and version, with the short names that kube's discovery drops.
+    /// All that is served in `kind`'s group and version.
     pub async fn served_beside(&self, kind: &KindRef) -> Result<Vec<APIResource>, Error> {
-        let client = self.client();
-        let list = async {
-            let list = if kind.group().is_empty() {
-                client.list_core_api_resources(&kind.api_version).await?
-            } else {
-                client.list_api_group_resources(&kind.api_version).await?
-            };
-            Ok(list.resources)
-        };
-        self.ask_version(kind, list).await
+        Ok(self.resources(kind).await?.to_vec())
     }
 
     pub async fn api_groups(&self) -> Result<Vec<APIGroup>, Error> {
-        let (client, what) = (self.client(), KindRef::new("v1", "the API groups"));
-        Ok(self.ask(&what, client.list_api_groups()).await?.groups)
+        let list = self.read_path::<APIGroupList>("/apis").await;
+        Ok(list.map_err(|cause| self.error("discover the API groups".into(), cause))?.groups)
     }
 
-    /// Runs a request about `kind`'s group and version. It finds nothing if that version is not served.
-    async fn ask_version<T: Default>(
-        &self,
-        kind: &KindRef,
-        request: impl Future<Output = kube::Result<T>>,
-    ) -> Result<T, Error> {
-        let error = match self.ask(kind, request).await {
-            Err(error) if error.code() == Some(404) => error,
-            answer => return answer,
-        };
+    /// The kinds of a policy start together, and those of one group and version share a request.
+    async fn resources(&self, kind: &KindRef) -> Result<Arc<[APIResource]>, Error> {
+        let read = self.shared_reads.discovery.read(&kind.api_version, Box::pin(self.read_resources(kind)));
+        read.await.map_err(|cause| self.not_discovered(kind, cause))
+    }
+
+    /// It finds nothing if `kind`'s version is not served.
+    async fn read_resources(&self, kind: &KindRef) -> Result<Arc<[APIResource]>, Cause> {
+        let root = if kind.group().is_empty() { "api" } else { "apis" };
+        let not_found =
+            match self.read_path::<APIResourceList>(&format!("/{root}/{}", kind.api_version)).await {
+                Ok(list) => return Ok(list.resources.into()),
+                Err(cause) if cause.status.as_ref().is_some_and(|status| status.code == 404) => cause,
+                Err(cause) => return Err(cause),
+            };
         // A proxy that has lost its route answers 404 too, so the cluster must list its versions without
         // this one.
         if self.api_versions(kind).await?.contains(&kind.api_version) {
-            return Err(error);
+            return Err(not_found);
         }
-        Ok(T::default())
+        Ok(Arc::default())
     }
 
     /// The versions of `kind`'s group, as `apiVersion` spells them.
-    async fn api_versions(&self, kind: &KindRef) -> Result<Vec<String>, Error> {
-        let client = self.client();
+    async fn api_versions(&self, kind: &KindRef) -> Result<Vec<String>, Cause> {
         if kind.group().is_empty() {
-            return Ok(self.ask(kind, client.list_core_api_versions()).await?.versions);
+            return Ok(self.read_path::<APIVersions>("/api").await?.versions);
         }
-        let groups = self.ask(kind, client.list_api_groups()).await?.groups;
+        let groups = self.read_path::<APIGroupList>("/apis").await?.groups;
         let group = groups.into_iter().filter(|group| group.name == kind.group());
         Ok(group.flat_map(|group| group.versions).map(|version| version.group_version).collect())
     }
 
-    async fn ask<T>(
-        &self,
-        kind: &KindRef,
-        request: impl Future<Output = kube::Result<T>>,
-    ) -> Result<T, Error> {
-        let cause = match timeout(READ_DEADLINE, Box::pin(request)).await {
-            Ok(Ok(answer)) => return Ok(answer),
-            // Its message may be the whole page with which a proxy answered.
-            Ok(Err(kube::Error::Api(status))) if status.code == 404 => Cause {
-                message: "404 Not Found".into(),
-                kind: ErrorKind::NoRoute,
-                ..Cause::of_status(*status)
-            },
-            Ok(Err(kube::Error::Api(status))) => Cause::of_status(*status),
-            Ok(Err(kube::Error::SerdeError(_))) => Cause::garbled(),
-            Ok(Err(error)) => Cause::transport(&error),
-            Err(_) => Cause::silent(READ_DEADLINE),
-        };
-        Err(self.error(format!("discover {kind}"), cause))
+    async fn read_path<T: DeserializeOwned>(&self, path: &str) -> Result<T, Cause> {
+        let json = self.call(http_request::get_path(path)?, READ_DEADLINE, RetryMode::Here).await?;
+        serde_json::from_slice(&json).map_err(|_| Cause::garbled())
+    }
+
+    fn not_discovered(&self, kind: &KindRef, cause: Cause) -> Error {
+        self.error(format!("discover {kind}"), cause)
     }
 }

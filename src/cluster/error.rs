@@ -90,7 +90,7 @@ pub(super) struct Cause {
 }
 
 /// How long an answer asks us to stay away. A real 429 says so in its header alone.
-pub(super) fn retry_after(code: StatusCode, headers: &HeaderMap) -> Duration {
+fn retry_after(code: StatusCode, headers: &HeaderMap) -> Duration {
     const LONGEST: u64 = 300;
     let asked = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
     let default = if code == StatusCode::TOO_MANY_REQUESTS { 1 } else { 0 };

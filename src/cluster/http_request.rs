@@ -70,6 +70,10 @@ pub(super) fn get(resource: &Resource, key: &Key, detail: ReadDetail) -> Result<
     })
 }
 
+pub(super) fn get_path(path: &str) -> Result<HttpRequest, Error> {
+    http::Request::get(path).body(Bytes::new()).map_err(Error::BuildRequest)
+}
+
 fn list_params(selection: &Selection, limit: u32) -> ListParams {
     ListParams {
         field_selector: selection.field_selector(),

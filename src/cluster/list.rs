@@ -76,7 +76,7 @@ impl Cluster {
         while let Some(frame) =
             timeout(SLOW_DEADLINE, body.frame()).await.map_err(|_| Cause::silent(SLOW_DEADLINE))?
         {
-            let chunk = frame.map_err(|error| Cause::transport(&error))?.into_data().unwrap_or_default();
+            let chunk = frame.map_err(|error| Cause::transport(&*error))?.into_data().unwrap_or_default();
             parser.feed(&chunk, &mut each).map_err(|_| Cause::garbled())?;
         }
         parser.finish().map_err(|_| Cause::garbled())

@@ -59,9 +59,9 @@ impl Connections {
         let (connection, stream) = self.reserve_stream();
         let response = connection.send(request).await?;
         Ok(response.map(|body| {
-            // The closure owns the permit, and the body owns the closure.
+            // The closure owns the permit and the connection, and the body owns the closure.
             let holding_stream = move |error: hyper::Error| {
-                let _held = &stream;
+                let _held = (&stream, &connection);
                 BoxError::from(error)
             };
             body.map_err(holding_stream).boxed_unsync()

@@ -15,7 +15,7 @@ mod service_account;
 mod tls;
 mod transport;
 
-pub use connections::{NotSent, SendBy};
+pub use connections::{NotSent, ResponseBody, SendBy};
 pub use lifetime::Lifetime;
 pub use secret::{KubeconfigSecret, Renewal};
 pub use transport::{Origin, Transport};

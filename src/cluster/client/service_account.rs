@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use http::{Request, StatusCode, header::CONTENT_TYPE};
+use http_body_util::BodyExt;
 use k8s_openapi::api::authentication::v1::{BoundObjectReference, TokenRequest, TokenRequestSpec};
 use kube::{client::Body, core::Status};
 use serde::Deserialize;
@@ -87,7 +88,7 @@ impl ServiceAccountToken {
         let body = Body::from(serde_json::to_vec(&TokenRequest { spec, ..TokenRequest::default() })?);
         let request = Request::post(path).header(CONTENT_TYPE, "application/json").body(body)?;
         let (head, body) = transport.send(request).await?.into_parts();
-        let body = body.collect_bytes().await?;
+        let body = body.collect().await?.to_bytes();
         if head.status != StatusCode::CREATED {
             return match serde_json::from_slice::<Status>(&body) {
                 Ok(status) if !status.message.is_empty() => Err(status.message.into()),

@@ -13,20 +13,28 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, header::USER_AGEN
 use http_body_util::BodyExt;
 use jiff::Timestamp;
 use kube::{
-    Client, Config,
+    Config,
     client::{Body, ConfigExt},
 };
 use parking_lot::Mutex;
-use tower::{BoxError, ServiceBuilder, ServiceExt};
+use tower::{BoxError, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
 use tower_http::decompression::Decompression;
 
 use super::{
-    connections::Connections, credential::ClientCredential, dial, error::UnusableKubeconfig,
-    kubeconfig::Local, lifetime::Lifetime, oauth2::OAuth2,
+    connections::{Connections, ResponseBody},
+    credential::ClientCredential,
+    dial,
+    error::UnusableKubeconfig,
+    kubeconfig::Local,
+    lifetime::Lifetime,
+    oauth2::OAuth2,
 };
 
 /// However many requests are refused, files are read and plugins are run no more often than this.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
+
+/// kube's own `Client` would add a task and a queue of 17 KiB to each of a hub's clusters.
+type Client = BoxCloneSyncService<Request<Body>, Response<ResponseBody>, BoxError>;
 
 /// Where a newer credential can be found, apart from the configuration's own plugin.
 #[derive(Clone)]
@@ -104,34 +112,26 @@ impl Transport {
         authority.rsplit('@').next().unwrap_or_default().into()
     }
 
-    pub async fn send(&self, request: Request<Body>) -> kube::Result<Response<Body>> {
-        let client = self.client().await.map_err(|error| kube::Error::Service(error.into()))?;
-        self.send_on(&client, request).await
-    }
-
-    /// The client on which to start a watch.
-    pub async fn watch_connection(&self) -> Result<Arc<Client>, UnusableKubeconfig> {
-        // Watches are renewed every few minutes, so a rotation is followed before anything is refused.
+    /// Takes up a credential that has been rotated on disk before the old one is refused.
+    pub async fn follow_rotation(&self) {
         self.follow_files(RELOAD_INTERVAL).await;
-        self.client().await
     }
 
-    async fn client(&self) -> Result<Arc<Client>, UnusableKubeconfig> {
+    pub fn default_namespace(&self) -> String {
+        self.session().config.default_namespace.clone()
+    }
+
+    pub async fn send(&self, request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
         // Not every server answers an expired credential with 401. Some treat the client as anonymous.
         if self.session().renew_by.is_some_and(|lifetime| lifetime.is_over(Timestamp::now())) {
             self.reload(Reload::Always, RELOAD_INTERVAL).await?;
         }
-        Ok(self.session().client.clone())
-    }
-
-    pub async fn send_on(&self, client: &Client, request: Request<Body>) -> kube::Result<Response<Body>> {
-        let response = client.send(request).await;
+        let client = self.session().client.clone();
+        let response = client.oneshot(request).await;
         match response.as_ref().map(Response::status) {
             Ok(StatusCode::UNAUTHORIZED) => {
                 // Why there is no new credential says more than the refusal of the old one.
-                self.reload(Reload::Always, RELOAD_INTERVAL)
-                    .await
-                    .map_err(|error| kube::Error::Service(error.into()))?;
+                self.reload(Reload::Always, RELOAD_INTERVAL).await?;
             }
             // A replaced credential may still be valid and have no rights, or fail in the handshake.
             Ok(StatusCode::FORBIDDEN) => self.follow_files(Duration::ZERO).await,
@@ -206,7 +206,7 @@ struct Session {
     /// The lifetime of the part of the credential that a reload can replace.
     renew_by: Option<Lifetime>,
     connections: Arc<Connections>,
-    client: Arc<Client>,
+    client: Client,
 }
 
 impl Session {
@@ -238,7 +238,7 @@ impl Session {
         };
         let lifetime = credential.lifetime();
         Ok(Self {
-            client: Arc::new(client(&config, &credential, connections.clone())?),
+            client: client(&config, &credential, connections.clone())?,
             fingerprint: hash((config_hash, &credential.token, &credential.certificate)),
             renew_by: credential.issued_for.or(lifetime),
             lifetime,
@@ -308,7 +308,7 @@ fn client(
         .option_layer(authorization)
         .layer(impersonation)
         .service_fn(send);
-    Ok(Client::new(service, config.default_namespace))
+    Ok(Client::new(service))
 }
 
 /// An API server compresses answers over 128 KiB, which are mostly lists. A watch is left out: a proxy that

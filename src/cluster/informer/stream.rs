@@ -1,6 +1,6 @@
 //! One watch request, and its events.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::cluster::{
+    client::ResponseBody,
     connection::{Cluster, READ_DEADLINE, successful},
     error::{Cause, ErrorKind},
     http_request,
@@ -49,7 +50,7 @@ impl<'a> RawEvent<'a> {
 }
 
 pub(super) struct WatchStream {
-    body: Body,
+    body: ResponseBody,
     /// What is left of the last frame.
     unread: Bytes,
     /// The beginning of a line whose end has yet to come.
@@ -57,31 +58,27 @@ pub(super) struct WatchStream {
     /// The server should end the watch between these two.
     earliest_end: Instant,
     latest_end: Instant,
-    /// Keeps this watch's place on its connection.
-    _connection: Box<dyn Send + Sync>,
 }
 
 impl WatchStream {
     pub async fn open(
-        cluster: &Arc<Cluster>,
+        cluster: &Cluster,
         selection: &Selection,
         version: &str,
         lifetime: Duration,
     ) -> Result<Self, Cause> {
         let request = http_request::watch(selection, version, lifetime)?.map(Body::from);
         let earliest_end = Instant::now() + lifetime - Duration::from_millis(500);
-        let transport = &cluster.transport;
-        let connection = transport.watch_connection().await.map_err(|error| Cause::transport(&error))?;
-        let response = timeout(READ_DEADLINE, transport.send_on(&connection, request)).await;
+        cluster.transport.follow_rotation().await;
+        let response = timeout(READ_DEADLINE, cluster.transport.send(request)).await;
         let response =
-            response.map_err(|_| Cause::silent(READ_DEADLINE))?.map_err(|error| Cause::transport(&error))?;
+            response.map_err(|_| Cause::silent(READ_DEADLINE))?.map_err(|error| Cause::transport(&*error))?;
         Ok(Self {
             body: successful(response).await?.into_body(),
             unread: Bytes::new(),
             partial: Vec::new(),
             earliest_end,
             latest_end: Instant::now() + lifetime + OVERRUN,
-            _connection: Box::new(connection),
         })
     }
 
@@ -100,7 +97,7 @@ impl WatchStream {
             let frame = timeout_at(self.latest_end, self.body.frame()).await;
             let frame = frame.map_err(|_| Cause::new(ErrorKind::NoAnswer, "the watch has gone silent"))?;
             let Some(frame) = frame else { return Ok(None) };
-            self.unread = frame.map_err(|error| Cause::transport(&error))?.into_data().unwrap_or_default();
+            self.unread = frame.map_err(|error| Cause::transport(&*error))?.into_data().unwrap_or_default();
         }
     }
 
