@@ -3,11 +3,7 @@
 use jiff::Timestamp;
 use tokio::sync::oneshot;
 
-use super::{
-    health::Health,
-    stall::CacheExtent,
-    store::{Store, Stored},
-};
+use super::{health::Health, stall::CacheExtent, store::Store, stored::Stored};
 use crate::{cluster::error::Error, object::Key};
 
 #[derive(Clone)]

@@ -10,6 +10,7 @@ mod probe;
 mod reflector;
 mod stall;
 mod store;
+mod stored;
 mod stream;
 mod typed;
 
@@ -34,7 +35,7 @@ pub use self::{
     cache::WatchEvent,
     group::{OpenWatches, WatchGroup},
     health::Health,
-    store::Stored,
+    stored::Stored,
     typed::{StoreEvent, Typed, TypedStore},
 };
 use super::{

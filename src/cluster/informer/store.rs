@@ -1,77 +1,19 @@
-//! The cache behind one watch: compressed JSON, parsed only for the length of a decision.
+//! The cache behind one watch.
 
-use std::{borrow::Cow, collections::HashMap, sync::Arc};
+use std::{borrow::Cow, collections::HashMap};
 
-use lz4_flex::block::{compress_with_dict, decompress_with_dict};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
+use super::stored::{Dictionary, Stored};
 use crate::{
     api::marks,
     cluster::resource::Keep,
     object::{Key, Meta, Object},
 };
 
-/// Text that most objects have. Each is compressed alone, and would otherwise pay for it again.
-const DICTIONARY: &str = concat!(
-    r#"{"apiVersion":"v1","kind":"","metadata":{"annotations":{"sync.entigo.com/mirrored-uid":"","#,
-    r#""sync.entigo.com/resource-id":""},"creationTimestamp":"20","#,
-    r#""finalizers":["sync.entigo.com/workspace-object"],"generation":1,"#,
-    r#""labels":{"entigo.com/management-policy":"full"},"#,
-    r#""labels":{"sync.entigo.com/policy":"","sync.entigo.com/state":"full"},"#,
-    r#""managedFields":[{"apiVersion":"v1","fieldsType":"FieldsV1","fieldsV1":{"f:metadata":{"#,
-    r#""f:annotations":{"f:sync.entigo.com/resource-id":{}},"#,
-    r#""f:labels":{"f:entigo.com/management-policy":{}}},"f:spec":{".":{},"f:"#,
-    r#"":{}}},"manager":"syncer","operation":"Apply","time":"20"},{"apiVersion":"#,
-    r#""f:annotations":{".":{},"f:sync.entigo.com/resource-id":{}},"#,
-    r#""f:finalizers":{".":{},"v:\"sync.entigo.com/workspace-object\"":{}},"#,
-    r#""f:labels":{".":{},"f:sync.entigo.com/policy":{},"f:sync.entigo.com/state":{}}}},"#,
-    r#""manager":"syncer","operation":"Update","subresource":"status","time":"20Z"}],"#,
-    r#""name":"","namespace":"","resourceVersion":"","uid":""},"spec":{""},"#,
-    r#""status":{"conditions":[{"lastTransitionTime":"20","message":"","observedGeneration":1,"#,
-    r#""reason":"","status":"True","type":"Ready"}]}}"#,
-);
-
-/// One object, as the server sent it.
-#[derive(Clone)]
-pub struct Stored {
-    version: u64,
-    /// The length of the JSON.
-    size: u32,
-    is_deleting: bool,
-    compressed: Arc<[u8]>,
-}
-
-impl Stored {
-    fn new(version: u64, is_deleting: bool, json: &[u8]) -> Self {
-        let compressed = compress_with_dict(json, DICTIONARY.as_bytes()).into();
-        Self { version, size: json.len().try_into().unwrap_or(u32::MAX), is_deleting, compressed }
-    }
-
-    fn of(id: &HeadMetadata<'_>, json: &[u8]) -> Self {
-        Self::new(id.version(), id.deletion_timestamp.is_some(), json)
-    }
-
-    pub fn version(&self) -> u64 {
-        self.version
-    }
-
-    pub fn size(&self) -> usize {
-        self.size as usize
-    }
-
-    pub fn is_same(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.compressed, &other.compressed)
-    }
-
-    pub fn json(&self) -> Vec<u8> {
-        decompress_with_dict(&self.compressed, self.size(), DICTIONARY.as_bytes()).unwrap_or_default()
-    }
-
-    pub fn parse(&self) -> serde_json::Result<Object> {
-        Object::parse(&self.json())
-    }
-}
+/// A store with fewer objects has no dictionary of its own.
+const FIRST_DICTIONARY_AT: usize = 32;
 
 /// All that is read of an object on its way in.
 #[derive(Deserialize)]
@@ -139,6 +81,9 @@ pub struct Store {
     /// With the number of the list that last saw each.
     objects: HashMap<Key, (Stored, u32)>,
     lists: u32,
+    dictionary: Dictionary,
+    /// How many objects there were when the dictionary was made.
+    dictionary_made_at: usize,
     /// How far the watch has got.
     watched: u64,
     last_deletion: Option<SeenDeletion>,
@@ -167,13 +112,13 @@ impl Store {
 
     /// The objects that have a deletion timestamp.
     pub fn deleting_keys(&self) -> impl Iterator<Item = &Key> {
-        self.objects.iter().filter(|(_, (stored, _))| stored.is_deleting).map(|(key, _)| key)
+        self.objects.iter().filter(|(_, (stored, _))| stored.is_deleting()).map(|(key, _)| key)
     }
 
     /// The object that changed last, and its version.
     pub fn newest(&self) -> Option<(Key, u64)> {
-        let (key, (stored, _)) = self.objects.iter().max_by_key(|(_, (stored, _))| stored.version)?;
-        Some((key.clone(), stored.version))
+        let (key, (stored, _)) = self.objects.iter().max_by_key(|(_, (stored, _))| stored.version())?;
+        Some((key.clone(), stored.version()))
     }
 
     pub fn last_deletion(&self) -> Option<SeenDeletion> {
@@ -188,7 +133,7 @@ impl Store {
     }
 
     pub fn listed(&mut self, id: &HeadMetadata<'_>, json: &[u8]) {
-        self.objects.insert(id.key(), (Stored::of(id, json), self.lists));
+        self.insert(id.key(), self.compress(id, json));
     }
 
     /// A list shows no deletes: what it did not mention is gone.
@@ -201,7 +146,7 @@ impl Store {
     pub fn written(&mut self, object: &Object, json: &[u8]) {
         let (key, version) = (object.key(), version(&object.meta.resource_version));
         if version > self.watched && self.held_version(&key) < version {
-            self.objects.insert(key, (Stored::new(version, object.is_deleting(), json), self.lists));
+            self.insert(key, Stored::new(version, object.is_deleting(), json, &self.dictionary));
         }
     }
 
@@ -209,7 +154,7 @@ impl Store {
         let (key, version) = (id.key(), id.version());
         self.watched = version;
         if version == 0 || self.held_version(&key) < version {
-            self.objects.insert(key.clone(), (Stored::of(id, json), self.lists));
+            self.insert(key.clone(), self.compress(id, json));
         }
         key
     }
@@ -223,28 +168,29 @@ impl Store {
         if self.held_version(&key) <= version {
             self.objects.remove(&key);
         }
-        (key, Stored::of(id, json))
+        (key, self.compress(id, json))
+    }
+
+    fn compress(&self, id: &HeadMetadata<'_>, json: &[u8]) -> Stored {
+        Stored::new(id.version(), id.deletion_timestamp.is_some(), json, &self.dictionary)
+    }
+
+    fn insert(&mut self, key: Key, stored: Stored) {
+        // Older objects keep their dictionaries, so a new one is made only when the store has doubled.
+        if self.objects.len() >= FIRST_DICTIONARY_AT.max(2 * self.dictionary_made_at) {
+            (self.dictionary, self.dictionary_made_at) = (Dictionary::like(&stored), self.objects.len());
+        }
+        self.objects.insert(key, (stored, self.lists));
     }
 
     fn held_version(&self, key: &Key) -> u64 {
-        self.objects.get(key).map_or(0, |(stored, _)| stored.version)
+        self.objects.get(key).map_or(0, |(stored, _)| stored.version())
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn an_object_of_any_size_comes_back_as_it_went_in() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for pieces in [0, 1, 10, 1000, 20_000] {
-            let mut piece = || &DICTIONARY[random.usize(..DICTIONARY.len() - 40)..][..random.usize(..40)];
-            let text: String = std::iter::repeat_with(&mut piece).take(pieces).collect();
-            let json = json!({"metadata": {}, "text": text}).to_string();
-            assert_eq!(Stored::new(1, false, json.as_bytes()).parse().unwrap().body["text"], text);
-        }
-    }
 
     #[test]
     fn only_the_named_types_lose_their_values() {
