@@ -52,6 +52,34 @@ pub async fn seed(objects: &Objects, count: usize) -> Result<()> {
     each(count, SEEDING, async |index| create(objects, index, json!({})).await).await.map(drop)
 }
 
+/// Objects that outlast their deletion, as sources do.
+pub async fn seed_held(objects: &Objects, count: usize) -> Result<()> {
+    let metadata = json!({"finalizers": ["sync.entigo.com/workspace-object"]});
+    each(count, SEEDING, async |index| create(objects, index, metadata.clone()).await).await.map(drop)
+}
+
+pub async fn delete(objects: &Objects, count: usize) -> Result<()> {
+    each(count, SEEDING, async |index| objects.delete(&name(index)).await.map(drop)).await.map(drop)
+}
+
+/// A create as a dry run.
+pub async fn try_create(objects: &Objects, index: usize) -> Result<()> {
+    let body = objects.manifest(&name(index), json!({"spec": spec(index)}));
+    send(objects, Method::POST, "?fieldValidation=Strict&dryRun=All", "application/json", body).await
+}
+
+/// Changes one label, which is the least that a write of marks can do.
+pub async fn touch(objects: &Objects, index: usize) -> Result<()> {
+    let target = format!("/{}?fieldValidation=Strict", name(index));
+    let patch = labels(json!({"mark": fastrand::u32(..).to_string()}));
+    send(objects, Method::PATCH, &target, "application/merge-patch+json", patch).await
+}
+
+pub async fn patch_status(objects: &Objects, index: usize, status: Value) -> Result<()> {
+    let target = format!("/{}/status?fieldValidation=Strict", name(index));
+    send(objects, Method::PATCH, &target, "application/merge-patch+json", json!({"status": status})).await
+}
+
 /// An id as long as a real one.
 fn resource_id(objects: &Objects, index: usize) -> String {
     format!("00000000-0000-4000-8000-000000000000/{}/{}", objects.namespace, name(index))

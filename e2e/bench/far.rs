@@ -10,7 +10,7 @@ use crate::{bare, probe};
 pub const DELAY: Duration = Duration::from_millis(50);
 const OBJECTS: usize = 2000;
 /// Enough that the servers limit the bare client, and not the link.
-const CONCURRENCY: usize = 96;
+pub const CONCURRENCY: usize = 96;
 const POLL: Duration = Duration::from_millis(50);
 
 /// A hub whose policy reaches the workspace through the returned slow link.
@@ -27,12 +27,6 @@ struct Rates {
     deletions: f64,
 }
 
-async fn delete_sources(t: &Scenario, count: usize) -> Result<()> {
-    let (control_plane, _) = t.sides(WIDGET);
-    let delete = async |index| control_plane.delete(&bare::name(index)).await.map(drop);
-    bare::each(count, bare::SEEDING, delete).await.map(drop)
-}
-
 async fn ensure_pairs(t: &Scenario, count: usize) -> Result<()> {
     let (control_plane, workspace) = t.sides(WIDGET);
     let listed = tokio::try_join!(bare::list(&control_plane), bare::list(&workspace))?;
@@ -45,7 +39,7 @@ async fn by_bare_client(pair: &Pair, objects: usize, deleted: usize) -> Result<R
     t.workspace = link.cluster.clone();
     bare::seed(&t.sides(WIDGET).0, objects).await?;
     let cold_start = objects as f64 / bare::push(&t, objects, CONCURRENCY).await?;
-    delete_sources(&t, deleted).await?;
+    bare::delete(&t.sides(WIDGET).0, deleted).await?;
     let deletions = deleted as f64 / bare::finish_deletions(&t, deleted, CONCURRENCY).await?;
     ensure_pairs(&t, objects - deleted).await?;
     Ok(Rates { cold_start, deletions })
@@ -54,7 +48,8 @@ async fn by_bare_client(pair: &Pair, objects: usize, deleted: usize) -> Result<R
 async fn by_operator(pair: &Pair, objects: usize, deleted: usize) -> Result<Rates> {
     let (t, _link) = hub(pair).await?;
     bare::seed(&t.sides(WIDGET).0, objects).await?;
-    t.apply_policy(json!({"kinds": [WIDGET.entry()]})).await?;
+    // By default so many deletions would be held.
+    t.apply_policy(json!({"kinds": [WIDGET.with(json!({"holdDeletions": "onNamespaceDeletion"}))]})).await?;
     let (launch, started) = (t.launch()?.quiet(), Instant::now());
     let operator = launch.start()?;
     probe::passed(&operator, objects, POLL).await?;
@@ -63,7 +58,7 @@ async fn by_operator(pair: &Pair, objects: usize, deleted: usize) -> Result<Rate
 
     // The user's own deletes are no part of the job, for the bare client either.
     operator.process.signal("STOP")?;
-    delete_sources(&t, deleted).await?;
+    bare::delete(&t.sides(WIDGET).0, deleted).await?;
     let started = Instant::now();
     operator.process.signal("CONT")?;
     probe::passed(&operator, objects - deleted, POLL).await?;

@@ -13,19 +13,33 @@ fn sum(metrics: &str, metric: &str, wanted: impl Fn(&str) -> bool) -> f64 {
     samples.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
 }
 
-/// Waits until the operator has made a full pass over `pairs` pairs: only then does it count them.
-pub async fn passed(operator: &Operator, pairs: usize, poll: Duration) -> Result<()> {
+/// The sum of the operator's samples that start with `name` and have `word` in their labels.
+pub async fn metric(operator: &Operator, name: &str, word: &str) -> Result<f64> {
+    Ok(sum(&operator.get("/metrics").await?.1, name, |line| line.contains(word)))
+}
+
+/// Waits until that sum is `count`.
+pub async fn reaches(
+    operator: &Operator,
+    name: &str,
+    word: &str,
+    count: usize,
+    poll: Duration,
+) -> Result<()> {
     let counted = async {
-        while !operator
-            .get("/metrics")
-            .await
-            .is_ok_and(|(_, text)| sum(&text, "syncer_objects{", |_| true) == pairs as f64)
-        {
+        while !metric(operator, name, word).await.is_ok_and(|sum| sum == count as f64) {
             tokio::time::sleep(poll).await;
         }
     };
-    let patience = Duration::from_secs(120 + pairs as u64 / 50);
-    tokio::time::timeout(patience, counted).await.context("the operator did not finish its pass")
+    let patience = Duration::from_secs(120 + count as u64 / 50);
+    tokio::time::timeout(patience, counted)
+        .await
+        .with_context(|| format!("{name}{word}}} did not reach {count}"))
+}
+
+/// Waits until the operator has made a full pass over `pairs` pairs: only then does it count them.
+pub async fn passed(operator: &Operator, pairs: usize, poll: Duration) -> Result<()> {
+    reaches(operator, "syncer_objects{", "", pairs, poll).await
 }
 
 /// User and system time, to the nanosecond, over the threads that are alive.
@@ -48,16 +62,17 @@ pub async fn idle_cpu(operator: &Operator, time: Duration) -> Result<f64> {
 
 /// The most resident memory that the process has had, in MiB.
 pub fn peak_memory(operator: &Operator) -> Result<f64> {
-    mebibytes(operator, "VmHWM:")
+    mebibytes(operator.process.id(), "VmHWM:")
 }
 
 /// The resident memory that the process has now, in MiB.
 pub fn memory(operator: &Operator) -> Result<f64> {
-    mebibytes(operator, "VmRSS:")
+    mebibytes(operator.process.id(), "VmRSS:")
 }
 
-fn mebibytes(operator: &Operator, field: &str) -> Result<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", operator.process.id()))?;
+/// A field of the kernel's status of a process.
+pub fn mebibytes(process: u32, field: &str) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
     let line =
         status.lines().find_map(|line| line.strip_prefix(field)).with_context(|| format!("no {field}"))?;
     Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? / 1024.0)

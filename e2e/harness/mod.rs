@@ -29,6 +29,7 @@ mod server;
 mod settle;
 pub mod tools;
 mod wait;
+mod webhook;
 
 pub use answer::Answer;
 pub use audit::{Audit, Request};
@@ -48,3 +49,4 @@ pub use relay::{Link, Relay, Traffic};
 pub use scenario::{Layout, Scenario, TEST_LABEL};
 pub use tools::Tool;
 pub use wait::{check, eventually, eventually_within, merged};
+pub use webhook::Webhook;

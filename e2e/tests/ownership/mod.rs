@@ -9,49 +9,15 @@ mod server;
 mod table;
 
 use std::fs;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use http::Method;
 use serde_json::{Value, json};
 
 use crate::harness::kinds::DEPLOYMENT;
-use crate::harness::{Cluster, Identity, Port, Process, SYNCER, Tool, eventually, merged, scratch_dir};
-
-/// A running `syncer webhook`, with a certificate from a cluster's authority.
-struct Webhook {
-    process: Process,
-    /// Holds `tls.crt`, `tls.key` and `ca.crt`.
-    dir: PathBuf,
-    port: Port,
-    /// Trusts the server's first certificate.
-    client: Cluster,
-}
+use crate::harness::{Cluster, Port, Tool, Webhook, merged, scratch_dir};
 
 impl Webhook {
-    async fn start(cluster: &Cluster, args: &[&str]) -> Result<Self> {
-        Self::start_on(Port::reserve()?, cluster, args).await
-    }
-
-    async fn start_on(port: Port, cluster: &Cluster, args: &[&str]) -> Result<Self> {
-        let dir = scratch_dir("webhook")?;
-        let Identity { certificate, key } = cluster.serving_identity()?;
-        for (file, text) in [("tls.crt", certificate), ("tls.key", key), ("ca.crt", cluster.ca())] {
-            fs::write(dir.join(file), text)?;
-        }
-        let mut command = std::process::Command::new(SYNCER);
-        command.env_clear().current_dir(&dir).args(["webhook", "--tls-cert=tls.crt", "--tls-key=tls.key"]);
-        command.arg(format!("--listen={}", port.address)).args(args);
-        let mut process = Process::spawn(&mut command, &dir.join("webhook.log"))?;
-        let client = cluster.as_user("web-ui")?.via(port.address);
-        eventually("the webhook answers", async || {
-            process.ensure_running()?;
-            client.text(Method::GET, "/healthz", "", "").await
-        })
-        .await?;
-        Ok(Self { process, dir, port, client })
-    }
-
     /// Installs the chart's webhook with these `ownership` values, and stands in for its pod.
     async fn install(cluster: &Cluster, ownership: Value) -> Result<Self> {
         let port = Port::reserve()?;
