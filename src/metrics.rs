@@ -2,15 +2,15 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{
-        LazyLock,
-        atomic::{AtomicUsize, Ordering},
-    },
+    fmt,
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
+use lz4_flex::block::{compress_prepend_size, decompress_size_prepended};
 use parking_lot::Mutex;
 use prometheus_client::{
+    encoding::{EncodeLabelSet, LabelSetEncoder},
     metrics::{
         counter::Counter,
         family::Family,
@@ -25,8 +25,31 @@ use crate::{
     object::Side,
 };
 
-type Labels = Vec<(&'static str, String)>;
+type FixedLabel = (&'static str, &'static str);
 type Gauges = Family<Labels, Gauge>;
+
+/// A hub has a hundred thousand series, so those of one policy or kind share the labels that name it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Labels {
+    shared: Arc<[(&'static str, String)]>,
+    own: Option<FixedLabel>,
+}
+
+impl Labels {
+    fn new<const N: usize>(labels: [(&'static str, &str); N]) -> Self {
+        Self { shared: labels.map(|(key, value)| (key, value.into())).into(), own: None }
+    }
+
+    fn with(&self, own: Option<FixedLabel>) -> Self {
+        Self { shared: self.shared.clone(), own }
+    }
+}
+
+impl EncodeLabelSet for Labels {
+    fn encode(&self, encoder: &mut LabelSetEncoder<'_>) -> fmt::Result {
+        (&*self.shared, self.own.as_slice()).encode(encoder)
+    }
+}
 
 struct Metrics {
     registry: Registry,
@@ -120,13 +143,29 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     }
 });
 
-pub fn encode() -> Result<String, std::fmt::Error> {
-    // A hub's text has megabytes, and growing a string to that size would take twice as many.
-    static LAST_LENGTH: AtomicUsize = AtomicUsize::new(0);
-    let mut text = String::with_capacity(LAST_LENGTH.load(Ordering::Relaxed) * 9 / 8);
+/// Text that is kept in compressed pieces. A hub's metrics are some 20 MB, nearly all of it repeated.
+#[derive(Default)]
+struct CompressedText {
+    pieces: Vec<Box<[u8]>>,
+    last: String,
+}
+
+impl fmt::Write for CompressedText {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if self.last.len() + text.len() > 64 << 10 {
+            self.pieces.push(compress_prepend_size(self.last.as_bytes()).into());
+            self.last.clear();
+        }
+        self.last.write_str(text)
+    }
+}
+
+/// The metrics as they are at this moment, a piece at a time.
+pub fn encode() -> Result<impl Iterator<Item = Vec<u8>>, fmt::Error> {
+    let mut text = CompressedText::default();
     prometheus_client::encoding::text::encode(&mut text, &METRICS.registry)?;
-    LAST_LENGTH.store(text.len(), Ordering::Relaxed);
-    Ok(text)
+    let pieces = text.pieces.into_iter().map(|piece| decompress_size_prepended(&piece).unwrap_or_default());
+    Ok(pieces.chain([text.last.into_bytes()]))
 }
 
 pub fn set_leader(leading: bool) {
@@ -135,14 +174,14 @@ pub fn set_leader(leading: bool) {
 
 pub fn count_write(policy: &str, side: Side, verb: &str, result: &str) {
     let labels = [("policy", policy), ("cluster", side.as_str()), ("verb", verb), ("result", result)];
-    let labels = labels.map(|(key, value)| (key, value.to_owned())).to_vec();
+    let labels = Labels::new(labels);
     if METRICS.writes.get_or_create(&labels).inc() == 0 {
         METRICS.written.lock().push(labels);
     }
 }
 
 pub fn count_recreated(policy: &str) {
-    METRICS.recreated.get_or_create(&vec![("policy", policy.into())]).inc();
+    METRICS.recreated.get_or_create(&Labels::new([("policy", policy)])).inc();
 }
 
 /// Counts the tasks of one policy that have work in hand. A retry that is not yet due is no work.
@@ -168,31 +207,32 @@ impl Drop for WorkInHand {
 /// The series of one policy or kind. They leave the output when this is dropped.
 pub struct Series {
     labels: Labels,
-    shown: Vec<(&'static Gauges, Labels)>,
+    shown: Vec<(&'static Gauges, Option<FixedLabel>)>,
 }
 
 impl Series {
     pub fn of_policy(policy: &str) -> Self {
-        let labels = vec![("policy", policy.into())];
+        let labels = Labels::new([("policy", policy)]);
         // An alert sees a counter rise only if it was there before.
         drop(METRICS.recreated.get_or_create(&labels));
         Self { labels, shown: Vec::new() }
     }
 
     pub fn of_set(set: &str) -> Self {
-        Self { labels: vec![("set", set.into())], shown: Vec::new() }
+        Self { labels: Labels::new([("set", set)]), shown: Vec::new() }
     }
 
     pub fn of_kind(policy: &str, kind: &KindRef) -> Self {
-        Self { labels: vec![("policy", policy.into()), ("kind", kind.to_string())], shown: Vec::new() }
+        Self { labels: Labels::new([("policy", policy), ("kind", &kind.to_string())]), shown: Vec::new() }
     }
 
-    fn set(&mut self, family: &'static Gauges, extra: Option<(&'static str, &str)>, value: i64) {
-        let labels =
-            self.labels.iter().cloned().chain(extra.map(|(key, value)| (key, value.into()))).collect();
-        if family.get(&labels).is_none() {
-            self.shown.push((family, Labels::clone(&labels)));
+    fn set(&mut self, family: &'static Gauges, own: Option<FixedLabel>, value: i64) {
+        let labels = self.labels.with(own);
+        if let Some(gauge) = family.get(&labels) {
+            gauge.set(value);
+            return;
         }
+        self.shown.push((family, own));
         family.get_or_create(&labels).set(value);
     }
 
@@ -251,12 +291,14 @@ impl Series {
 
 impl Drop for Series {
     fn drop(&mut self) {
-        for (family, labels) in &self.shown {
-            family.remove(labels);
+        for (family, own) in &self.shown {
+            family.remove(&self.labels.with(*own));
         }
         METRICS.sync_duration.remove(&self.labels);
         METRICS.recreated.remove(&self.labels);
-        for labels in METRICS.written.lock().extract_if(.., |labels| labels.starts_with(&self.labels)) {
+        for labels in
+            METRICS.written.lock().extract_if(.., |labels| labels.shared.starts_with(&self.labels.shared))
+        {
             METRICS.writes.remove(&labels);
         }
     }
@@ -267,7 +309,7 @@ pub struct CredentialSeries(Labels);
 
 impl CredentialSeries {
     pub fn new(policy: &str, side: Side) -> Self {
-        Self(vec![("policy", policy.into()), ("cluster", side.as_str().into())])
+        Self(Labels::new([("policy", policy), ("cluster", side.as_str())]))
     }
 
     /// Takes the dates of issue and expiry. A credential without them has no series.
@@ -285,5 +327,30 @@ impl CredentialSeries {
 impl Drop for CredentialSeries {
     fn drop(&mut self) {
         self.set(None);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_series_of_many_kinds_come_out_whole_and_go_with_their_kind() {
+        let lines = || {
+            let text = String::from_utf8(encode().unwrap().flatten().collect()).unwrap();
+            assert!(text.ends_with("# EOF\n"));
+            Vec::from_iter(text.lines().filter(|line| line.contains("many-kinds")).map(String::from))
+        };
+        let mut all = Vec::new();
+        for index in 0..2000 {
+            let mut series = Series::of_kind("many-kinds", &KindRef::new("v1", &format!("Kind{index}")));
+            series.set_watch_version(Side::Workspace, index);
+            all.push(series);
+        }
+        let last =
+            r#"syncer_watch_resource_version{policy="many-kinds",kind="Kind1999",cluster="workspace"} 1999"#;
+        assert!(lines().len() == 2000 && lines().contains(&last.into()));
+        drop(all);
+        assert_eq!(lines(), [""; 0]);
     }
 }

@@ -55,7 +55,7 @@ impl Cluster {
         }
         let successor = token.request_successor(&self.transport).await?;
         let text = token.replace_in(&stored.kubeconfig.text, &successor);
-        if text == stored.kubeconfig.text {
+        if *text == *stored.kubeconfig.text {
             return Err(RenewalError::TokenNotFound);
         }
         let patch = Write::Patch(json!({

@@ -1,10 +1,14 @@
 //! `/healthz`, `/readyz` and `/metrics`. No policy's trouble fails a probe: a restart would not help.
 
+use std::convert::Infallible;
+
 use axum::{
     Router,
+    body::Body,
     http::{StatusCode, header::CONTENT_TYPE},
     routing::get,
 };
+use futures::stream;
 
 use crate::metrics;
 
@@ -18,10 +22,10 @@ pub fn router(is_ready: impl Fn() -> bool + Clone + Send + Sync + 'static) -> Ro
         }
     };
     let metrics = async || {
-        let text = metrics::encode().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+        let pieces = metrics::encode().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
         Ok::<_, StatusCode>((
             [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
-            text,
+            Body::from_stream(stream::iter(pieces.map(Ok::<_, Infallible>))),
         ))
     };
     Router::new()

@@ -5,9 +5,9 @@ use std::{
     sync::Arc,
 };
 
+use futures::channel::mpsc;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
 
 use super::served::SyncedKind;
 use crate::{
@@ -86,7 +86,7 @@ impl Subscriber<'_> {
         self.informers.subscribe(self.kind.clusters.cluster(side), selection, move |event| {
             if let Some(notice) = translate(event) {
                 // This fails only once the controller has stopped.
-                let _ = notices.send(notice);
+                let _ = notices.unbounded_send(notice);
             }
         })
     }

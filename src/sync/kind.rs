@@ -145,8 +145,13 @@ impl Supervisor {
                 served: served.clone(),
             };
             let links = ControllerLinks { reporter: &self.reporter, rediscover: &rediscover };
-            let controller =
-                Controller::new(kind, self.context.clone(), self.in_force.clone(), stop.clone(), links);
+            let controller = Box::new(Controller::new(
+                kind,
+                self.context.clone(),
+                self.in_force.clone(),
+                stop.clone(),
+                links,
+            ));
             let stop_on_change = async {
                 stop.run_until_cancelled(Box::pin(self.wait_for_change(&served, &rediscover))).await;
                 stop.cancel();

@@ -127,7 +127,10 @@ impl Queue {
         if self.waiting.is_empty() {
             // Gives back the memory of a backlog.
             self.lanes.clear();
-            self.waiting.shrink_to(16);
+            self.waiting.shrink_to_fit();
+            if self.running.is_empty() {
+                self.running.shrink_to_fit();
+            }
             return None;
         }
         for lane in self.order_of_lanes() {

@@ -191,6 +191,9 @@ impl KindSlots {
     /// The kind has no pair waiting, so the others need not leave it a share.
     pub fn stop_borrowing(&mut self) {
         self.borrowing = None;
+        if self.running.is_empty() {
+            self.running.shrink_to_fit();
+        }
     }
 
     /// When the next running reconcile turns slow, which may make room.

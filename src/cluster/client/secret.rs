@@ -1,5 +1,7 @@
 //! What a kubeconfig Secret holds: the kubeconfig, and how its token is renewed.
 
+use std::sync::Arc;
+
 use kube::Config;
 use secrecy::ExposeSecret;
 
@@ -14,7 +16,7 @@ use crate::{api::marks, object::Object};
 /// A kubeconfig as a Secret holds it. It has no `Debug`, so that it cannot be logged.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct KubeconfigSecret {
-    pub text: String,
+    pub text: Arc<str>,
     pub renewal: Renewal,
 }
 
@@ -41,7 +43,7 @@ impl KubeconfigSecret {
             }
             None => Renewal::External,
         };
-        Ok(Self { text: text(kubeconfig).ok_or(UnusableKubeconfig::Malformed)?, renewal })
+        Ok(Self { text: text(kubeconfig).ok_or(UnusableKubeconfig::Malformed)?.into(), renewal })
     }
 
     pub fn config(&self, allow_exec: bool) -> Result<Config, UnusableKubeconfig> {
@@ -61,7 +63,7 @@ impl KubeconfigSecret {
     pub fn identity(&self) -> Self {
         match self.renewable_token() {
             Some(token) => Self {
-                text: token.replace_in(&self.text, token.account_uid()),
+                text: token.replace_in(&self.text, token.account_uid()).into(),
                 renewal: self.renewal.clone(),
             },
             None => self.clone(),

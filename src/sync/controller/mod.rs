@@ -9,8 +9,9 @@ use std::{
     time::Duration,
 };
 
+use futures::{StreamExt, channel::mpsc};
 use tokio::{
-    sync::{Notify, mpsc, watch},
+    sync::{Notify, watch},
     task::JoinSet,
     time::Instant,
 };
@@ -56,6 +57,7 @@ pub struct ControllerLinks<'a> {
 pub struct Controller<'a> {
     env: Arc<Environment>,
     links: ControllerLinks<'a>,
+    /// tokio's channel would keep 3 KiB for each of a hub's kinds while it is empty.
     notices: mpsc::UnboundedReceiver<Notice>,
     pairs: Pairs,
     reconciles: JoinSet<ReconcileResult>,
@@ -79,7 +81,7 @@ impl<'a> Controller<'a> {
         stop: CancellationToken,
         links: ControllerLinks<'a>,
     ) -> Self {
-        let (sender, notices) = mpsc::unbounded_channel();
+        let (sender, notices) = mpsc::unbounded();
         let caches = KindCaches::new(&kind, &context.informers, &sender);
         let env = Arc::new(Environment::new(kind, caches, context, in_force, stop));
         Self {
@@ -99,8 +101,9 @@ impl<'a> Controller<'a> {
         }
     }
 
-    /// Runs until it is stopped, and then until the writes in flight are answered.
-    pub async fn run(mut self) {
+    /// Runs until it is stopped, and then until the writes in flight are answered. It takes a box
+    /// because a future keeps room for its argument twice.
+    pub async fn run(mut self: Box<Self>) {
         let env = self.env.clone();
         let mut guard = env.context.guard_changed.subscribe();
         let (mut peers, mut seen, mut in_force) =
@@ -127,7 +130,7 @@ impl<'a> Controller<'a> {
                 biased;
                 () = &mut stopped => {}
                 () = &mut timer => self.tick(),
-                Some(notice) = self.notices.recv() => self.on_notice(notice),
+                Some(notice) = self.notices.next() => self.on_notice(notice),
                 Some(ended) = self.reconciles.join_next() => match ended {
                     Ok(result) => self.on_result(result),
                     // The pair's state has gone with its task, so the supervisor starts the kind again.

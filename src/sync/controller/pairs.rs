@@ -55,7 +55,8 @@ enum Sweep {
 
 pub(super) struct Pairs {
     env: Arc<Environment>,
-    tracked: BTreeMap<Key, TrackedPair>,
+    /// Boxed, because a node of the map has room for eleven, and is about half full.
+    tracked: BTreeMap<Key, Box<TrackedPair>>,
     queue: Queue,
     slots: KindSlots,
     /// Pairs that need a reconcile and cannot have one, because a cache that they rest on is not usable.
