@@ -2,6 +2,7 @@
 
 mod adopt;
 mod conventions;
+mod deletions;
 mod explain;
 mod get;
 mod leave;

@@ -129,7 +129,7 @@ async fn plan_warns_of_a_policy_that_holds_no_deletion() -> Result<()> {
         let errors = output.stderr.clone();
         anyhow::Ok((output.success()? + &errors).contains("holdDeletions"))
     };
-    assert!(warns(json!({"kinds": [WIDGET.entry()]})).await?);
+    assert!(warns(holding("never")).await?);
     assert!(!warns(holding("onNamespaceDeletion")).await?);
     Ok(())
 }

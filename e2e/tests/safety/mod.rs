@@ -2,14 +2,17 @@
 
 mod absence;
 mod crd_deletion;
+pub mod defaults;
 mod guard_gaps;
 mod holds;
 mod inherited;
 mod jobs;
+mod lineage;
 mod prefixes;
 mod restores;
 mod stale_facts;
 mod stale_views;
+mod unmeant;
 
 use crate::harness::prelude::*;
 

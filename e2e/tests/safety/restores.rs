@@ -1,4 +1,5 @@
-//! A server whose history has changed is listed again. It accepts a watch from any version and stays silent.
+//! A server whose history has changed is listed again, and a control plane that has gone back pauses its policy.
+//! Such a server accepts a watch from any version and stays silent.
 
 use crate::harness::Cluster;
 use crate::harness::prelude::*;
@@ -29,6 +30,14 @@ async fn live_on(t: &Scenario, value: &str) -> Result<()> {
     ws.wait_for("db", data(value)).await.map(drop)
 }
 
+/// Waits for the pause, expects the workspace to be as it was, and resumes.
+async fn resume(t: &Scenario, kept: &str) -> Result<()> {
+    t.wait_not_ready("Restored").await?;
+    t.sides(CONFIG_MAP).1.assert("db", data(kept)).await?;
+    let token = t.wait_status(json!({})).await?["restored"]["token"].take();
+    t.policies().annotate(&t.name, RESUME, token).await.map(drop)
+}
+
 #[tokio::test]
 async fn every_watch_follows_a_proxy_to_a_restored_server() -> Result<()> {
     let mut t = Scenario::on(&Pair::with_own_control_plane().await?, "failover", Layout::Hub).await?;
@@ -45,6 +54,7 @@ async fn every_watch_follows_a_proxy_to_a_restored_server() -> Result<()> {
     home.move_to(&restored.as_admin(&t.user)?)?;
     t.control_plane = restored.clone();
     let (cp, ws) = t.sides(CONFIG_MAP);
+    resume(&t, "lost").await?;
     ws.wait_for("db", data("backed up")).await?;
     cp.patch("db", data("edited")).await?;
     cp.delete("doomed").await?;
@@ -68,20 +78,42 @@ async fn every_watch_follows_a_proxy_to_a_restored_server() -> Result<()> {
     live_on(&t, "lost again").await?;
     advance_past(&original, tick(&restored).await? + 50).await?;
     home.move_to(&original.as_admin(&t.user)?)?;
+    t.control_plane = original;
+    resume(&t, "lost again").await?;
     ws.wait_for("db", data("lost")).await.map(drop)
 }
 
 #[tokio::test]
-async fn a_policy_edit_counts_after_the_home_cluster_is_restored() -> Result<()> {
+async fn a_restored_hub_pauses_and_then_follows_its_policy() -> Result<()> {
     let t = Scenario::on(&Pair::with_own_control_plane().await?, "home-restored", Layout::Hub).await?;
-    let _operator = t.sync(&[CONFIG_MAP]).await?;
+    let mut operator = t.sync(&[CONFIG_MAP]).await?;
     let (cp, ws) = t.sides(CONFIG_MAP);
     let copy = t.push(CONFIG_MAP, "db", data("backed up")).await?;
+    t.push(CONFIG_MAP, "deleted", data("backed up")).await?;
+    // The backup catches one source in the middle of its deletion, and another later takes its name.
+    t.push(CONFIG_MAP, "successor", data("old")).await?;
+    ws.patch("successor", json!({"metadata": {"finalizers": ["example.com/teardown"]}})).await?;
+    cp.delete("successor").await?;
+    ws.wait_until("successor", |copy| mentions(&copy["metadata"], &["deletionTimestamp"])).await?;
     let backup = t.control_plane.snapshot().await?;
+    ws.patch("successor", json!({"metadata": {"finalizers": null}})).await?;
+    cp.delete("deleted").await?;
+    tokio::try_join!(cp.wait_gone("successor"), cp.wait_gone("deleted"))?;
+    let successor = t.push(CONFIG_MAP, "successor", data("new")).await?;
     live_on(&t, "lost").await?;
 
+    // A hub is restored along with its control plane, so its operator remembers nothing.
+    operator.kill();
     t.control_plane.restore(&backup).await?;
+    operator.restart()?;
+    t.wait_not_ready("Restored").await?;
+    t.settle().await?;
+    ws.assert_absent("deleted").await?;
+    resume(&t, "lost").await?;
     ws.wait_for("db", data("backed up")).await?;
+    cp.wait_event("deleted", "Recreated").await?;
+    cp.wait_gone("successor").await?;
+    ws.assert_untouched(&successor).await?;
     t.apply_policy(json!({"kinds": [CONFIG_MAP.entry()], "defaultReconcilePolicy": "detach-on-delete"}))
         .await?;
     cp.delete("db").await?;

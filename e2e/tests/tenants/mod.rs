@@ -3,5 +3,5 @@
 mod events;
 mod namespaces;
 mod redact;
-mod related;
+pub mod related;
 mod related_edges;
