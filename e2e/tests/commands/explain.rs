@@ -134,13 +134,13 @@ async fn plan_and_explain_say_that_a_deletion_is_held_and_plan_warns_of_risks() 
     let token = text(&status["heldDeletions"]["token"]);
     mentions(
         t.syncer_here("explain widget/a").await?.success()?,
-        &["because of holdDeletions: always", token],
+        &["because its kind has holdDeletions: always", token],
     )?;
 
     let plan = t.syncer_with("plan", &spec).await?;
     ensure!(!plan.stderr.contains("warning"), "{}", plan.stderr);
     mentions(&plan.stderr, &["1 workspace deletion would wait for approval"])?;
-    mentions(plan.success()?, &["held for approval (holdDeletions: always)"])?;
+    mentions(plan.success()?, &["held for approval (always)"])?;
     let risky = t.syncer_with("plan", &json!({"kinds": [WIDGET.entry(), ROLE.entry()]})).await?;
     mentions(
         risky.stderr,

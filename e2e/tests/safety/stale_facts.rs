@@ -9,6 +9,10 @@ use crate::harness::{Call, Operator};
 /// Longer than the 5 s for which a delete may rely on its reads.
 const TOO_OLD: u32 = 6;
 
+fn is_read_of_policy(call: &Call) -> bool {
+    call.method == http::Method::GET && call.path.contains("/syncpolicies/")
+}
+
 fn detaching() -> Value {
     json!({"kinds": [WIDGET.entry()], "defaultReconcilePolicy": "detach-on-delete"})
 }
@@ -27,7 +31,7 @@ async fn delete_after_unseen<T>(
 
     let _lag = home.hold_events(SYNC_POLICY);
     change().await?;
-    let reads = home.count(|call| call.is_list_of(SYNC_POLICY));
+    let reads = home.count(is_read_of_policy);
     cp.delete("db").await?;
     unless_deleted(&ws, reads.caught()).await?;
     Ok((copy, (operator, home)))
@@ -100,7 +104,7 @@ async fn an_unseen_removal_of_delete_after_keeps_the_mirror() -> Result<()> {
     let lag = home.hold_events(SYNC_POLICY);
     let status_writes = home.hold(|call| call.is_for(SYNC_POLICY) && call.is_write());
     t.apply_policy(json!({"kinds": [WIDGET.entry()]})).await?;
-    let reads = home.count(|call| call.is_list_of(SYNC_POLICY));
+    let reads = home.count(is_read_of_policy);
     ws.delete("db").await?;
     unless_deleted(&cp, reads.caught()).await?;
     drop((lag, status_writes));
@@ -116,7 +120,7 @@ async fn a_policy_that_cannot_be_read_deletes_nothing() -> Result<()> {
     let (cp, ws) = t.sides(WIDGET);
     let copy = t.push(WIDGET, "db", size(1)).await?;
 
-    let refusal = home.refuse(503, |call| call.is_list_of(SYNC_POLICY));
+    let refusal = home.refuse(503, is_read_of_policy);
     cp.delete("db").await?;
     unless_deleted(&ws, refusal.caught_at_least(2)).await?;
     ws.assert_untouched(&copy).await?;
