@@ -66,6 +66,10 @@ impl<'a> PlanInput<'a> {
             return false;
         }
         let present = MadeFrom::new(source, self.rules.epoch);
+        // A preview's imported source has no version yet, and some servers' versions are not numbers.
+        if present.version == 0 {
+            return false;
+        }
         if present.uid == recorded.uid {
             return present.generation < recorded.generation || present.version < recorded.version;
         }

@@ -183,7 +183,7 @@ async fn it_shows_what_a_narrower_policy_would_release() -> Result<()> {
 
 #[tokio::test]
 async fn it_names_a_mistyped_kind_and_plans_the_others() -> Result<()> {
-    let t = Scenario::new("plan-mistyped").await?;
+    let t = Scenario::new("plan-mistyped").await?.with_safe_defaults();
     t.sides(WIDGET).0.create("a", size(1)).await?;
     let output = t
         .syncer_with(

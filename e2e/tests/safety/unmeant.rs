@@ -69,7 +69,7 @@ async fn cascade_orphan_reaches_the_copy_after_a_restart_and_a_hold() -> Result<
 async fn a_kind_with_no_crd_to_read_deletes_no_copy_when_it_is_taken_out() -> Result<()> {
     const KIND: Kind = Kind::namespaced("bound.example.com/v1", "Bound", "bounds");
     const NO_CRD: &str =
-        r#"{"kind":"Status","code":404,"reason":"NotFound","details":{"name":"bounds.bound.example.com"}}"#;
+        r#"{"apiVersion":"v1","kind":"Status","status":"Failure","code":404,"message":"not found","reason":"NotFound","details":{"name":"bounds.bound.example.com"}}"#;
     let t = Scenario::new("kind-unbound").await?;
     t.install_crd(KIND).await?;
     let control_plane = t.gate_remote().await?;
@@ -80,7 +80,7 @@ async fn a_kind_with_no_crd_to_read_deletes_no_copy_when_it_is_taken_out() -> Re
 
     // Without the right to ask, nothing is deleted.
     let refusal = control_plane.answer(
-        Answer::Json(403, r#"{"kind":"Status","code":403,"message":"User \"u\" cannot get resource \"customresourcedefinitions\""}"#),
+        Answer::Json(403, r#"{"apiVersion":"v1","kind":"Status","status":"Failure","code":403,"message":"User \"u\" cannot get resource \"customresourcedefinitions\""}"#),
         is_for_crd,
     );
     cp.delete("n000").await?;
