@@ -108,98 +108,59 @@ async fn a_field_set_just_after_the_schema_gained_it_arrives() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_published_crd_is_one_version_kept_current_and_never_deleted() -> Result<()> {
+async fn a_published_crd_is_kept_current_loses_no_field_in_use_and_is_never_deleted() -> Result<()> {
     const KIND: Kind = Kind::namespaced("published.example.com/v1", "Book", "books");
     let t = Scenario::new("publish-crd").await?;
-    let with_old_version = |mut crd: Value| {
-        let old = merged(crd["spec"]["versions"][0].clone(), json!({"name": "v1beta1", "storage": false}));
-        crd["spec"]["versions"] = json!([crd["spec"]["versions"][0], old]);
-        crd
+    let install = async |fields: &[&str]| {
+        let properties = fields.iter().map(|name| (name.to_string(), json!({"type": "integer"})));
+        t.workspace.install_crds(&[strict(KIND, properties.collect())]).await
     };
-    let number = json!({"type": "integer"});
-    t.workspace.install_crds(&[with_old_version(strict(KIND, json!({"size": number})))]).await?;
+    install(&["size", "pages", "unused"]).await?;
     let _operator = t.run(json!({"kinds": [KIND.with(json!({"publishCRD": true}))]})).await?;
-    let crds = t.control_plane.objects(CRD, "");
-    let one_version =
-        json!({"versions": [{"name": "v1", "storage": true}], "conversion": {"strategy": "None"}});
-    crds.assert(&KIND.crd_name(), json!({"spec": one_version})).await?;
     t.mirror(KIND, "a", size(1)).await?;
 
-    t.workspace
-        .install_crds(&[with_old_version(strict(KIND, json!({"size": number, "pages": number})))])
-        .await?;
-    crds.wait_until(&KIND.crd_name(), |crd| mentions(&crd["spec"], &["pages"])).await?;
-    t.settle().await?;
+    // It stands for another workspace's source, since this policy does not sync its namespace.
+    t.control_plane.create_namespace("publish-crd-other").await?;
+    let (others, content) = (t.sides_in(KIND, "publish-crd-other").0, json!({"spec": {"pages": 300}}));
+    others.create("b", content.clone()).await?;
+    install(&["size", "added"]).await?;
+    let crds = t.control_plane.objects(CRD, "");
+    let published = crds.wait_until(&KIND.crd_name(), |crd| mentions(&crd["spec"], &["added"])).await?;
+    let schema = &published["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+    check(schema, &json!({"properties": {"pages": {}, "unused": null}}))?;
+    let says_so = |policy: &Value| mentions(&policy["status"]["kinds"][0], &["lacks the field /spec/pages"]);
+    t.policies().wait_until(&t.name, says_so).await?;
+    others.assert("b", content).await?;
 
     t.policies().delete(&t.name).await?;
     t.policies().wait_gone(&t.name).await?;
     crds.assert(&KIND.crd_name(), json!({"metadata": {"deletionTimestamp": null}})).await.map(drop)
 }
 
-/// `crd` with a second version, v2, that is like its first.
-fn with_v2(mut crd: Value) -> Value {
-    let second = merged(crd["spec"]["versions"][0].clone(), json!({"name": "v2", "storage": false}));
-    crd["spec"]["versions"] = json!([crd["spec"]["versions"][0], second]);
-    crd
-}
-
-fn published_at(kind: Kind, version: &str) -> Value {
-    let api_version = format!("{}/{version}", kind.group_and_version().0);
-    json!({"kinds": [kind.with(json!({"apiVersion": api_version, "publishCRD": true}))]})
-}
-
 #[tokio::test]
-async fn a_published_version_that_only_a_webhook_can_convert_is_not_changed() -> Result<()> {
-    const KIND: Kind = Kind::namespaced("converted.example.com/v1", "Book", "books");
-    let t = Scenario::on(&Pair::start().await?, "publish-converted", Layout::Agent).await?;
-    let hook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"url": t.workspace.url()}});
-    let conversion = json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": hook}}});
-    t.workspace.install_crds(&[merged(with_v2(KIND.crd()), conversion)]).await?;
-    let _operator = t.run(published_at(KIND, "v1")).await?;
-    t.settle().await?;
-    let crds = t.control_plane.objects(CRD, "");
-    let published = crds.get(&KIND.crd_name()).await?;
+async fn after_a_move_to_the_next_version_old_manifests_and_new_fields_go_down() -> Result<()> {
+    const OLD: Kind = Kind::namespaced("moving.example.com/v1", "Book", "books");
+    const NEW: Kind = Kind::namespaced("moving.example.com/v2", "Book", "books");
+    let t = Scenario::new("next-version").await?;
+    let number = json!({"type": "integer"});
+    let mut crd = strict(OLD, json!({"size": number}));
+    let next = strict(NEW, json!({"size": number, "pages": number}))["spec"]["versions"][0].take();
+    crd["spec"]["versions"] =
+        json!([merged(crd["spec"]["versions"][0].take(), json!({"storage": false})), next]);
+    t.workspace.install_crds(&[crd]).await?;
+    let publishing = |kind: Kind| json!({"kinds": [kind.with(json!({"publishCRD": true}))]});
+    let _operator = t.run(publishing(OLD)).await?;
+    t.push(OLD, "a", size(1)).await?;
 
-    t.apply_policy(published_at(KIND, "v2")).await?;
-    let explained = |policy: &Value| mentions(&policy["status"]["conditions"], &["conversion webhook", "v1"]);
-    t.policies().wait_until(&t.name, explained).await?;
-    crds.assert_untouched(&published).await?;
-
-    t.apply_policy(published_at(KIND, "v1")).await?;
-    t.wait_ready().await.map(drop)
-}
-
-#[tokio::test]
-async fn two_policies_do_not_take_turns_at_a_published_version() -> Result<()> {
-    const KIND: Kind = Kind::namespaced("two-versions.example.com/v1", "Book", "books");
-    let t = Scenario::new("publish-twice").await?;
-    t.workspace.install_crds(&[with_v2(KIND.crd())]).await?;
-    let _operator = t.run(published_at(KIND, "v1")).await?;
-
-    let elsewhere = json!({"namespaces": {"include": ["publish-elsewhere"]}});
-    let second = "publish-twice-second";
-    t.policies().apply(second, t.policy(merged(published_at(KIND, "v2"), elsewhere))).await?;
-    let explained =
-        |policy: &Value| mentions(&policy["status"]["conditions"], &["SyncPolicy publish-twice publishes"]);
-    t.policies().wait_until(second, explained).await?;
-    t.settle().await?;
-    t.mirror(KIND, "a", size(1)).await?;
-
-    t.apply_policy(published_at(KIND, "v2")).await?;
+    t.apply_policy(publishing(NEW)).await?;
     t.wait_ready().await?;
-    t.policies().wait_for(second, json!({"status": {"kinds": [{"ready": true}]}})).await.map(drop)
-}
-
-#[tokio::test]
-async fn a_crd_that_somebody_else_installed_is_not_changed() -> Result<()> {
-    const KIND: Kind = Kind::namespaced("foreign.example.com/v1", "Book", "books");
-    let t = Scenario::new("foreign-crd").await?;
-    t.control_plane.install_crds(&[KIND.crd()]).await?;
-    t.workspace.install_crds(&[strict(KIND, json!({"size": {"type": "integer"}}))]).await?;
-    let (cp_audit, _) = t.audits().await?;
-    let _operator = t.run(json!({"kinds": [KIND.with(json!({"publishCRD": true}))]})).await?;
-    t.mirror(KIND, "a", size(1)).await?;
-    cp_audit.of(CRD).assert_no_writes().await
+    let (cp, ws) = t.sides(NEW);
+    t.sides(OLD).0.patch("a", size(2)).await?;
+    ws.wait_for("a", size(2)).await?;
+    let edit = json!({"spec": {"pages": 300}});
+    eventually("the server stores the field", async || check(&cp.patch("a", edit.clone()).await?, &edit))
+        .await?;
+    ws.wait_for("a", edit).await.map(drop)
 }
 
 #[tokio::test]

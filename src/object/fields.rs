@@ -24,6 +24,11 @@ pub fn is_ours(entry: &ManagedFields) -> bool {
     is_by_syncer(entry) && entry.operation == "Apply"
 }
 
+/// Whether an entry is that of our applies, and was written at another version than `api_version`.
+pub fn is_ours_at_another_version(entry: &ManagedFields, api_version: &str) -> bool {
+    is_ours(entry) && !entry.api_version.is_empty() && entry.api_version != api_version
+}
+
 /// Whether an entry is that of our applies or of our patches, which the server records apart.
 pub fn is_by_syncer(entry: &ManagedFields) -> bool {
     entry.manager == FIELD_MANAGER && entry.subresource.is_empty()

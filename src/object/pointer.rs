@@ -1,4 +1,6 @@
-//! JSON pointers in which `*` stands for every list item.
+//! JSON pointers in which `*` stands for every list item or map value.
+
+use std::fmt;
 
 use serde_json::Value;
 
@@ -8,7 +10,7 @@ pub enum Segment {
     Key(String),
     /// Every map key that starts this way, but for the exceptions.
     Prefix { prefix: String, except: Vec<String> },
-    /// Every list item.
+    /// Every list item or map value.
     Each,
 }
 
@@ -22,13 +24,8 @@ impl Segment {
             Self::Prefix { prefix, except } => {
                 key.starts_with(prefix) && !except.iter().any(|other| other == key)
             }
-            Self::Each => false,
+            Self::Each => true,
         }
-    }
-
-    /// Like [`Self::matches_key`], where `*` stands for every key.
-    pub fn matches_any_key(&self, key: &str) -> bool {
-        *self == Self::Each || self.matches_key(key)
     }
 
     pub fn matches_index(&self, index: usize) -> bool {
@@ -57,6 +54,21 @@ impl Pointer {
     }
 }
 
+impl fmt::Display for Pointer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|segment| match segment {
+            Segment::Key(key) => write!(f, "/{}", escape(key)),
+            Segment::Prefix { prefix, .. } => write!(f, "/{}*", escape(prefix)),
+            Segment::Each => f.write_str("/*"),
+        })
+    }
+}
+
+/// A map key, as a JSON pointer spells it.
+pub fn escape(key: &str) -> String {
+    key.replace('~', "~0").replace('/', "~1")
+}
+
 /// Whether `path` reaches anything in `value`.
 pub fn reaches(value: &Value, path: &[Segment]) -> bool {
     let Some((first, rest)) = path.split_first() else { return true };
@@ -69,12 +81,12 @@ pub fn reaches(value: &Value, path: &[Segment]) -> bool {
     }
 }
 
-/// The values that `path` reaches in `value`. Here `*` stands for every value of a map too.
+/// The values that `path` reaches in `value`.
 pub fn values<'a>(value: &'a Value, path: &[Segment]) -> Vec<&'a Value> {
     let Some((first, rest)) = path.split_first() else { return vec![value] };
     let children: Vec<_> = match value {
         Value::Object(map) => {
-            map.iter().filter(|(key, _)| first.matches_any_key(key)).map(|(_, child)| child).collect()
+            map.iter().filter(|(key, _)| first.matches_key(key)).map(|(_, child)| child).collect()
         }
         Value::Array(items) => items
             .iter()
@@ -100,7 +112,7 @@ pub fn edit(value: &mut Value, path: &[Segment], edit: &impl Fn(Value) -> Option
         true
     };
     match value {
-        Value::Object(map) => map.retain(|key, child| !first.matches_any_key(key) || stays(child)),
+        Value::Object(map) => map.retain(|key, child| !first.matches_key(key) || stays(child)),
         Value::Array(items) => {
             let mut indexes = 0..;
             items.retain_mut(|item| {

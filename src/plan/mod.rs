@@ -37,7 +37,7 @@ pub use behaviour::{
 };
 pub use builtin::own_types;
 pub use contest::{Contest, contested, drift};
-pub use crd::{Publication, publish};
+pub use crd::{CrdPart, Publication, publish, stored_version};
 pub use decide::{allows_mode, check_scope, decide, decide_from_tombstone};
 pub use input::{Decision, DeletionFacts, Orphan, PairStatus, PlanInput};
 pub use last_applied::LastApplied;

@@ -97,9 +97,15 @@ pub fn patch_copy(
     let entries = &object.meta.managed_fields;
     for (index, (entry, set)) in entries.iter().zip(owners).enumerate() {
         let (path, old) = (format!("/metadata/managedFields/{index}"), FieldSet::of(entry));
-        if old != *set {
+        let is_outdated = fields::is_ours_at_another_version(entry, &kind.api_version);
+        if old != *set || is_outdated {
             // The server sorts the entries by time, so this one may have moved.
             patch.push(test(&format!("{path}/manager"), entry.manager.as_str()));
+            if is_outdated {
+                patch.push(
+                    json!({"op": "replace", "path": format!("{path}/apiVersion"), "value": kind.api_version}),
+                );
+            }
             push_replacement(&mut patch, &format!("{path}/fieldsV1"), Some(&json!(old)), Some(&json!(set)));
         }
     }

@@ -13,7 +13,7 @@ use crate::{
     cluster::{Cluster, Error, Resource, Selection},
     metrics::PendingWork,
     object::{Key, Object, PerSide, Side, Write},
-    plan::{self, DeletionLog, KindRules, Peers, PlanInput, Relatives, Step},
+    plan::{DeletionLog, KindRules, Peers, PlanInput, Relatives, Step},
     sync::{
         self, ClusterPair, Served, SyncedKind, cascade,
         confirmed::{self, Sent},
@@ -102,7 +102,10 @@ impl KindSnapshot {
         };
         let Some(source) = self.get(Side::Workspace, &Resource::crds(), &key).await? else { return Ok(None) };
         let published = self.get(Side::ControlPlane, &Resource::crds(), &key).await?;
-        Ok(plan::publish(rules, &source, published.as_ref(), &self.peers)?.write.map(|write| (key, write)))
+        let control_plane = &self.kind.clusters.control_plane;
+        let publication =
+            sync::publication(rules, control_plane, &source, published.as_ref(), &self.peers).await?;
+        Ok(publication.write.map(|write| (key, write)))
     }
 
     fn serves(&self, side: Side) -> bool {

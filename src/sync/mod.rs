@@ -36,6 +36,7 @@ pub use context::{ClusterPair, PolicyContext, SeenPolicy};
 pub use crd_deletion::release_when_crds_are_deleted;
 pub use kind::RunningKind;
 pub use namespace_labels::NamespaceLabels;
+pub use publish::publication;
 pub use release::Release;
 pub use report::{KindReport, KindSummary};
 pub use served::{Served, SyncedKind, discover, not_served};

@@ -12,15 +12,19 @@ use super::{
     report::Reporter,
 };
 use crate::{
-    api::{NotReady, ReadyReason},
+    api::{KindRef, NotReady, ReadyReason},
     backoff,
-    cluster::{ErrorKind, Health, Resource, Subscription, WriteFailure, WriteMode},
-    object::{Key, Side},
-    plan::{self, KindRules, Publication},
+    cluster::{Cluster, Error, ErrorKind, Health, Resource, Subscription, WriteFailure, WriteMode},
+    object::{Key, Object, Side},
+    plan::{self, CrdPart, KindRules, Peers, Publication},
 };
 
 /// How often a CRD that another policy publishes is compared with ours.
 const POLL_INTERVAL: Duration = Duration::from_secs(10);
+/// How often we look whether objects still use what the workspace's CRD has lost.
+const USE_INTERVAL: Duration = Duration::from_secs(30);
+/// The most fields and versions that a notice names.
+const NAMED_PARTS: usize = 5;
 
 pub async fn keep_published(
     rules: &KindRules,
@@ -43,12 +47,13 @@ pub async fn keep_published(
         let outcome = publish(rules, clusters, context, &key, &source).await;
         failures = if outcome.is_err() { failures + 1 } else { 0 };
         reporter.set_publishing(outcome.clone().map(|published| published.notice));
-        let others = outcome.ok().and_then(|published| published.by_another);
+        let Published { by_another: others, is_wider, .. } = outcome.unwrap_or_default();
         drop(work);
         // The published CRD is not watched, but the kind's own report shows when it has been deleted.
         tokio::select! {
             () = changed.notified() => {}
             () = sleep(backoff::delay(failures, backoff::RECONNECT)), if failures > 0 => {}
+            () = sleep(USE_INTERVAL), if is_wider => {}
             () = reporter.not_served.notified() => {}
             () = wait_for_news_of(others, rules, clusters, context, &key) => {}
         }
@@ -59,6 +64,8 @@ pub async fn keep_published(
 struct Published {
     notice: Option<String>,
     by_another: Option<OtherPublisher>,
+    /// It keeps a field or a version that the workspace's CRD lacks.
+    is_wider: bool,
 }
 
 #[derive(Clone)]
@@ -135,20 +142,21 @@ async fn publish(
     loop {
         let published = cluster.get(&crds, key).await.map_err(|error| error.not_ready(Side::ControlPlane))?;
         let peers = context.peers();
-        let Publication { write, publisher, notice } =
-            plan::publish(rules, &source, published.as_ref(), &peers)?;
+        let Publication { write, publisher, notice, kept } =
+            publication(rules, cluster, &source, published.as_ref(), &peers).await?;
+        let is_wider = !kept.is_empty();
         let Some(write) = write else {
             let by_another = publisher.zip(published).map(|(policy, crd)| OtherPublisher {
                 was_publishing: peers.publishes(&policy, &rules.kind),
                 policy,
                 version: crd.meta.resource_version,
             });
-            return Ok(Published { notice, by_another });
+            return Ok(Published { notice, by_another, is_wider });
         };
         let error = match cluster.write(&crds, key, &write, WriteMode::Real).await {
             Ok(_) => {
                 tracing::info!(policy = %rules.identity.policy, crd = %key, "publish CRD");
-                return Ok(Published::default());
+                return Ok(Published { notice, by_another: None, is_wider });
             }
             Err(error) => error,
         };
@@ -161,4 +169,74 @@ async fn publish(
             return Err(error.not_ready(Side::ControlPlane));
         }
     }
+}
+
+/// What to do about the `published` CRD, given what else the control plane serves and holds.
+pub async fn publication(
+    rules: &KindRules,
+    control_plane: &Cluster,
+    source: &Object,
+    published: Option<&Object>,
+    peers: &Peers,
+) -> Result<Publication, NotReady> {
+    let not_ready = |error: Error| error.not_ready(Side::ControlPlane);
+    // On kcp an APIBinding serves a kind with no CRD, and a CRD for it would be refused.
+    if published.is_none()
+        && control_plane.discover_any_version(&rules.kind).await.map_err(not_ready)?.is_some()
+    {
+        return Ok(Publication::default());
+    }
+    let widest = plan::publish(rules, source, published, peers, &[])?;
+    let Some(published) = published.filter(|_| !widest.kept.is_empty()) else { return Ok(widest) };
+    let (mut publication, why) = match unused_parts(rules, control_plane, published, &widest.kept).await {
+        Ok(unused) => {
+            let publication = plan::publish(rules, source, Some(published), peers, &unused)?;
+            (publication, "while the control plane uses that".to_owned())
+        }
+        Err(error) if error.code() == Some(403) => (
+            widest,
+            format!(
+                "because the operator may not list {} in all namespaces to see that none uses that",
+                rules.kind
+            ),
+        ),
+        Err(error) => return Err(not_ready(error)),
+    };
+    if !publication.kept.is_empty() {
+        let named: Vec<_> = publication.kept.iter().take(NAMED_PARTS).map(CrdPart::to_string).collect();
+        let more = if publication.kept.len() > NAMED_PARTS { " and more" } else { "" };
+        publication.notice = Some(format!(
+            "the workspace's schema differs from the published one of {}: it lacks {}{more}, which the published \
+             CRD keeps {why}",
+            published.meta.name,
+            named.join(", "),
+        ));
+    }
+    Ok(publication)
+}
+
+/// Those of `parts` that no object in the control plane uses, whichever policy or workspace it belongs to.
+async fn unused_parts(
+    rules: &KindRules,
+    control_plane: &Cluster,
+    crd: &Object,
+    parts: &[CrdPart],
+) -> Result<Vec<CrdPart>, Error> {
+    // Only the storage version is sure to show every field.
+    let version = plan::stored_version(crd).unwrap_or(rules.kind.version());
+    let kind = KindRef::new(&format!("{}/{version}", rules.kind.group()), &rules.kind.kind);
+    let Some(resource) = control_plane.discover(&kind).await? else { return Ok(Vec::new()) };
+    let everywhere = resource.within("");
+    let (mut listing, mut unused) = (control_plane.list(&everywhere), parts.to_vec());
+    while !unused.is_empty() {
+        let strike_used = |json: &[u8]| {
+            let object = Object::parse(json)?;
+            unused.retain(|part| !part.is_used_by(rules, &object));
+            Ok(())
+        };
+        if !listing.next_page(strike_used).await? {
+            break;
+        }
+    }
+    Ok(unused)
 }

@@ -217,7 +217,7 @@ impl<'a> CopyUpdate<'a> {
     }
 
     fn takeover(&self) -> Option<Takeover<'a>> {
-        Takeover::plan(&self.copy, &self.desired, || self.removable())
+        Takeover::plan(&self.input.rules.kind, &self.copy, &self.desired, || self.removable())
     }
 
     /// The copy's content without the fields that are ignored or that its cluster allocated.

@@ -85,12 +85,17 @@ fn overlay(desired: &mut Value, live: &Value, path: &[Segment], owners: Owners<'
                 keys.filter(|key| first.matches_key(key)).cloned().collect();
             for key in keys {
                 let (live, owners) = (live.get(&key), owners.narrow(|set| set.field(&key)));
-                // Every item of a list is the list.
+                // Every item of a list is the list, and every value of a map is the map.
                 if matches!(rest, [] | [Segment::Each]) {
                     match live.and_then(|live| owners.echo(live)) {
                         Some(value) => map.insert(key, value),
                         None => map.remove(&key),
                     };
+                } else if *first == Segment::Each {
+                    // As with a list's items, a new value is sent whole, and one that has left the source goes.
+                    if let (Some(child), Some(live)) = (map.get_mut(&key), live) {
+                        overlay(child, live, rest, owners);
+                    }
                 } else if let Some(child) = map.get_mut(&key) {
                     overlay(child, live.unwrap_or(&Value::Null), rest, owners);
                 } else if let Some(live) = live {

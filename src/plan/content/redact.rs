@@ -121,7 +121,7 @@ fn fill_at(content: &mut Value, workspace: &Value, path: &[Segment]) {
     let Some((first, rest)) = path.split_first() else { return };
     match (content, workspace) {
         (Value::Object(map), Value::Object(live)) => {
-            for (key, value) in live.iter().filter(|(key, _)| first.matches_any_key(key)) {
+            for (key, value) in live.iter().filter(|(key, _)| first.matches_key(key)) {
                 match map.get_mut(key) {
                     _ if rest.is_empty() => drop(map.insert(key.clone(), value.clone())),
                     Some(child) => fill_at(child, value, rest),

@@ -1,12 +1,15 @@
 //! Makes removals work. An apply removes only the fields that nobody else owns, so before it we
 //! become the only owner of those that must go: the ones that left the source, whoever else wrote
 //! them, the ones that kubectl added to the copy, and list items whose key somebody changed.
+//!
+//! Our entry in `managedFields` also keeps the `apiVersion` that wrote it. After the policy has moved to another
+//! version the server would refuse that version's new fields, and would forget our fields with the old version.
 
 use serde_json::{Value, json};
 
 use super::document::LiveCopy;
 use crate::{
-    api::marks,
+    api::{KindRef, marks},
     object::{
         ManagedFields,
         fields::{self, FieldSet, select},
@@ -20,25 +23,35 @@ pub struct Takeover<'a> {
     /// Each entry of the copy's `managedFields`, and the fields that it is left with.
     entries: Vec<(&'a ManagedFields, FieldSet)>,
     takes_any: bool,
+    /// The version that our entry must move to, if it has another.
+    new_version: Option<&'a str>,
 }
 
 impl<'a> Takeover<'a> {
     /// Everybody keeps their fields.
     pub fn nothing(copy: &LiveCopy<'a>) -> Self {
         let entries = copy.object.meta.managed_fields.iter().map(|entry| (entry, FieldSet::of(entry)));
-        Self { ours: copy.ours.clone(), entries: entries.collect(), takes_any: false }
+        Self { ours: copy.ours.clone(), entries: entries.collect(), takes_any: false, new_version: None }
     }
 
     /// The takeover that `copy` needs before `desired` is applied. There is none before our first apply,
     /// or if nobody else has written to it. `removable` gives its content without what is ignored or allocated.
-    pub fn plan(copy: &LiveCopy<'a>, desired: &Value, removable: impl FnOnce() -> Value) -> Option<Self> {
+    pub fn plan(
+        kind: &'a KindRef,
+        copy: &LiveCopy<'a>,
+        desired: &Value,
+        removable: impl FnOnce() -> Value,
+    ) -> Option<Self> {
         let (object, live) = (copy.object, &copy.content);
         let entries = &object.meta.managed_fields;
         let is_shared = entries.iter().any(|entry| !fields::is_ours(entry) && entry.subresource != "status");
-        if copy.ours.is_leaf() || !is_shared {
+        let is_outdated =
+            entries.iter().any(|entry| fields::is_ours_at_another_version(entry, &kind.api_version));
+        if copy.ours.is_leaf() || !is_shared && !is_outdated {
             return None;
         }
         let mut takeover = Self::nothing(copy);
+        takeover.new_version = is_outdated.then_some(&kind.api_version);
         if entries.iter().any(fields::is_by_hand) {
             let mut by_hand = fields::owned_by(object, fields::is_by_hand);
             by_hand.0.retain(|element, _| element != "f:metadata" && element != "f:status");
@@ -89,14 +102,16 @@ impl<'a> Takeover<'a> {
 
     /// The copy's new `managedFields`, unless there is nothing to take.
     pub fn managed_fields(&self) -> Option<Value> {
-        if !self.takes_any {
+        if !self.takes_any && self.new_version.is_none() {
             return None;
         }
         let mut rewritten = Vec::new();
         for ((entry, _), set) in self.entries.iter().zip(self.owners(&self.ours)) {
             if !set.0.is_empty() {
+                let version =
+                    self.new_version.filter(|_| fields::is_ours(entry)).unwrap_or(&entry.api_version);
                 rewritten.push(json!({
-                    "manager": entry.manager, "operation": entry.operation, "apiVersion": entry.api_version,
+                    "manager": entry.manager, "operation": entry.operation, "apiVersion": version,
                     "subresource": entry.subresource, "time": entry.time, "fieldsType": "FieldsV1", "fieldsV1": set,
                 }));
             }

@@ -36,7 +36,8 @@ pub fn defaults_without(managed: &[String]) -> Result<Vec<Pointer>, &str> {
         let overlaps = |Pointer(default): &Pointer| {
             default.iter().zip(&path).all(|(default, segment)| match segment {
                 Segment::Key(key) => default.matches_key(key),
-                Segment::Prefix { .. } | Segment::Each => false,
+                Segment::Each => true,
+                Segment::Prefix { .. } => false,
             })
         };
         if path.is_empty() || !defaults().iter().any(overlaps) {

@@ -1,5 +1,6 @@
 //! Tests of the planner as a whole.
 
+mod crd;
 mod gate;
 mod guard;
 mod model;
