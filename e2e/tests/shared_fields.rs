@@ -21,15 +21,40 @@ async fn an_ignored_replica_count_stands() -> Result<()> {
     cp.patch("web", json!({"spec": {"replicas": 4, "minReadySeconds": 1}})).await?;
     check(&ws.wait_for("web", json!({"spec": {"minReadySeconds": 1}})).await?, &replicas(2))?;
 
-    ws.by("autoscaler").patch_at("web", "/scale", replicas(3)).await?;
+    mentions(cp.wait_problem("web", "FieldIgnored").await?, &["/spec/replicas", "ignoreFields"])?;
+    cp.patch("web", replicas(2)).await?;
+    cp.wait_no_problem("web").await?;
+
+    ws.by("tuner").patch("web", replicas(3)).await?;
     cp.patch("web", json!({"spec": {"minReadySeconds": 2}})).await?;
     ws.wait_for("web", json!({"spec": {"minReadySeconds": 2}})).await?;
     t.settle().await?;
     ws.assert("web", replicas(3)).await?;
+    cp.assert("web", labels(json!({PROBLEM_REASON: null}))).await?;
 
     t.mirror(DEPLOYMENT, "observed", merged(deployment("other:1"), replicas(0))).await?;
     ws.patch("observed", replicas(1)).await?;
     cp.wait_for("observed", replicas(1)).await.map(drop)
+}
+
+#[tokio::test]
+async fn an_autoscalers_replicas_stand_until_the_sources_change() -> Result<()> {
+    let t = Scenario::new("autoscaled").await?;
+    let mut operator = t.sync(&[DEPLOYMENT]).await?;
+    let (cp, ws) = t.sides(DEPLOYMENT);
+    let replicas = |count: u32| json!({"spec": {"replicas": count}});
+    t.push(DEPLOYMENT, "web", merged(deployment("web:1"), replicas(1))).await?;
+    ws.by("autoscaler").patch_at("web", "/scale", replicas(2)).await?;
+    cp.patch("web", json!({"spec": {"minReadySeconds": 1}})).await?;
+    check(&ws.wait_for("web", json!({"spec": {"minReadySeconds": 1}})).await?, &replicas(2))?;
+    cp.wait_for("web", json!({"status": {"replicas": 2, "observedGeneration": 2}})).await?;
+    t.assert_silent_restart(&mut operator).await?;
+    ws.assert("web", replicas(2)).await?;
+
+    cp.patch("web", replicas(0)).await?;
+    ws.wait_for("web", replicas(0)).await?;
+    ws.by("kubectl").patch_at("web", "/scale", replicas(1)).await?;
+    ws.wait_for("web", replicas(0)).await.map(drop)
 }
 
 #[tokio::test]
@@ -61,16 +86,16 @@ async fn a_fight_over_a_field_is_contested_and_slows_down() -> Result<()> {
     let replicas = |count: u32| json!({"spec": {"replicas": count}});
     t.push(DEPLOYMENT, "web", merged(deployment("web:1"), replicas(0))).await?;
 
-    let autoscaler = async {
+    let tuner = async {
         loop {
-            ws.by("autoscaler").patch_at("web", "/scale", replicas(1)).await?;
+            ws.by("tuner").patch("web", replicas(1)).await?;
             tokio::time::sleep(std::time::Duration::from_millis(100)).await;
         }
     };
     let witness = async {
-        mentions(cp.wait_problem("web", "Contested").await?, &["autoscaler"])?;
+        mentions(cp.wait_problem("web", "Contested").await?, &["tuner"])?;
         let scalings = t.workspace.audit().await?.of(DEPLOYMENT).in_namespace(&t.name);
-        eventually("the autoscaler has had 40 more turns", async || {
+        eventually("the tuner has had 40 more turns", async || {
             ensure!(scalings.by("admin").writes().await?.len() >= 40, "not yet");
             Ok(())
         })
@@ -80,7 +105,7 @@ async fn a_fight_over_a_field_is_contested_and_slows_down() -> Result<()> {
         Ok(())
     };
     tokio::select! {
-        failed = autoscaler => return failed,
+        failed = tuner => return failed,
         witnessed = witness => witnessed?,
     }
 
@@ -95,19 +120,12 @@ async fn what_admission_adds_stays_without_a_write_loop() -> Result<()> {
         {"op": "add", "path": "/spec/injected", "value": true},
         {"op": "add", "path": "/spec/containers/0/proxy", "value": "on"},
     ]);
-    let _webhook = mutate_widgets(&t, injections).await?;
+    let _webhook = mutate_widgets(&t, &["CREATE", "UPDATE"], injections).await?;
     let mut operator = t.sync(&[WIDGET]).await?;
     let (cp, ws) = t.sides(WIDGET);
     let content = json!({"spec": {"size": 1, "containers": [{"name": "app"}]}});
     let injected = json!({"spec": {"injected": true, "containers": [{"name": "app", "proxy": "on"}]}});
-    eventually("the webhook is called", async || {
-        let path = format!("{}?dryRun=All", ws.path(""));
-        check(
-            &t.workspace.request(http::Method::POST, &path, &ws.manifest("probe", content.clone())).await?,
-            &injected,
-        )
-    })
-    .await?;
+    wait_for_webhook(&t, &content, &injected).await?;
 
     t.push(WIDGET, "a", content).await?;
     cp.patch("a", size(2)).await?;
@@ -118,8 +136,38 @@ async fn what_admission_adds_stays_without_a_write_loop() -> Result<()> {
     ws.assert("a", injected).await.map(drop)
 }
 
+#[tokio::test]
+async fn what_admission_changed_at_creation_stays_until_the_source_changes_it() -> Result<()> {
+    let t = Scenario::new("mutated-once").await?;
+    let image = |image: &str| json!({"spec": {"image": image}});
+    let to_mirror = json!([{"op": "replace", "path": "/spec/image", "value": "mirror/app"}]);
+    let _webhook = mutate_widgets(&t, &["CREATE"], to_mirror).await?;
+    wait_for_webhook(&t, &image("app"), &image("mirror/app")).await?;
+    let mut operator = t.sync(&[WIDGET]).await?;
+    let (cp, ws) = t.sides(WIDGET);
+
+    t.push(WIDGET, "a", image("app")).await?;
+    t.settle().await?;
+    t.assert_silent_restart(&mut operator).await?;
+    cp.patch("a", size(2)).await?;
+    check(&ws.wait_for("a", size(2)).await?, &image("mirror/app"))?;
+    cp.patch("a", image("next")).await?;
+    ws.wait_for("a", image("next")).await.map(drop)
+}
+
+/// Waits until the workspace would make `mutated` of a new Widget with `content`.
+async fn wait_for_webhook(t: &Scenario, content: &Value, mutated: &Value) -> Result<()> {
+    let widgets = t.sides(WIDGET).1;
+    let (path, probe) =
+        (format!("{}?dryRun=All", widgets.path("")), widgets.manifest("probe", content.clone()));
+    eventually("the webhook is called", async || {
+        check(&t.workspace.request(http::Method::POST, &path, &probe).await?, mutated)
+    })
+    .await
+}
+
 /// Serves a mutating webhook that applies a JSON patch to the Widgets of the test's workspace namespace.
-async fn mutate_widgets(t: &Scenario, patch: Value) -> Result<Https> {
+async fn mutate_widgets(t: &Scenario, operations: &[&str], patch: Value) -> Result<Https> {
     let patch = BASE64_STANDARD.encode(patch.to_string());
     let router = axum::Router::new().fallback(async move |Json(review): Json<Value>| {
         let response = json!({"uid": review["request"]["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch});
@@ -129,7 +177,7 @@ async fn mutate_widgets(t: &Scenario, patch: Value) -> Result<Https> {
     let webhook = json!({
         "name": "inject.example.com",
         "clientConfig": {"url": format!("https://{}", server.address), "caBundle": BASE64_STANDARD.encode(t.workspace.ca())},
-        "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["widgets"], "operations": ["CREATE", "UPDATE"]}],
+        "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["widgets"], "operations": operations}],
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": t.name}},
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",

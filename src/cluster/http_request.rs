@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use super::client::SendBy;
 use super::resource::{Resource, Selection};
-use crate::object::{Key, Write, fields::FIELD_MANAGER};
+use crate::object::{Key, Write, fields::FIELD_MANAGER, go_json};
 
 pub(super) type HttpRequest = http::Request<Bytes>;
 
@@ -176,7 +176,9 @@ pub(super) fn write(
             builder.patch(name, &params, &Patch::Apply(()))?.map(|_| yaml_safe(body.to_string()).into())
         }
         Write::Patch(body) => with_body(builder.patch(name, &strict_patch, &Patch::Merge(()))?, body),
-        Write::JsonPatch(body) => with_body(builder.patch(name, &strict_patch, &json_patch)?, body),
+        Write::JsonPatch(body) => {
+            builder.patch(name, &strict_patch, &json_patch)?.map(|_| go_json::to_string(body).into())
+        }
         Write::PatchStatus(body) => {
             with_body(builder.patch(name, &strict_patch, &json_patch)?, &status_patch(body))
         }

@@ -34,10 +34,25 @@ pub fn is_by_syncer(entry: &ManagedFields) -> bool {
     entry.manager == FIELD_MANAGER && entry.subresource.is_empty()
 }
 
-/// Whether an entry is that of `kubectl edit`, `patch` or either form of `apply`.
+/// Whether a field manager is a program that a person types into. Each of kubectl's subcommands has its own.
+pub fn is_interactive(manager: &str) -> bool {
+    manager.starts_with("kubectl") || manager == "k9s"
+}
+
+/// Whether an entry is that of a person's edit to the content.
 pub fn is_by_hand(entry: &ManagedFields) -> bool {
-    const KUBECTL: [&str; 4] = ["kubectl-edit", "kubectl-patch", "kubectl-client-side-apply", "kubectl"];
-    KUBECTL.contains(&entry.manager.as_str()) && entry.subresource.is_empty()
+    is_interactive(&entry.manager) && entry.subresource != "status"
+}
+
+/// Whether an entry is that of an autoscaler: a program that writes through the `scale` subresource.
+pub fn is_by_autoscaler(entry: &ManagedFields) -> bool {
+    entry.subresource == "scale" && !is_interactive(&entry.manager)
+}
+
+/// Whether the syncer owns the field at `path`, and nobody else does.
+pub fn is_only_by_syncer(object: &Object, path: &[&str]) -> bool {
+    owned_by(object, is_by_syncer).at(path).is_some()
+        && owned_by(object, |entry| !is_by_syncer(entry)).at(path).is_none()
 }
 
 /// The fields that our last apply left us.
@@ -201,6 +216,29 @@ pub fn remove(value: &mut Value, path: &[Segment], kept: Option<&FieldSet>) {
         }
         _ => {}
     }
+}
+
+/// Removes from `value` all that is not in `set`. A list item that stays keeps its keys.
+pub fn retain(value: &mut Value, set: &FieldSet) {
+    fn retain_with(value: &mut Value, set: &FieldSet, keys: &[String]) {
+        match value {
+            Value::Object(map) => map.retain(|key, child| match set.field(key) {
+                Some(owned_whole) if owned_whole.0.is_empty() => true,
+                Some(set) => {
+                    retain_with(child, set, &[]);
+                    true
+                }
+                None => keys.contains(key),
+            }),
+            Value::Array(items) => items.retain_mut(|item| {
+                let Some((_, owned)) = set.item(item) else { return false };
+                retain_with(item, owned, &set.key_fields());
+                true
+            }),
+            _ => {}
+        }
+    }
+    retain_with(value, set, &[]);
 }
 
 /// The paths, such as `.spec.replicas`, at which `live` lacks a field of `desired` or has another value.

@@ -1,6 +1,7 @@
 //! Kubernetes objects of any kind, and the writes that change them. Nothing here knows about policies.
 
 pub mod fields;
+pub mod go_json;
 pub mod merge;
 mod model;
 mod name;

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
+use serde::Serialize;
 use serde_json::Value;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub enum Segment {
     /// A map key, or a list index.
     Key(String),
@@ -14,7 +15,7 @@ pub enum Segment {
     Each,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Pointer(pub Vec<Segment>);
 
 impl Segment {
@@ -46,11 +47,12 @@ impl Pointer {
         Self(text.split('/').skip(1).map(segment).collect())
     }
 
-    /// Every key of the map at `parent` that starts with `prefix`.
-    pub fn keys(parent: &str, prefix: &str) -> Self {
-        let mut pointer = Self::parse(parent);
-        pointer.0.push(Segment::Prefix { prefix: prefix.into(), except: Vec::new() });
-        pointer
+    /// The pointer to every key that starts as this pointer's last one does.
+    pub fn with_last_key_as_prefix(mut self) -> Self {
+        if let Some(Segment::Key(prefix)) = self.0.pop() {
+            self.0.push(Segment::Prefix { prefix, except: Vec::new() });
+        }
+        self
     }
 }
 

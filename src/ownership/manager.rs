@@ -5,7 +5,10 @@ use std::fmt;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::object::Metadata;
-use crate::api::marks::MANAGED_BY;
+use crate::{
+    api::marks::MANAGED_BY,
+    plan::vendors::{argo_cd, flux, helm},
+};
 
 /// Everything but RFC 3986's unreserved characters, so a value is safe in a path and in a query.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -158,10 +161,10 @@ fn label_or_annotation<'a>(object: &'a Metadata, key: &str) -> Option<&'a str> {
 /// A tracking id is `<instance>:<group>/<kind>:<namespace>/<name>`. The instance is the application's name,
 /// with `<namespace>_` before it when the application is outside Argo CD's own namespace.
 pub fn argocd_application(object: &Metadata) -> Option<ManagerRef<'_>> {
-    let tracked = object.annotation("argocd.argoproj.io/tracking-id").and_then(|id| id.split(':').next());
+    let tracked = object.annotation(argo_cd::TRACKING_ID).and_then(|id| id.split(':').next());
     let instance = tracked
         .filter(|instance| !instance.is_empty())
-        .or_else(|| label_or_annotation(object, "argocd.argoproj.io/instance"))?;
+        .or_else(|| label_or_annotation(object, argo_cd::INSTANCE))?;
     let (namespace, name) = match instance.split_once('_') {
         Some((namespace, name)) if !namespace.is_empty() && !name.is_empty() => (Some(namespace), name),
         _ => (None, instance),
@@ -170,15 +173,19 @@ pub fn argocd_application(object: &Metadata) -> Option<ManagerRef<'_>> {
 }
 
 fn flux_source(object: &Metadata) -> Option<ManagerRef<'_>> {
-    [("Kustomization", "kustomize"), ("HelmRelease", "helm")].into_iter().find_map(|(kind, controller)| {
-        let mark = |key| label_or_annotation(object, &format!("{controller}.toolkit.fluxcd.io/{key}"));
-        Some(ManagerRef { kind, namespace: mark("namespace"), name: mark("name")? })
+    [flux::KUSTOMIZATION, flux::HELM_RELEASE].into_iter().find_map(|deployer| {
+        let name = label_or_annotation(object, deployer.name_label)?;
+        Some(ManagerRef {
+            kind: deployer.kind,
+            namespace: label_or_annotation(object, deployer.namespace_label),
+            name,
+        })
     })
 }
 
 pub fn helm_release(object: &Metadata) -> Option<ManagerRef<'_>> {
-    let name = object.annotation("meta.helm.sh/release-name")?;
-    Some(ManagerRef { kind: "Release", namespace: object.annotation("meta.helm.sh/release-namespace"), name })
+    let name = object.annotation(helm::RELEASE_NAME)?;
+    Some(ManagerRef { kind: "Release", namespace: object.annotation(helm::RELEASE_NAMESPACE), name })
 }
 
 /// kustomize writes `kustomize-<version>`, and a build without a version number has a word there.

@@ -15,4 +15,4 @@ mod writers;
 pub use manager::{Links, Manager, ManagerRef, argocd_application, helm_release};
 pub use object::{Metadata, RequestEffect, ReviewedObject};
 pub use rules::{AdmissionDecision, ClientType, Identities, KubectlAction, OwnershipRules};
-pub use writers::MANAGER_MARKS;
+pub use writers::is_manager_mark;

@@ -4,22 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, de::IgnoredAny};
 
-use crate::{api::marks, object::ManagedFields};
+use crate::{api::marks, object::ManagedFields, plan::vendors};
 
-/// The labels and annotations that name an object's manager.
-pub const MANAGER_MARKS: [&str; 9] = [
-    marks::MANAGED_BY,
-    "argocd.argoproj.io/tracking-id",
-    "argocd.argoproj.io/instance",
-    "kustomize.toolkit.fluxcd.io/name",
-    "kustomize.toolkit.fluxcd.io/namespace",
-    "helm.toolkit.fluxcd.io/name",
-    "helm.toolkit.fluxcd.io/namespace",
-    "meta.helm.sh/release-name",
-    "meta.helm.sh/release-namespace",
-];
-
-const DEPLOYMENT_TOOLS: [&str; 4] = ["argocd-controller", "kustomize-controller", "helm-controller", "helm"];
+/// Whether a label or annotation names an object's manager.
+pub fn is_manager_mark(key: &str) -> bool {
+    key == marks::MANAGED_BY || vendors::is_tool_mark(key)
+}
 
 /// What one entry of `managedFields` shows.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -57,9 +47,9 @@ impl From<ManagedFieldsEntry> for Writer {
     fn from(entry: ManagedFieldsEntry) -> Self {
         let OwnedMetadata { labels, annotations } = entry.fields_v1.unwrap_or_default().metadata;
         let mut keys = labels.keys().chain(annotations.keys()).filter_map(|key| key.strip_prefix("f:"));
-        if DEPLOYMENT_TOOLS.contains(&entry.manager.as_str()) {
+        if vendors::is_deployment_tool(&entry.manager) {
             Self::DeploymentTool
-        } else if entry.manager == marks::FIELD_MANAGER && keys.any(|key| MANAGER_MARKS.contains(&key)) {
+        } else if entry.manager == marks::FIELD_MANAGER && keys.any(is_manager_mark) {
             Self::SyncerCopyingMarks
         } else {
             Self::Other

@@ -180,7 +180,7 @@ pub fn contested(side: Side, write: &Write, target: Option<&Object>) -> Undo {
     }
     // The server does not record who removed a field. An unknown writer counts as a controller, since a
     // loop that nobody is told about is worse than a slow repair.
-    let is_by_hand = rival.is_some_and(|manager| manager.starts_with("kubectl") || manager == "k9s");
+    let is_by_hand = rival.is_some_and(fields::is_interactive);
     let by_controller = !paths.is_empty() && !is_by_hand;
 
     let who = name_writer(rival);

@@ -8,7 +8,7 @@ use super::{
     input::{Decision, PairStatus, PlanInput},
     marking::{self, ReleasedBy},
     matrix::{Behaviour, Label},
-    related::{self, Role},
+    related::{self, RelatedRole},
     scope_check::{ScopeCheck, check_place},
     step::RefusedStep,
 };
@@ -61,9 +61,9 @@ pub fn check_scope(input: &PlanInput<'_>) -> ScopeCheck {
     check_scope_as(input, &related::role(input))
 }
 
-fn check_scope_as(input: &PlanInput<'_>, role: &Role) -> ScopeCheck {
+fn check_scope_as(input: &PlanInput<'_>, role: &RelatedRole) -> ScopeCheck {
     let place = check_place(input);
-    if place != ScopeCheck::InScope || *role != Role::Unrelated {
+    if place != ScopeCheck::InScope || *role != RelatedRole::Unrelated {
         return place;
     }
     let is_related_mirror = Marks::of(input.control_plane).related_to.is_some();
@@ -100,10 +100,10 @@ fn decide_with(input: &PlanInput<'_>, policy: ReconcilePolicy) -> Decision {
     }
     let is_deleting = input.control_plane.is_some_and(Object::is_deleting);
     match (&role, input.workspace) {
-        (Role::Output(output), Some(source)) if !is_deleting => {
+        (RelatedRole::Output(output), Some(source)) if !is_deleting => {
             return observe::decide_related(input, source, output);
         }
-        (Role::FormerOutput, _) if !is_deleting => return observe::remove_related(input),
+        (RelatedRole::FormerOutput, _) if !is_deleting => return observe::remove_related(input),
         _ => {}
     }
     let behaviour = input.behaviour();
@@ -135,7 +135,7 @@ fn decide_with(input: &PlanInput<'_>, policy: ReconcilePolicy) -> Decision {
         }
         return leave_alone(input, Some(mode_not_allowed(&role, mode)));
     }
-    if role == Role::Input
+    if role == RelatedRole::Input
         && let Some(problem) = related::credential_problem(input)
     {
         return leave_alone(input, Some(problem));
@@ -163,18 +163,20 @@ pub fn allows_mode(input: &PlanInput<'_>, mode: Mode) -> bool {
     is_allowed(input, &related::role(input), mode)
 }
 
-fn is_allowed(input: &PlanInput<'_>, role: &Role, mode: Mode) -> bool {
+fn is_allowed(input: &PlanInput<'_>, role: &RelatedRole, mode: Mode) -> bool {
     match (role, mode) {
-        (Role::Input, Mode::Full) => true,
-        (Role::Input, Mode::Observed) => {
+        (RelatedRole::Input, Mode::Full) => true,
+        (RelatedRole::Input, Mode::Observed) => {
             input.workspace.is_some_and(|object| input.rules.covers(mode, object))
         }
-        (Role::Unrelated | Role::Output(_) | Role::FormerOutput, _) => input.rules.modes.contains(&mode),
+        (RelatedRole::Unrelated | RelatedRole::Output(_) | RelatedRole::FormerOutput, _) => {
+            input.rules.modes.contains(&mode)
+        }
     }
 }
 
-fn mode_not_allowed(role: &Role, mode: Mode) -> Problem {
-    if *role == Role::Input {
+fn mode_not_allowed(role: &RelatedRole, mode: Mode) -> Problem {
+    if *role == RelatedRole::Input {
         let message = "the workspace has an object of this name that is not a copy, so this input cannot go down; \
                        choose another name, or label the workspace object full";
         return Problem::new(ProblemReason::ModeNotAllowed, message);

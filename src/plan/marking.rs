@@ -6,10 +6,11 @@ use super::{
     input::{Decision, PairStatus, PlanInput},
     last_applied::{DesiredHash, Part, labels_but_problem},
     matrix::{self, Behaviour},
-    related::{self, Role},
+    related::{self, RelatedRole},
     request,
     spec::claim::PolicyIdentity,
     step::{Step, Up},
+    vendors::crossplane,
 };
 use crate::{
     api::{
@@ -47,8 +48,13 @@ pub fn set_marks(input: &PlanInput<'_>, meta: &mut Meta, status: &PairStatus) {
 
     let annotations = &mut meta.annotations;
     set(annotations, marks::NAME_PREFIX, identity.name_prefix().map(String::from));
-    if is_full && related::role(input) == Role::Input {
+    if is_full && related::role(input) == RelatedRole::Input {
         annotations.insert(marks::INPUT.into(), related::parent_kinds(input).join(","));
+    }
+    if let Some(copy) = input.workspace
+        && (is_full || annotations.contains_key(marks::EXTERNAL_NAME))
+    {
+        crossplane::remember_external_name(annotations, copy);
     }
     set(annotations, marks::RESOURCE_ID, Some(identity.resource_id(Side::ControlPlane, input.key)));
     set(annotations, marks::ORPHANED_AT, status.orphan.map(|orphan| orphan.since.to_string()));

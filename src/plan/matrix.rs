@@ -1,5 +1,6 @@
 //! The matrix: which side of a pair is the truth.
 
+use super::builtin;
 pub use crate::api::marks::Label;
 use crate::{
     api::{
@@ -90,7 +91,7 @@ pub fn is_inherited(control_plane: Option<&Object>, workspace: Option<&Object>) 
         // An id has no kind, so a child with its parent's name inherits one that seems to name it.
         // Only a source in the control plane tells our copy from such a child.
         Some(_) => object.controller().is_some() && !is_source,
-        None => object.controller().is_some(),
+        None => object.controller().is_some() || builtin::has_copied_label(object, marks::MANAGEMENT_POLICY),
     };
     (is_recorded || looks_inherited) && !is_labelled_by_us(object)
 }

@@ -30,6 +30,7 @@ mod spec;
 mod step;
 #[cfg(test)]
 mod tests;
+pub mod vendors;
 
 pub use behaviour::{
     deletion::{awaits_deletion, decide_unserved},

@@ -111,10 +111,15 @@ pub fn problem(input: &PlanInput<'_>, source: &Object) -> Option<Problem> {
         }
         let kind = &relation.kind;
         if !proves(input.relatives, relation, object, copy) {
-            let message = format!(
-                "{kind} {name} in the workspace does not belong to this object, so it is not mirrored; name one \
-                 that this object's controller makes"
-            );
+            let why = match object.controller() {
+                None => "has no controller owner, so it is not mirrored; have the controller that makes it set one".into(),
+                Some(owner) => format!(
+                    "belongs to {} {} and not to this object, so it is not mirrored; name one that this object's \
+                     controller makes, or list the kinds in between in via",
+                    owner.kind, owner.name
+                ),
+            };
+            let message = format!("{kind} {name} in the workspace {why}");
             return Some(Problem::new(ProblemReason::RelatedNotOwned, message));
         }
         if objects.control_plane.as_ref().is_some_and(|other| other.annotation(marks::RELATED_TO).is_none()) {

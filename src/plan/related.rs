@@ -9,29 +9,36 @@ use super::{
     input::PlanInput,
     matrix::{Behaviour, Label},
     relatives::Relatives,
+    request,
     scope_check::{self, ScopeCheck},
-    spec::{claim::ResourceId, relation::Relation, rules::KindRules},
+    spec::{
+        claim::{PolicyIdentity, ResourceId},
+        relation::Relation,
+        rules::KindRules,
+    },
+    step::{Step, Up},
 };
 use crate::{
-    api::{Direction, Mode, Problem, ProblemReason, ReconcilePolicy, marks},
+    api::{Direction, KindRef, Mode, Problem, ProblemReason, ReconcilePolicy, marks},
     object::{Key, Object, Side},
 };
 
 /// What a pair is to its parents.
 #[derive(Debug, PartialEq)]
-pub enum Role {
+pub enum RelatedRole {
     /// Nothing, or `kinds` covers it in the same mode anyway.
     Unrelated,
     /// It goes down.
     Input,
     /// It comes up.
-    Output(Output),
-    /// It is our mirror of an object that has gone, or that no parent names and owns any longer.
+    Output(RelatedOutput),
+    /// It is our mirror of an object that has gone, that no parent names and owns any longer, or whose
+    /// `related` entry has been removed.
     FormerOutput,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Output {
+pub struct RelatedOutput {
     /// The value of the mirror's annotation `related-to`.
     pub parents: String,
     /// None for all.
@@ -86,55 +93,65 @@ fn is_full(pair: &PlanInput<'_>) -> bool {
         && pair.workspace_claim().is_none()
 }
 
-pub fn role(input: &PlanInput<'_>) -> Role {
+pub fn role(input: &PlanInput<'_>) -> RelatedRole {
     let rules = input.rules;
-    if rules.parents.is_empty() {
-        return Role::Unrelated;
-    }
     let related_mirror = input.control_plane.filter(|object| object.annotation(marks::RELATED_TO).is_some());
+    if rules.parents.is_empty() && related_mirror.is_none() {
+        return RelatedRole::Unrelated;
+    }
     if let (Some(source), None) = (input.control_plane, related_mirror) {
         return if !rules.covers(Mode::Full, source) && is_input(input, source) {
-            Role::Input
+            RelatedRole::Input
         } else {
-            Role::Unrelated
+            RelatedRole::Unrelated
         };
     }
     if input.workspace.or(related_mirror).is_some_and(|object| rules.covers(Mode::Observed, object)) {
-        return Role::Unrelated;
+        return RelatedRole::Unrelated;
     }
     if let Some(output) = output(input) {
-        return Role::Output(output);
+        return RelatedRole::Output(output);
     }
     match related_mirror {
-        Some(mirror) if is_former_output(input, mirror) => Role::FormerOutput,
-        None if is_copy_of_input(input) => Role::Input,
-        Some(_) | None => Role::Unrelated,
+        Some(mirror) if is_former_output(input, mirror) => RelatedRole::FormerOutput,
+        None if is_copy_of_input(input) => RelatedRole::Input,
+        Some(_) | None => RelatedRole::Unrelated,
     }
+}
+
+/// The step that deletes `object`, if it is the policy's related mirror and the policy has dropped its `kind`.
+/// A release would leave a password behind that nothing keeps current or ever removes.
+pub fn drop_mirror(
+    identity: &PolicyIdentity,
+    kind: &KindRef,
+    pair_key: &Key,
+    object: &Object,
+) -> Option<Step> {
+    if !is_our_related_mirror(identity, pair_key, object) || object.is_deleting() {
+        return None;
+    }
+    Some(Step::up(&identity.scope, pair_key, Up::DropRelatedMirror, request::delete_mirror(kind, object)))
+}
+
+/// Somebody's renamed copy of a mirror has all its marks, but not its own id.
+fn is_our_related_mirror(identity: &PolicyIdentity, pair_key: &Key, object: &Object) -> bool {
+    object.annotation(marks::RELATED_TO).is_some()
+        && identity.owns(pair_key, object)
+        && ResourceId::of(object).is_some_and(|id| id.belongs_to(Side::ControlPlane, object))
 }
 
 /// Whether `mirror`, which no parent brings into scope, should be deleted and not only released.
 fn is_former_output(input: &PlanInput<'_>, mirror: &Object) -> bool {
-    let (rules, identity) = (input.rules, &input.rules.identity);
-    // Somebody's renamed copy of a mirror has all its marks, but not its own id.
-    let is_ours = identity.owns(input.key, mirror)
-        && ResourceId::of(mirror).is_some_and(|id| id.belongs_to(Side::ControlPlane, mirror));
-    if !is_ours || !rules.is_related(Direction::Up) {
+    if !is_our_related_mirror(&input.rules.identity, input.key, mirror) {
         return false;
     }
-    // A parent that has only left the policy has been released, and so is its mirror.
-    let mut recorded_kinds = mirror
-        .annotation(marks::RELATED_TO)
-        .unwrap_or_default()
-        .split(',')
-        .filter_map(|parent| parent.split('/').next());
-    let kind_has_left = recorded_kinds.any(|kind| !is_parent_kind(rules, kind, Direction::Up));
+    // A parent that has only left the policy's scope has been released, and so is its mirror.
     let is_out_of_scope = |Naming { parent, .. }: &Naming<'_>| {
         let is_selected = parent.control_plane.is_none_or(|source| parent.rules.covers(Mode::Full, source));
         matches!(parent.behaviour(), Behaviour::Full(_))
             && (!is_selected || scope_check::check_place(parent) != ScopeCheck::InScope)
     };
-    let parent_has_left =
-        kind_has_left || namings(input, Direction::Up, Side::Workspace).iter().any(is_out_of_scope);
+    let parent_has_left = namings(input, Direction::Up, Side::Workspace).iter().any(is_out_of_scope);
     input.workspace.is_none() || !parent_has_left
 }
 
@@ -228,7 +245,7 @@ pub(super) fn is_credential_of(parent: Option<&Object>, key: &Key) -> bool {
     parent.is_some_and(|source| source.annotation(marks::CREDENTIAL_FROM) == Some(key.name()))
 }
 
-fn output(input: &PlanInput<'_>) -> Option<Output> {
+fn output(input: &PlanInput<'_>) -> Option<RelatedOutput> {
     let object = input.workspace?;
     let (mut parents, mut keys) = (BTreeSet::new(), Some(BTreeSet::new()));
     for Naming { parent, relation } in namings(input, Direction::Up, Side::Workspace) {
@@ -242,7 +259,7 @@ fn output(input: &PlanInput<'_>) -> Option<Output> {
     }
     // Thousands of parents may share an object that needs no owner, and annotations have a size limit.
     let parents: Vec<_> = parents.into_iter().take(16).collect();
-    if parents.is_empty() { None } else { Some(Output { parents: parents.join(","), keys }) }
+    if parents.is_empty() { None } else { Some(RelatedOutput { parents: parents.join(","), keys }) }
 }
 
 pub(super) fn proves(relatives: &Relatives, relation: &Relation, object: &Object, copy: &Object) -> bool {

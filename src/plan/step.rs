@@ -25,6 +25,8 @@ pub enum Up {
     Expire,
     /// Delete the mirror of a related object that has gone, or is no longer related.
     DeleteRelatedMirror,
+    /// Delete a related mirror of a kind that the policy no longer has, and so no longer watches.
+    DropRelatedMirror,
     Status,
     /// Bring up the part of a status that the control plane accepts.
     PartialStatus,
@@ -110,7 +112,7 @@ impl Action {
         match self {
             Self::Up(Up::CreateNamespace) | Self::Down(Down::CreateNamespace) => "create namespace",
             Self::Up(Up::LabelNamespace) | Self::Down(Down::LabelNamespace) => "label namespace",
-            Self::Up(Up::DeleteRelatedMirror) => "delete related mirror",
+            Self::Up(Up::DeleteRelatedMirror | Up::DropRelatedMirror) => "delete related mirror",
             Self::Up(Up::Mark) => "mark",
             Self::Up(Up::Adopt) => "adopt",
             Self::Up(Up::CreateMirror) => "create mirror",

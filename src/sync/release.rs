@@ -27,6 +27,8 @@ pub struct Release {
     pub kept: Vec<KindRef>,
     /// Where marks may be, as `status.namespaces` has it.
     pub namespaces: Vec<String>,
+    /// The policy lives on without the `dropped` kinds, so their related mirrors are deleted.
+    pub drops_related_mirrors: bool,
 }
 
 /// Which of a kind's objects are released.
@@ -64,7 +66,7 @@ impl Release {
             let Some(resource) = self.control_plane.discover_any_version(&kind).await? else { continue };
             for selection in self.selections(&resource, extent) {
                 for object in self.control_plane.list(&selection).all().await? {
-                    if let Some(step) = self.step_for(&object, extent) {
+                    if let Some(step) = self.step_for(&resource.kind, &object, extent) {
                         pending.push((resource.clone(), object, step));
                     }
                 }
@@ -89,11 +91,17 @@ impl Release {
         extent == Extent::Everywhere || !self.identity.scope.admits_name(namespace)
     }
 
-    fn step_for(&self, object: &Object, extent: Extent) -> Option<Step> {
+    fn step_for(&self, kind: &KindRef, object: &Object, extent: Extent) -> Option<Step> {
         let identity = self.identity.for_object(object);
         let pair_key = identity.scope.pair_of(Side::ControlPlane, &object.key())?;
         if !self.is_leaving(pair_key.namespace(), extent) {
             return None;
+        }
+        if self.drops_related_mirrors
+            && extent == Extent::Everywhere
+            && let Some(step) = plan::related::drop_mirror(&identity, kind, &pair_key, object)
+        {
+            return Some(step);
         }
         plan::release(&identity, &pair_key, object, plan::ReleasedBy::ControlPlane)
     }
@@ -133,7 +141,7 @@ impl Release {
     /// Returns 1 if the object was released, and 0 if it needed no release.
     async fn release(&self, resource: &Resource, mut object: Object, extent: Extent) -> Result<usize, Error> {
         let mut retries = 0;
-        while let Some(step) = self.step_for(&object, extent) {
+        while let Some(step) = self.step_for(&resource.kind, &object, extent) {
             let Some(permit) = Permit::without_reads(&step) else { break };
             let Err(error) = writer::send(permit, &self.identity.policy, &self.control_plane, resource).await
             else {

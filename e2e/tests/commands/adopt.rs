@@ -299,3 +299,31 @@ async fn a_tool_that_deploys_to_the_control_plane_is_not_retired() -> Result<()>
     ensure!(printed.contains("legacy") && !printed.contains("from-git"), "{printed}");
     Ok(())
 }
+
+#[tokio::test]
+async fn an_adopted_copy_is_protected_until_its_tool_is_retired_or_it_is_handed_back() -> Result<()> {
+    const KEEP: &str = "helm.sh/resource-policy";
+    let t = Scenario::new("adopt-protects").await?.with_safe_defaults();
+    let flux =
+        json!({"helm.toolkit.fluxcd.io/name": "shop", "helm.toolkit.fluxcd.io/namespace": "flux-system"});
+    let chart = ["retired", "returned"]
+        .map(|name| CONFIG_MAP.with(json!({"metadata": {"name": name, "labels": flux}})));
+    t.install_release("shop", &chart).await?;
+    let _operator = t.sync(&[CONFIG_MAP]).await?;
+    let (cp, ws) = t.sides(CONFIG_MAP);
+    let printed = t.syncer_here("adopt --helm-release shop --yes").await?.success()?;
+    mentions(printed, &["-n flux-system delete secret -l"])?;
+    for name in ["retired", "returned"] {
+        ws.wait_for(name, annotated(KEEP, "keep", labels(json!({PROTECTED: "true"})))).await?;
+    }
+
+    let marks = json!({
+        "labels": {"helm.toolkit.fluxcd.io/name": null, "helm.toolkit.fluxcd.io/namespace": null},
+        "annotations": {"meta.helm.sh/release-name": null, "meta.helm.sh/release-namespace": null},
+    });
+    cp.patch("retired", json!({"metadata": marks})).await?;
+    ws.wait_for("retired", merged(annotations(json!({KEEP: null})), labels(json!({PROTECTED: null}))))
+        .await?;
+    t.syncer_here("observe configmap/returned --yes").await?.success()?;
+    ws.assert("returned", annotations(json!({KEEP: null}))).await.map(drop)
+}

@@ -98,14 +98,10 @@ async fn a_helm_release_is_observed_adopted_edited_and_left() -> Result<()> {
     t.policies().apply(&t.name, policy.clone()).await?;
     t.wait_ready().await?;
     let preview = t.syncer_here("adopt --helm-release shop --dry-run").await?;
-    let warnings =
-        ["Secret walk/password", "Role walk/reader", "scales Deployment walk/web", "still manages 6 objects"];
+    let warnings = ["Secret walk/password", "Role walk/reader", "still manages 6 objects"];
     mentions(&preview.stderr, &warnings)?;
     let summary = preview.success()?;
     ensure!(!summary.contains("+++") && summary.lines().count() < 20, "{summary}");
-    policy["spec"]["kinds"][0]["ignoreFields"] = json!(["/spec/replicas"]);
-    t.policies().apply(&t.name, policy.clone()).await?;
-    t.wait_ready().await?;
 
     // The commands reach the workspace through a gate, which stops each of them halfway.
     let gate = Gate::start(&t.workspace).await?;

@@ -24,20 +24,34 @@ async fn a_key_that_a_provider_adds_in_a_list_stays_and_a_removal_still_goes_dow
 }
 
 #[tokio::test]
-async fn a_pinned_revision_is_a_problem_unless_manage_fields_sends_it() -> Result<()> {
-    let t = Scenario::new("revision").await?;
+async fn a_claim_stays_bound_through_a_hand_back_a_replaced_source_and_a_lost_copy() -> Result<()> {
+    const EXTERNAL_NAME: &str = "crossplane.io/external-name";
+    let t = Scenario::new("bound-claim").await?;
     let _operator = t.sync(&[WIDGET]).await?;
     let (cp, ws) = t.sides(WIDGET);
-    let pinned = |name: &str| json!({"spec": {"compositionUpdatePolicy": "Manual", "compositionRevisionRef": {"name": name}}});
-    t.push(WIDGET, "a", pinned("one")).await?;
-    cp.patch("a", pinned("two")).await?;
-    mentions(cp.wait_problem("a", "FieldIgnored").await?, &["two", "manageFields"])?;
-    t.apply_policy(
-        json!({"kinds": [WIDGET.with(json!({"manageFields": ["/spec/compositionRevisionRef"]}))]}),
+    let bound = annotated(EXTERNAL_NAME, "db-123", json!({"spec": {"resourceRef": {"name": "a-x7k2p"}}}));
+    t.push(WIDGET, "a", size(1)).await?;
+    ws.by("crossplane").patch("a", bound.clone()).await?;
+    ws.label("a", MANAGEMENT_POLICY, "observed").await?;
+    cp.wait_for("a", state("observed")).await?;
+    ws.by("crossplane").patch("a", json!({"spec": {"size": 2, "zone": "chosen"}})).await?;
+    ws.label("a", MANAGEMENT_POLICY, "full").await?;
+    ws.wait_for("a", size(1)).await?;
+    t.settle().await?;
+    ws.assert("a", merged(bound.clone(), json!({"spec": {"zone": "chosen"}}))).await?;
+
+    t.mirror(WIDGET, "b", merged(bound.clone(), size(1))).await?;
+    ws.label("b", MANAGEMENT_POLICY, "full").await?;
+    cp.wait_for("b", state("full")).await?;
+    cp.patch(
+        "b",
+        json!({"metadata": {"annotations": {EXTERNAL_NAME: null}}, "spec": {"size": 2, "resourceRef": null}}),
     )
     .await?;
-    ws.wait_for("a", pinned("two")).await?;
-    cp.wait_no_problem("a").await.map(drop)
+    check(&ws.wait_for("b", size(2)).await?, &bound)?;
+
+    ws.delete("a").await?;
+    ws.wait_for("a", annotations(json!({EXTERNAL_NAME: "db-123"}))).await.map(drop)
 }
 
 #[tokio::test]

@@ -38,13 +38,16 @@ async fn edits_status_and_deletions_get_past_a_busy_status_writer() -> Result<()
     let guard = json!({"max": 5, "window": "1s"});
     let mut operator = t.run(json!({"kinds": [WIDGET.entry()], "deletionGuard": guard})).await?;
     let (cp, ws) = t.sides(WIDGET);
-    t.push(WIDGET, "busy", size(1)).await?;
+    // The patch tests the old values, which the server spells in its own way.
+    let odd =
+        |user: &str| json!({"spec": {"users": [{"name": user, "hook": "a && b <c>", "share": 0.000001}]}});
+    t.push(WIDGET, "busy", merged(size(1), odd("first"))).await?;
     t.push(WIDGET, "other", size(1)).await?;
     link.set_delay(Duration::from_millis(150));
 
     let steps = async {
         assert_status_keeps_coming(&t).await?;
-        cp.patch("busy", size(2)).await?;
+        cp.patch("busy", merged(size(2), odd("second"))).await?;
         ws.wait_for("busy", size(2)).await?;
         assert_status_keeps_coming(&t).await?;
 

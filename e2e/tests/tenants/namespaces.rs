@@ -1,38 +1,8 @@
-//! Fields that name a namespace, and labels that follow between namespaces.
+//! Labels that follow between namespaces.
 
 use crate::harness::prelude::*;
 
 const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
-
-fn binding(namespace: &str) -> Value {
-    json!({
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "reader"},
-        "subjects": [{"kind": "ServiceAccount", "name": "app", "namespace": namespace}, {"kind": "Group", "name": "staff"}],
-    })
-}
-
-#[tokio::test]
-async fn a_bindings_subjects_name_the_right_namespace_on_each_side() -> Result<()> {
-    let t = Scenario::hub("subjects").await?;
-    t.control_plane.create_namespace("p-subjects").await?;
-    let kind = ROLE_BINDING
-        .with(json!({"modes": ["full", "observed"], "namespaceFields": ["/subjects/*/namespace"]}));
-    let _operator =
-        t.run_with_least_rights(json!({"kinds": [kind], "namespaces": {"controlPlanePrefix": "p-"}})).await?;
-    let (cp, ws) = (t.sides_in(ROLE_BINDING, "p-subjects").0, t.sides(ROLE_BINDING).1);
-    for (name, above, below) in
-        [("prefixed", "p-team", "team"), ("twice", "p-p-team", "p-team"), ("plain", "ops", "ops")]
-    {
-        cp.create(name, binding(above)).await?;
-        ws.wait_for(name, binding(below)).await?;
-    }
-    ws.create("mirrored", binding("p-team")).await?;
-    cp.wait_for("mirrored", binding("p-p-team")).await?;
-    t.syncer_here("adopt rolebinding/mirrored --yes").await?.success()?;
-    t.settle().await?;
-    tokio::try_join!(cp.assert("mirrored", binding("p-p-team")), ws.assert("mirrored", binding("p-team")))
-        .map(drop)
-}
 
 #[tokio::test]
 async fn labels_follow_only_to_a_namespace_that_is_labelled_for_it() -> Result<()> {

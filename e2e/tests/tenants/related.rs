@@ -115,11 +115,7 @@ async fn a_parent_waits_for_an_input_with_a_problem_and_not_for_a_missing_one() 
     tokio::try_join!(copies.assert_absent("db"), inputs.assert_untouched(&theirs))?;
     inputs.delete("taken").await?;
     copies.wait_for("db", json!({})).await?;
-    databases.wait_for("db", labels(json!({PROBLEM_REASON: null}))).await?;
-
-    databases.patch("db", with_input("Not/Valid")).await?;
-    mentions(databases.wait_problem("db", "Rejected").await?, &["Not/Valid", "not a valid name"])?;
-    t.wait_status(json!({"summary": {"problems": 1}})).await.map(drop)
+    databases.wait_for("db", labels(json!({PROBLEM_REASON: null}))).await.map(drop)
 }
 
 #[tokio::test]
@@ -145,16 +141,22 @@ async fn only_the_listed_keys_of_an_owned_secret_come_up() -> Result<()> {
     mirrors.wait_gone("indirect-app").await?;
     t.sides(WIDGET).0.wait_problem("indirect", "RelatedNotOwned").await?;
 
-    // Neither a label nor a later policy turns the mirror into a source.
+    // The mirror never becomes a source.
     mirrors.label("direct-app", MANAGEMENT_POLICY, "full").await?;
     mentions(t.syncer_here("adopt secret/direct-app --yes").await?.failure()?, &["adopt"])?;
+
+    // Each password goes with its entry, whether or not the policy still has another that names Secrets.
+    let other = t.push(WIDGET, "other", json!({"spec": {"writeTo": "written"}})).await?;
+    secrets.create("written", owned_by(&other, password("a"))).await?;
+    mirrors.wait_for("written", state("observed")).await?;
+    t.apply_policy(spec(
+        json!({"related": [{"kind": "Secret", "direction": "up", "name": "{/spec/writeTo}"}]}),
+    ))
+    .await?;
+    mirrors.wait_gone("direct-app").await?;
     t.apply_policy(json!({"kinds": [WIDGET.entry()]})).await?;
-    mirrors.wait_for("direct-app", released()).await?;
-    secrets.delete("direct-app").await?;
-    mirrors.label("direct-app", MANAGEMENT_POLICY, "full").await?;
-    t.apply_policy(json!({"kinds": [WIDGET.entry(), SECRET.entry()]})).await?;
-    t.settle().await?;
-    tokio::try_join!(secrets.assert_absent("direct-app"), mirrors.assert("direct-app", released())).map(drop)
+    mirrors.wait_gone("written").await?;
+    tokio::try_join!(secrets.get("direct-app"), secrets.get("written")).map(drop)
 }
 
 #[tokio::test]

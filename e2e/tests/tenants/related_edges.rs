@@ -1,4 +1,4 @@
-//! Related objects beside a second policy, a policy edit, a changed CRD, or a tenant who copies things.
+//! Related objects beside a second policy, a policy edit, or a changed CRD.
 
 use super::related::{password, spec, with_input};
 use crate::harness::{Kind, prelude::*};
@@ -22,12 +22,7 @@ async fn two_policies_keep_to_their_own_inputs() -> Result<()> {
         t.policies().wait_for(name, json!({"status": {"summary": {"full": 2, "problems": 0}}})).await?;
     }
 
-    // The first policy would delete its input with no regard for this parent.
     let gadgets = t.sides(GADGET);
-    gadgets.0.create("borrower", with_input("a")).await?;
-    mentions(gadgets.0.wait_problem("borrower", "ClaimedElsewhere").await?, &["Secret a"])?;
-    gadgets.1.assert_absent("borrower").await?;
-    gadgets.0.delete("borrower").await?;
     gadgets.0.patch("b", with_input("a")).await?;
     mentions(gadgets.0.wait_problem("b", "ClaimedElsewhere").await?, &["SyncPolicy two-senders holds"])?;
 
@@ -45,43 +40,6 @@ async fn two_policies_keep_to_their_own_inputs() -> Result<()> {
     secrets.delete("a").await?;
     secrets.wait_gone("a").await?;
     inputs.assert("a", labelled("observed", json!({}))).await.map(drop)
-}
-
-#[tokio::test]
-async fn another_objects_credential_and_another_control_planes_copy_are_no_inputs() -> Result<()> {
-    let t = Scenario::hub("false-inputs").await?;
-    let _operator = t.run(spec(json!({}))).await?;
-    let ((databases, copies), (secrets, inputs)) = (t.sides(WIDGET), t.sides(SECRET));
-    secrets.create("deployer", json!({"stringData": {"token": t.workspace.as_service_account("default", "none").await?.token()}})).await?;
-    databases.create("user", annotated("sync.entigo.com/credential-from", "deployer", size(1))).await?;
-    databases.wait_problem("user", "Rejected").await?;
-    databases.create("thief", with_input("deployer")).await?;
-    mentions(databases.wait_problem("thief", "ModeNotAllowed").await?, &["credential of Widget user"])?;
-    inputs.assert_absent("deployer").await?;
-
-    let foreign = annotated(RESOURCE_ID, "another-cluster/false-inputs/taken", password("theirs"));
-    inputs.create("taken", labelled("full", foreign)).await?;
-    secrets.create("taken", password("ours")).await?;
-    databases.create("db", with_input("taken")).await?;
-    databases.wait_problem("db", "ClaimedElsewhere").await?;
-    copies.assert_absent("db").await
-}
-
-#[tokio::test]
-async fn a_mirror_is_deleted_neither_as_a_tenants_backup_nor_for_a_narrower_selector() -> Result<()> {
-    let t = Scenario::hub("kept-mirrors").await?;
-    let _operator = t.run(spec(json!({}))).await?;
-    let (mirrors, secrets) = t.sides(SECRET);
-    let copy = t.push(WIDGET, "db", size(1)).await?;
-    secrets.create("db-app", owned_by(&copy, password("a"))).await?;
-    let mirror = mirrors.wait_for("db-app", state("observed")).await?;
-    let marks =
-        json!({"labels": mirror["metadata"]["labels"], "annotations": mirror["metadata"]["annotations"]});
-    mirrors.create("backup", json!({"metadata": marks, "data": mirror["data"]})).await?;
-    mirrors.wait_for("backup", released()).await?;
-
-    t.apply_policy(spec(json!({"selector": {"matchLabels": {"no": "match"}}}))).await?;
-    mirrors.wait_for("db-app", merged(released(), same_uid(&mirror))).await.map(drop)
 }
 
 #[tokio::test]

@@ -48,7 +48,7 @@ impl ChangeType {
             Action::Manual(_) => Self::Update,
             Action::Up(Up::Displace) => Self::Displace,
             Action::Down(Down::Detach) => Self::Detach,
-            Action::Up(Up::Expire | Up::DeleteRelatedMirror)
+            Action::Up(Up::Expire | Up::DeleteRelatedMirror | Up::DropRelatedMirror)
             | Action::Down(Down::Unprotect | Down::Delete) => Self::Delete,
         }
     }

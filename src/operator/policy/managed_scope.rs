@@ -40,7 +40,8 @@ impl ManagedScope {
     /// The release of what is in this and not in `spec`.
     pub fn release(self, spec: &Self, control_plane: Arc<Cluster>, identity: Arc<PolicyIdentity>) -> Release {
         let (kept, dropped) = self.kinds.into_iter().partition(|kind| spec.has_kind(kind));
-        Release { control_plane, identity, dropped, kept, namespaces: self.namespaces }
+        let drops_related_mirrors = !spec.kinds.is_empty();
+        Release { control_plane, identity, dropped, kept, namespaces: self.namespaces, drops_related_mirrors }
     }
 
     pub fn has_kind(&self, kind: &KindRef) -> bool {

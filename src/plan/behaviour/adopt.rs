@@ -10,7 +10,8 @@ use crate::{
     api::{Problem, ProblemReason, State, marks},
     object::{Object, Side, Write},
     plan::{
-        content::{self, Destination, allocated, duplicates, owner, progress, redact},
+        builtin::{duplicates, service},
+        content::{self, AdoptedContent, Destination, owner, progress, redact},
         input::{Decision, PairStatus, PlanInput},
         marking,
         matrix::{Label, Writable},
@@ -42,7 +43,8 @@ pub fn decide(
         if let Some(duplicate) = duplicates::find(&input.rules.kind, &content::whole(copy)) {
             return marking::leave_alone(input, mirror, Some(duplicate.problem(Side::Workspace)));
         }
-        let co_own = CopyUpdate::to_co_own(input, copy);
+        let adopted = if displaced.is_some() { AdoptedContent::Displaced } else { AdoptedContent::Workspace };
+        let co_own = CopyUpdate::to_co_own(input, copy, adopted);
         if co_own.compare() == Comparison::Differs {
             return take_step(input, mirror, pair_status, co_own.write(Down::CoOwn, writable));
         }
@@ -105,7 +107,7 @@ fn turn_into_source(
                 source.meta.annotations.remove(key);
             }
         }
-        allocated::record_ip_families(kind, copy, &mut source.meta.annotations);
+        service::record_ip_families(kind, copy, &mut source.meta.annotations);
     }
     source.meta.annotations.remove(marks::MIRRORED_UID);
     source.meta.annotations.remove(marks::DISPLACED);

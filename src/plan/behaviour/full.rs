@@ -11,8 +11,8 @@ use crate::{
     },
     object::{Object, Side},
     plan::{
-        builtin::{self, JobRun},
-        content::{duplicates, ignore, redact},
+        builtin::{self, JobRun, duplicates},
+        content::redact,
         input::{Decision, PlanInput},
         marking,
         matrix::Writable,
@@ -133,16 +133,15 @@ fn keep_in_step(
     writable: Option<Writable>,
 ) -> (Option<Problem>, Option<Step>) {
     let update = CopyUpdate::from_source(input, source, copy);
-    let comparison = update.compare();
+    let (comparison, unsent_edit) = (update.compare(), update.unsent_edit.clone());
     let mut step = match writable {
         Some(writable) if !copy.is_deleting() => update.next_step(&comparison, writable),
         _ => None,
     };
-    let unsent_revision = ignore::unsent_revision(&input.rules.ignored, source, copy);
-    let in_step = comparison == Comparison::InStep && unsent_revision.is_none();
+    let in_step = comparison == Comparison::InStep && unsent_edit.is_none();
     let problem = match comparison {
         Comparison::Blocked(problem) => Some(problem),
-        Comparison::InStep | Comparison::Differs => unsent_revision,
+        Comparison::InStep | Comparison::Differs => unsent_edit,
     };
     if step.is_none() {
         step = status::copy(input, source, copy, in_step);

@@ -10,11 +10,12 @@ use crate::{
     },
     object::{Meta, Object, Side, Write},
     plan::{
-        content::{self, Destination, allocated, gitops, owner, redact},
+        builtin::service,
+        content::{self, Destination, owner, redact},
         input::{Decision, PairStatus, PlanInput},
         last_applied::{DesiredHash, Part},
         marking,
-        related::Output,
+        related::RelatedOutput,
         request,
         step::{Action, LiveCheck, Step, Up},
     },
@@ -29,7 +30,7 @@ pub fn decide(input: &PlanInput<'_>, source: &Object) -> Decision {
 }
 
 /// `source` is a workspace object that a parent has brought into scope.
-pub fn decide_related(input: &PlanInput<'_>, source: &Object, output: &Output) -> Decision {
+pub fn decide_related(input: &PlanInput<'_>, source: &Object, output: &RelatedOutput) -> Decision {
     let mut shown = source.clone();
     shown.meta.annotations.clear();
     if let Some(keys) = &output.keys {
@@ -96,7 +97,7 @@ impl Mirroring<'_> {
         meta.labels.entry(marks::MANAGEMENT_POLICY.into()).or_insert_with(|| Mode::Observed.as_str().into());
         meta.annotations.insert(marks::MIRRORED_UID.into(), self.source.meta.uid.clone());
         owner::set_labels(&mut meta.labels, self.source);
-        allocated::record_ip_families(&self.input.rules.kind, self.source, &mut meta.annotations);
+        service::record_ip_families(&self.input.rules.kind, self.source, &mut meta.annotations);
         if let Some(parents) = self.related_to {
             meta.labels.insert(marks::MANAGEMENT_POLICY.into(), Mode::Observed.as_str().into());
             meta.annotations.insert(marks::RELATED_TO.into(), parents.into());
@@ -110,8 +111,9 @@ impl Mirroring<'_> {
             meta.annotations.remove(marks::REDACTED);
         } else {
             meta.annotations.insert(marks::REDACTED.into(), hidden.join(","));
-            // A source that was handed back may repeat the hidden values there.
-            meta.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        }
+        if !self.input.rules.redacted.is_empty() {
+            redact::drop_manifests(&mut meta.annotations);
         }
     }
 
@@ -192,7 +194,7 @@ impl Mirroring<'_> {
         let had_status = mirror.meta.managed_fields.iter().any(|entry| entry.subresource == "status");
         self.was_invalid(Up::UpdateMirror)
             || (self.was_invalid(Up::Status) || self.was_invalid(Up::PartialStatus)) && had_status
-            || allocated::stays_headless(&self.input.rules.kind, mirror, self.source)
+            || service::stays_headless(&self.input.rules.kind, mirror, self.source)
     }
 
     /// `intent` is somebody's work. It is saved in the write that overwrites it, or not overwritten.
@@ -203,7 +205,7 @@ impl Mirroring<'_> {
                 // An earlier saved intent is older than whatever overwrote it, and is not lost.
                 mirror.meta.annotations.entry(marks::DISPLACED.into()).or_insert(saved);
             }
-            Err(why) if self.differs_from(intent) => {
+            Err(why) if !content::says_the_same(self.input.rules, intent, self.source) => {
                 return marking::leave_alone(self.input, intent, Some(shadowed(why)));
             }
             // Overwriting it loses nothing.
@@ -231,12 +233,6 @@ impl Mirroring<'_> {
             return Err("it is over 64 KiB, too large to save");
         }
         Ok(saved)
-    }
-
-    fn differs_from(&self, intent: &Object) -> bool {
-        let mut own = content::of(&self.input.rules.kind, intent, Side::ControlPlane);
-        gitops::protect(&mut own);
-        own != content::desired(self.input.rules, self.source, Destination::UnredactedMirror)
     }
 }
 

@@ -9,7 +9,7 @@ use crate::{
     object::{Object, fields},
     plan::{
         builtin,
-        content::status::{convert_job_conditions, translate},
+        content::status::translate,
         input::PlanInput,
         last_applied::{DesiredHash, Part},
         request,
@@ -82,7 +82,7 @@ fn accepted_part(input: &PlanInput<'_>, target: &Object, mut status: Value) -> O
         for name in names.collect::<BTreeSet<_>>() {
             if name == "conditions"
                 && std::mem::take(&mut may_convert_job)
-                && convert_job_conditions(&mut status, shown)
+                && builtin::convert_job_conditions(&mut status, shown)
             {
                 continue;
             }

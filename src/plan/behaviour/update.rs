@@ -9,18 +9,22 @@ use crate::{
     },
     object::{Object, Side, Write, fields, merge},
     plan::{
-        content::{self, Destination, LiveCopy, allocated, duplicates, owner, takeover::Takeover},
+        builtin::duplicates,
+        content::{
+            self, AdoptedContent, ContentUpdate, Destination, LiveCopy, allocated, owner, takeover::Takeover,
+        },
         input::PlanInput,
         last_applied::{DesiredHash, Part},
         matrix::Writable,
         request,
         step::{Down, Step},
+        vendors,
     },
 };
 
 /// All that we apply to a copy of `source` that does not exist yet, but for `made-from`.
 pub fn new_copy(input: &PlanInput<'_>, source: &Object) -> Value {
-    desired_copy(input, source, Destination::NewCopy)
+    with_marks(input, source, content::desired(input.rules, source, Destination::NewCopy))
 }
 
 /// The step that creates the copy that [`new_copy`] gave.
@@ -37,9 +41,8 @@ pub fn creation(
     step.with_desired_hash(desired_hash)
 }
 
-/// The content of `source`, and the syncer's marks.
-fn desired_copy(input: &PlanInput<'_>, source: &Object, destination: Destination<'_>) -> Value {
-    let mut desired = content::desired(input.rules, source, destination);
+/// The `desired` content from `source`, and the syncer's marks.
+fn with_marks(input: &PlanInput<'_>, source: &Object, mut desired: Value) -> Value {
     add_claim(input, &mut desired);
     for (key, value) in owner::labels(source) {
         desired["metadata"]["labels"][key] = value.into();
@@ -84,7 +87,12 @@ fn add_claim(input: &PlanInput<'_>, desired: &mut Value) {
     if let Some(prefix) = input.rules.identity.name_prefix() {
         metadata["annotations"][marks::NAME_PREFIX] = prefix.into();
     }
-    if input.rules.protect_copies == Some(true) && !input.control_plane.is_some_and(Object::is_deleting) {
+    // With no word from the kind, a copy is protected for as long as the tool that deployed it might delete it.
+    let is_protected = input
+        .rules
+        .protect_copies
+        .unwrap_or_else(|| input.workspace.is_some_and(vendors::is_deployed_by_a_tool));
+    if is_protected && !input.control_plane.is_some_and(Object::is_deleting) {
         metadata["labels"][marks::PROTECTED] = "true".into();
     }
 }
@@ -104,6 +112,8 @@ pub struct CopyUpdate<'a> {
     input: &'a PlanInput<'a>,
     copy: LiveCopy<'a>,
     desired: Value,
+    /// An edit of the source that the apply leaves out, because the field is ignored.
+    pub unsent_edit: Option<Problem>,
     desired_hash: DesiredHash,
 }
 
@@ -111,14 +121,15 @@ impl<'a> CopyUpdate<'a> {
     /// The apply that gives `copy` the content of `source`.
     pub fn from_source(input: &'a PlanInput<'a>, source: &Object, copy: &'a Object) -> Self {
         let copy = LiveCopy::new(copy);
-        let desired = desired_copy(input, source, Destination::Copy(&copy));
-        Self::new(input, copy, desired)
+        let ContentUpdate { content, unsent_edit } = content::update(input.rules, source, &copy);
+        let desired = with_marks(input, source, content);
+        Self { unsent_edit, ..Self::new(input, copy, desired) }
     }
 
     /// The apply that makes us an owner of the fields of `copy`, and changes none of them.
-    pub fn to_co_own(input: &'a PlanInput<'a>, copy: &'a Object) -> Self {
+    pub fn to_co_own(input: &'a PlanInput<'a>, copy: &'a Object, adopted: AdoptedContent) -> Self {
         let copy = LiveCopy::new(copy);
-        let mut desired = content::shared_on_adoption(input.rules, &copy);
+        let mut desired = content::shared_on_adoption(input.rules, &copy, adopted);
         add_claim(input, &mut desired);
         Self::new(input, copy, desired)
     }
@@ -134,7 +145,7 @@ impl<'a> CopyUpdate<'a> {
                 if is_current { recorded } else { MadeFrom::new(source, input.rules.epoch) },
             );
         }
-        Self { input, copy, desired, desired_hash }
+        Self { input, copy, desired, unsent_edit: None, desired_hash }
     }
 
     pub fn compare(&self) -> Comparison {

@@ -2,63 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use super::allocated;
+use super::{allocated, live::with_keys};
 use crate::{
     api::{KindRef, marks},
-    object::{
-        Object, Side,
-        fields::{self, FieldSet},
-    },
+    object::{Object, Side},
+    plan::vendors,
 };
-
-/// A workspace object that we apply to, with what every comparison needs to know about it.
-pub struct LiveCopy<'a> {
-    pub object: &'a Object,
-    /// Its content, with every label and annotation.
-    pub content: Value,
-    /// The fields that our last write left us. There are none before our first apply.
-    pub ours: FieldSet,
-}
-
-impl<'a> LiveCopy<'a> {
-    pub fn new(object: &'a Object) -> Self {
-        // What a patch to a busy copy changed is recorded beside our applies' fields, and is ours too.
-        let has_applied = object.meta.managed_fields.iter().any(fields::is_ours);
-        let ours = fields::owned_by(object, |entry| has_applied && fields::is_by_syncer(entry));
-        Self { object, content: whole(object), ours }
-    }
-}
 
 /// Whether a label or annotation is content.
 fn crosses(key: &str) -> bool {
-    const STAY: [&str; 3] = [
-        marks::MANAGEMENT_POLICY,
-        "kubectl.kubernetes.io/last-applied-configuration",
-        "applyset.kubernetes.io/part-of",
-    ];
-    // kcp, as a control plane, keeps its own records on every object.
-    let domain = key.split_once('/').map_or("", |(domain, _)| domain);
-    let is_kcp = domain == "kcp.io" || domain.ends_with(".kcp.io");
-    !key.starts_with(marks::PREFIX) && !STAY.contains(&key) && !is_kcp
-}
-
-fn with_keys(object: &Object, is_kept: impl Fn(&str) -> bool) -> Value {
-    let section = |map: &BTreeMap<String, String>| -> Value {
-        map.iter().filter(|(key, _)| is_kept(key)).map(|(key, value)| (key.clone(), value.as_str())).collect()
-    };
-    let mut metadata = json!({});
-    metadata["labels"] = section(&object.meta.labels);
-    metadata["annotations"] = section(&object.meta.annotations);
-    let mut content = object.body.clone();
-    content.insert("metadata".into(), metadata);
-    content.into()
-}
-
-/// The object as it stands, with every label and annotation.
-pub fn whole(object: &Object) -> Value {
-    with_keys(object, |_| true)
+    const STAY: [&str; 2] = [marks::MANAGEMENT_POLICY, "applyset.kubernetes.io/part-of"];
+    !key.starts_with(marks::PREFIX) && !STAY.contains(&key) && !vendors::stays_in_its_cluster(key)
 }
 
 /// The part of `object` that means the same on the side `to`, before any of the policy's rules.

@@ -1,39 +1,24 @@
 //! `ignoreFields`: once a full copy exists, the workspace's value stands.
 
+use std::borrow::Cow;
+
 use serde_json::{Map, Value};
 
-use super::document::LiveCopy;
-use crate::{
-    api::{Problem, ProblemReason},
-    object::{
-        Object,
-        fields::{self, FieldSet},
-        pointer::{self, Pointer, Segment},
-    },
+use super::live::LiveCopy;
+use crate::object::{
+    fields::{self, FieldSet},
+    pointer::{self, Pointer, Segment},
 };
 
-/// The problem, if `source` pins a Crossplane composition revision that is ignored and that `copy` lacks.
-///
-/// Crossplane sets the revision itself, except under the update policy `Manual`, where a user does.
-pub fn unsent_revision(ignored: &[Pointer], source: &Object, copy: &Object) -> Option<Problem> {
-    let (source, copy) = (source.body.get("spec")?, copy.body.get("spec").unwrap_or(&Value::Null));
-    let places = [("/spec", source, copy), ("/spec/crossplane", &source["crossplane"], &copy["crossplane"])];
-    for (place, source, copy) in places {
-        if source["compositionUpdatePolicy"] != "Manual" {
-            continue;
-        }
-        let Some(pinned) = source["compositionRevisionRef"]["name"].as_str() else { continue };
-        let in_use = copy["compositionRevisionRef"]["name"].as_str().unwrap_or("none");
-        let field = format!("{place}/compositionRevisionRef");
-        if pinned != in_use && ignored.contains(&Pointer::parse(&field)) {
-            let message = format!(
-                "the source names the composition revision {pinned}, but {field} is ignored and the \
-                 workspace keeps {in_use}; list that field in the kind's manageFields to send it"
-            );
-            return Some(Problem::new(ProblemReason::FieldIgnored, message));
+/// `content` without its ignored fields.
+pub fn without<'a>(ignored: &[Pointer], content: &'a Value) -> Cow<'a, Value> {
+    let mut content = Cow::Borrowed(content);
+    for Pointer(path) in ignored {
+        if pointer::reaches(&content, path) {
+            fields::remove(content.to_mut(), path, None);
         }
     }
-    None
+    content
 }
 
 /// Changes `desired` so that applying it leaves the ignored fields of `copy` as they are. Leaving out
@@ -45,18 +30,18 @@ pub fn keep_live(ignored: &[Pointer], desired: &mut Value, copy: &LiveCopy<'_>) 
         if pointer::reaches(desired, path) || pointer::reaches(live, path) {
             let theirs =
                 theirs.get_or_insert_with(|| fields::owned_by(object, |entry| !fields::is_by_syncer(entry)));
-            overlay(desired, live, path, Owners { ours: Some(ours), theirs: Some(theirs) });
+            overlay(desired, live, path, OursAndTheirs { ours: Some(ours), theirs: Some(theirs) });
         }
     }
 }
 
 #[derive(Clone, Copy)]
-struct Owners<'a> {
+struct OursAndTheirs<'a> {
     ours: Option<&'a FieldSet>,
     theirs: Option<&'a FieldSet>,
 }
 
-impl<'a> Owners<'a> {
+impl<'a> OursAndTheirs<'a> {
     fn narrow(self, child: impl Fn(&'a FieldSet) -> Option<&'a FieldSet>) -> Self {
         Self { ours: self.ours.and_then(&child), theirs: self.theirs.and_then(&child) }
     }
@@ -76,7 +61,7 @@ impl<'a> Owners<'a> {
     }
 }
 
-fn overlay(desired: &mut Value, live: &Value, path: &[Segment], owners: Owners<'_>) {
+fn overlay(desired: &mut Value, live: &Value, path: &[Segment], owners: OursAndTheirs<'_>) {
     let Some((first, rest)) = path.split_first() else { return };
     match desired {
         Value::Object(map) => {
@@ -129,7 +114,12 @@ fn overlay(desired: &mut Value, live: &Value, path: &[Segment], owners: Owners<'
 }
 
 /// The live item that a desired one updates: by the list's keys if it has any, else by name or place.
-fn counterpart<'a>(item: &Value, index: usize, live: &'a Value, owners: Owners<'_>) -> Option<&'a Value> {
+fn counterpart<'a>(
+    item: &Value,
+    index: usize,
+    live: &'a Value,
+    owners: OursAndTheirs<'_>,
+) -> Option<&'a Value> {
     let mut keyed =
         [owners.ours, owners.theirs].into_iter().flatten().filter(|set| !set.is_leaf()).peekable();
     if keyed.peek().is_some() {

@@ -8,17 +8,17 @@
 //! The source's `metadata.generation` would not do. Some kinds have none, it rises with the status of a
 //! kind that has no status subresource, and it starts again after a restore.
 
-use std::{borrow::Cow, cell::LazyCell};
+use std::cell::LazyCell;
 
 use serde_json::Value;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::document::LiveCopy;
+use super::{ignore, live::LiveCopy};
 use crate::{
     api::marks,
     object::{
         fields::{self, FieldSet, select},
-        pointer::{self, Pointer},
+        pointer::Pointer,
     },
 };
 
@@ -36,14 +36,8 @@ struct ListShape {
 impl ListShapes {
     /// Ignored fields do not count, since a change to one must cause no write.
     pub fn of(content: &Value, ignored: &[Pointer]) -> Self {
-        let mut content = Cow::Borrowed(content);
-        for Pointer(path) in ignored {
-            if pointer::reaches(&content, path) {
-                fields::remove(content.to_mut(), path, None);
-            }
-        }
         let mut shapes = Self(Vec::new());
-        shapes.collect(&content, &mut Vec::new());
+        shapes.collect(&ignore::without(ignored, content), &mut Vec::new());
         shapes
     }
 

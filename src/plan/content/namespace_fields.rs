@@ -7,20 +7,27 @@ use crate::{
         Side,
         pointer::{self, Pointer},
     },
-    plan::spec::rules::KindRules,
+    plan::{builtin::rbac, spec::rules::KindRules},
 };
 
 /// Spells the namespaces in `content`, which comes from the other cluster, as the side `to` does.
 pub fn translate(rules: &KindRules, content: &mut Value, to: Side) {
     let scope = rules.scope();
-    let translated = |value: Value| {
-        let Value::String(name) = &value else { return Some(value) };
-        Some(match to {
-            Side::ControlPlane => scope.name_on(Side::ControlPlane, name).into(),
-            Side::Workspace => scope.namespace_of(Side::ControlPlane, name).unwrap_or(name).into(),
-        })
+    let translated = |name: &str| match to {
+        Side::ControlPlane => scope.name_on(Side::ControlPlane, name),
+        Side::Workspace => scope.namespace_of(Side::ControlPlane, name).unwrap_or(name).into(),
     };
+    let is_binding = rbac::is_binding(&rules.kind);
+    if is_binding {
+        rbac::translate_subjects(content, translated);
+    }
     for Pointer(path) in &rules.namespace_fields {
-        pointer::edit(content, path, &translated);
+        // A policy may list a binding's subjects too, and they must not be translated twice.
+        if is_binding && path.first().is_some_and(|first| first.matches_key("subjects")) {
+            continue;
+        }
+        pointer::edit(content, path, &|value| {
+            Some(value.as_str().map(translated).map_or(value, Value::from))
+        });
     }
 }

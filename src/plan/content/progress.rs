@@ -3,21 +3,13 @@
 
 use serde_json::Value;
 
-use crate::object::{
-    Object,
-    fields::{self, FIELD_MANAGER, FieldSet},
+use crate::{
+    object::{
+        Object,
+        fields::{self, FIELD_MANAGER, FieldSet},
+    },
+    plan::vendors,
 };
-
-/// These name the cloud resource. A copy that is made again without them would make a second one.
-const IDENTITY: [&str; 2] = ["crossplane.io/external-name", "serviceoperator.azure.com/resource-id"];
-
-/// Prefixes of the keys that are known to record progress, whoever `managedFields` says wrote them.
-const KNOWN: [&str; 4] = [
-    "crossplane.io/external-create-",
-    "serviceoperator.azure.com/latest-reconciled-generation",
-    "serviceoperator.azure.com/operator-namespace",
-    "serviceoperator.azure.com/poller-",
-];
 
 /// The keys of such annotations on a workspace object.
 pub fn annotations(object: &Object) -> Vec<&str> {
@@ -28,7 +20,8 @@ pub fn annotations(object: &Object) -> Vec<&str> {
     let is_progress = |key: &&str| {
         let path = ["metadata", "annotations", key];
         let only_by_controllers = by_controllers.at(&path).is_some() && by_others.at(&path).is_none();
-        KNOWN.iter().any(|prefix| key.starts_with(prefix)) || only_by_controllers && !IDENTITY.contains(key)
+        // A copy that is made again without the name of its cloud resource would make a second one.
+        vendors::records_progress(key) || only_by_controllers && !vendors::names_cloud_resource(key)
     };
     object.meta.annotations.keys().map(String::as_str).filter(is_progress).collect()
 }
@@ -50,7 +43,7 @@ fn controllers(object: &Object) -> Vec<&str> {
     let spec_size = |manager: &str| fields_of(manager).field("spec").map_or(0, count_fields);
     let largest = managers.iter().map(|manager| spec_size(manager)).max().unwrap_or(0);
     let is_controller = |manager: &&str| {
-        !manager.starts_with("kubectl")
+        !fields::is_interactive(manager)
             && fields_of(manager).field("status").is_some()
             && spec_size(manager) < largest
     };

@@ -1,44 +1,96 @@
 //! `redact`: fields that a mirror hides. A placeholder must never go down in a value's place.
 
-use std::{borrow::Cow, cell::LazyCell};
+use std::{borrow::Cow, cell::LazyCell, collections::BTreeMap};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::document;
+use super::{document, live};
 use crate::{
     api::{KindRef, Problem, ProblemReason, marks},
     object::{
-        Object,
+        Object, go_json,
         pointer::{self, Pointer, Segment},
     },
-    plan::{builtin, spec::rules::KindRules},
+    plan::{builtin, spec::rules::KindRules, vendors},
 };
 
 const PLACEHOLDER: &str = "(redacted)";
 const PLACEHOLDER_IN_BASE64: &str = "KHJlZGFjdGVkKQ==";
 
-/// The server accepts only base64 in the fields that hold bytes.
 fn placeholder(kind: &KindRef, pointer: &str) -> &'static str {
-    let bytes = if kind.group_kind() == builtin::SECRET { "/data/" } else { "/binaryData/" };
-    if pointer.starts_with(bytes) && kind.group().is_empty() { PLACEHOLDER_IN_BASE64 } else { PLACEHOLDER }
+    if builtin::holds_bytes(kind, pointer) { PLACEHOLDER_IN_BASE64 } else { PLACEHOLDER }
 }
 
-/// Hides the kind's redacted fields in `document`, which is shaped like an object.
+/// Hides the kind's redacted fields in `document`, which is shaped like an object, and takes out the
+/// annotations that repeat their values.
 pub fn hide(rules: &KindRules, document: &mut Value) {
+    let secrets = HiddenValues::of(rules, document);
     for text in &rules.redacted {
         let hidden = |value: Value| value.is_string().then(|| placeholder(&rules.kind, text).into());
         pointer::edit(document, &Pointer::parse(text).0, &hidden);
     }
+    if let Some(Value::Object(annotations)) = document.pointer_mut("/metadata/annotations") {
+        annotations.retain(|_, value| !secrets.show_in(value.as_str().unwrap_or_default()));
+    }
 }
 
-/// `object`, with the redacted fields of its status hidden.
+/// `object`, with the redacted fields of its status hidden, and without the annotations that repeat them.
 pub fn with_hidden_status<'a>(rules: &KindRules, object: &'a Object) -> Cow<'a, Object> {
     if object.status.is_none() || !rules.redacted.iter().any(|text| text.starts_with("/status/")) {
         return Cow::Borrowed(object);
     }
-    let mut document = json!({"status": object.status});
+    let (mut shown, mut document) = (object.clone(), json!({"status": object.status}));
+    let secrets = HiddenValues::of(rules, &document);
+    shown.meta.annotations.retain(|key, value| key.starts_with(marks::PREFIX) || !secrets.show_in(value));
     hide(rules, &mut document);
-    Cow::Owned(Object { status: Some(document["status"].take()), ..object.clone() })
+    shown.status = Some(document["status"].take());
+    Cow::Owned(shown)
+}
+
+/// Takes the manifests out of the `annotations` of a mirror that hides something. They never cross, but a
+/// source that was handed back has its own, and an earlier release copied some.
+pub fn drop_manifests(annotations: &mut BTreeMap<String, String>) {
+    annotations.retain(|key, _| !vendors::holds_manifest(key));
+}
+
+/// Each value in a document's redacted fields, in the spellings that an annotation may have it in.
+struct HiddenValues(Vec<String>);
+
+impl HiddenValues {
+    fn of(rules: &KindRules, document: &Value) -> Self {
+        let mut found = Self(Vec::new());
+        for text in &rules.redacted {
+            for value in pointer::values(document, &Pointer::parse(text).0) {
+                found.add(value, builtin::holds_bytes(&rules.kind, &format!("{text}/")));
+            }
+        }
+        found
+    }
+
+    fn add(&mut self, value: &Value, is_base64: bool) {
+        match value {
+            Value::Object(map) => map.values().for_each(|child| self.add(child, is_base64)),
+            Value::Array(items) => items.iter().for_each(|item| self.add(item, is_base64)),
+            Value::Number(number) => self.0.push(number.to_string()),
+            Value::String(text) if ["", PLACEHOLDER, PLACEHOLDER_IN_BASE64].contains(&text.as_str()) => {}
+            Value::String(text) if is_base64 => {
+                let decoded = BASE64_STANDARD.decode(text).unwrap_or_default();
+                self.0.push(text.clone());
+                self.add(&String::from_utf8_lossy(&decoded).trim_end().into(), false);
+            }
+            Value::String(text) => {
+                let in_json = [value.to_string(), go_json::to_string(value)];
+                self.0.extend(in_json.map(|quoted| quoted[1..quoted.len() - 1].to_owned()));
+                self.0.extend([text.clone(), BASE64_STANDARD.encode(text)]);
+            }
+            Value::Null | Value::Bool(_) => {}
+        }
+    }
+
+    fn show_in(&self, annotation: &str) -> bool {
+        annotation != PLACEHOLDER && self.0.iter().any(|secret| annotation.contains(secret))
+    }
 }
 
 /// The redacted pointers at which `object` has content.
@@ -46,7 +98,7 @@ pub fn fields_in<'a>(rules: &'a KindRules, object: &Object) -> Vec<&'a str> {
     if rules.redacted.is_empty() {
         return Vec::new();
     }
-    let content = document::whole(object);
+    let content = live::whole(object);
     let is_present = |text: &&str| !pointer::values(&content, &Pointer::parse(text).0).is_empty();
     rules.redacted.iter().map(String::as_str).filter(is_present).collect()
 }
@@ -67,7 +119,7 @@ pub fn problem(rules: &KindRules, source: &Object) -> Option<Problem> {
 }
 
 fn first_with_placeholder<'a>(rules: &'a KindRules, source: &Object) -> Option<&'a String> {
-    let content = LazyCell::new(|| document::whole(source));
+    let content = LazyCell::new(|| live::whole(source));
     rules.redacted.iter().find(|text| {
         let placeholder = placeholder(&rules.kind, text);
         pointer::values(&content, &Pointer::parse(text).0).iter().any(|value| *value == placeholder)
@@ -93,7 +145,7 @@ pub fn exposed_in_orphan(rules: &KindRules, orphan: &Object) -> Option<Problem> 
     if rules.redacted.is_empty() || orphan.annotation(marks::MIRRORED_UID).is_none() {
         return None;
     }
-    let Some(field) = first_exposed(rules, &document::whole(orphan)) else {
+    let Some(field) = first_exposed(rules, &live::whole(orphan)) else {
         return exposed_in_saved_content(rules, orphan);
     };
     let message =
@@ -114,6 +166,17 @@ pub fn fill(rules: &KindRules, mirror: &Object, content: &mut Value, workspace: 
     let recorded = mirror.annotation(marks::REDACTED).into_iter().flat_map(|list| list.split(','));
     for text in recorded.chain(rules.redacted.iter().map(String::as_str)) {
         fill_at(content, workspace, &Pointer::parse(text).0);
+    }
+    // The mirror lacks these too, and a source without them would take them off the copy.
+    let secrets = HiddenValues::of(rules, workspace);
+    for (key, value) in workspace["metadata"]["annotations"].as_object().into_iter().flatten() {
+        if secrets.show_in(value.as_str().unwrap_or_default()) {
+            pointer::insert(
+                content,
+                &format!("/metadata/annotations/{}", pointer::escape(key)),
+                value.clone(),
+            );
+        }
     }
 }
 

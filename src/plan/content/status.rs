@@ -16,32 +16,6 @@ pub fn translate(source: &Object, in_step: bool, generation: i64, shown: Option<
     Some(status)
 }
 
-/// Gives a Job's conditions the form of the other Kubernetes versions. Says whether that is a change.
-///
-/// A 1.34 server refuses `Complete` without `SuccessCriteriaMet`, and `Failed` without `FailureTarget`.
-/// A 1.30 server refuses `SuccessCriteriaMet`.
-pub fn convert_job_conditions(status: &mut Value, shown: &Value) -> bool {
-    const SUCCESS: &str = "SuccessCriteriaMet";
-    let Some(Value::Array(conditions)) = status.get_mut("conditions") else { return false };
-    let position =
-        |conditions: &[Value], type_: &str| conditions.iter().position(|other| other["type"] == type_);
-    let shows_success =
-        shown["conditions"].as_array().is_some_and(|shown| position(shown, SUCCESS).is_some());
-    if let (Some(index), false) = (position(conditions, SUCCESS), shows_success) {
-        conditions.remove(index);
-        return true;
-    }
-    for (last, interim) in [("Complete", SUCCESS), ("Failed", "FailureTarget")] {
-        if let (Some(index), None) = (position(conditions, last), position(conditions, interim)) {
-            let mut added = conditions[index].clone();
-            added["type"] = interim.into();
-            conditions.insert(index, added);
-            return true;
-        }
-    }
-    false
-}
-
 struct Generations {
     workspace: i64,
     control_plane: i64,

@@ -7,7 +7,7 @@
 
 use serde_json::{Value, json};
 
-use super::document::LiveCopy;
+use super::live::LiveCopy;
 use crate::{
     api::{KindRef, marks},
     object::{

@@ -13,6 +13,7 @@ use crate::{
         matrix::Behaviour,
         request,
         step::{Manual, Step},
+        vendors::prune,
     },
 };
 
@@ -126,5 +127,13 @@ pub fn hand_back(input: &PlanInput<'_>) -> ManualSteps {
     if Label::of_workspace(input.control_plane, Some(object)) != Label::Full {
         return Ok(Vec::new());
     }
-    Ok(set_mode(input, Side::Workspace, Mode::Observed).into_iter().collect())
+    let mut meta = object.meta.clone();
+    meta.labels.insert(marks::MANAGEMENT_POLICY.into(), Mode::Observed.as_str().into());
+    // The operator may not write to an observed object, so the tool that deployed it could never prune it again.
+    meta.annotations = prune::unprotected_annotations(object, input.control_plane);
+    let mut what = format!("label {}=observed", marks::MANAGEMENT_POLICY);
+    if meta.annotations != object.meta.annotations {
+        what += ", and remove the syncer's protection from pruning";
+    }
+    Ok(mark(input, Side::Workspace, what, object, &meta).into_iter().collect())
 }

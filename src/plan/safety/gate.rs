@@ -18,7 +18,7 @@ use crate::{
     object::{Object, Write},
     plan::{
         input::PlanInput,
-        related::{self, Role},
+        related::{self, RelatedRole},
         relatives::Relatives,
         step::{Action, LiveCheck, Manual, Step, Up},
     },
@@ -170,7 +170,7 @@ pub fn verify(check: &LiveCheck, input: &PlanInput<'_>, facts: &Facts) -> Result
         (LiveCheck::NoLongerRelated, Facts::NoLongerRelated { policy, workspace, relatives }) => {
             verify_policy(policy)?;
             let live = PlanInput { workspace: workspace.as_deref(), relatives, ..*input };
-            stale_unless(related::role(&live) == Role::FormerOutput)
+            stale_unless(related::role(&live) == RelatedRole::FormerOutput)
         }
         (LiveCheck::KindGone, Facts::KindGone { is_custom, crd_exists, is_served }) => {
             // Any other kind may be switched off for a while, and have all its objects when it is back.

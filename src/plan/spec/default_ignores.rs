@@ -2,35 +2,20 @@
 
 use std::sync::{Arc, LazyLock};
 
-use crate::object::pointer::{Pointer, Segment};
-
-/// What workspace operators write about themselves.
-fn defaults() -> Vec<Pointer> {
-    let (labels, annotations) = ("/metadata/labels", "/metadata/annotations");
-    vec![
-        Pointer::parse("/spec/resourceRefs"),
-        Pointer::parse("/spec/compositionRevisionRef"),
-        Pointer::parse("/spec/crossplane/resourceRefs"),
-        Pointer::parse("/spec/crossplane/compositionRevisionRef"),
-        Pointer::keys(annotations, "crossplane.io/external-"),
-        Pointer::parse("/metadata/annotations/serviceoperator.azure.com~1resource-id"),
-        Pointer::parse("/metadata/annotations/serviceoperator.azure.com~1latest-reconciled-generation"),
-        Pointer::parse("/metadata/annotations/serviceoperator.azure.com~1operator-namespace"),
-        Pointer::keys(annotations, "serviceoperator.azure.com/poller-"),
-        Pointer::keys(annotations, "serviceoperator.azure.com/owner-"),
-        Pointer::keys(labels, "serviceoperator.azure.com/owner-"),
-    ]
-}
+use crate::{
+    object::pointer::{Pointer, Segment},
+    plan::vendors::{self, crossplane},
+};
 
 /// The defaults, in one allocation for all the kinds that change nothing about them.
 pub fn shared() -> Arc<[Pointer]> {
-    static SHARED: LazyLock<Arc<[Pointer]>> = LazyLock::new(|| defaults().into());
+    static SHARED: LazyLock<Arc<[Pointer]>> = LazyLock::new(|| vendors::ignored_fields().into());
     SHARED.clone()
 }
 
 /// The defaults without the fields in `manageFields`, or the first of those that is not among them.
 pub fn defaults_without(managed: &[String]) -> Result<Vec<Pointer>, &str> {
-    let mut remaining = defaults();
+    let mut remaining = vendors::ignored_fields();
     for text in managed {
         let Pointer(path) = Pointer::parse(text);
         let overlaps = |Pointer(default): &Pointer| {
@@ -40,11 +25,11 @@ pub fn defaults_without(managed: &[String]) -> Result<Vec<Pointer>, &str> {
                 Segment::Prefix { .. } => false,
             })
         };
-        if path.is_empty() || !defaults().iter().any(overlaps) {
+        if path.is_empty() || !vendors::ignored_fields().iter().any(overlaps) {
             return Err(text);
         }
         for mut default in std::mem::take(&mut remaining) {
-            if overlaps(&default) {
+            if overlaps(&default) && !crossplane::is_revision(&default) {
                 // One key out of a family leaves the rest of the family ignored.
                 let last = default.0.len() - 1;
                 match (&mut default.0[last], path.get(last)) {
@@ -73,6 +58,7 @@ mod tests {
         let remaining = defaults_without(&managed).unwrap();
         let cases = [
             (json!({"spec": {"crossplane": {"resourceRefs": []}}}), false),
+            (json!({"spec": {"crossplane": {"compositionRevisionRef": {}}}}), true),
             (json!({"spec": {"resourceRefs": []}}), true),
             (annotation("crossplane.io/external-name"), false),
             (annotation("crossplane.io/external-create-pending"), true),

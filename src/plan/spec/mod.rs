@@ -1,7 +1,7 @@
 //! A policy's spec, compiled: each kind's rules, the namespaces in scope, and whose claims count.
 
 pub mod claim;
-mod default_ignores;
+pub mod default_ignores;
 pub mod peers;
 pub mod relation;
 pub mod rules;

@@ -1,12 +1,17 @@
 //! Tests of the planner as a whole.
 
+mod content;
 mod crd;
 mod gate;
 mod guard;
 mod model;
+mod namespace;
 mod odd_content;
 mod promises;
+mod related;
+
 mod tables;
+mod vendors;
 
 use serde_json::{Value, json};
 

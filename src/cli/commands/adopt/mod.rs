@@ -1,11 +1,9 @@
 //! `syncer adopt`: makes the control plane the truth for workspace objects.
 
-mod autoscalers;
 mod retire;
 
 use std::process::ExitCode;
 
-use self::autoscalers::Autoscalers;
 use crate::{
     api::{Mode, State, marks},
     cli::{
@@ -73,11 +71,7 @@ impl Args {
         let home = self.home.open().await?;
         let targets = self.objects.find(&home, &self.bulk).await?;
         let detail = if self.diff || targets.len() == 1 { Detail::Diff } else { Detail::Summary };
-        let adoption = Adoption {
-            keep: self.keep,
-            managed_by: self.managed_by.as_deref(),
-            autoscalers: Autoscalers::of(&targets).await,
-        };
+        let adoption = Adoption { keep: self.keep, managed_by: self.managed_by.as_deref() };
         let result =
             Batch { operation: adoption, confirm: &self.confirm, detail, timeout }.run(targets).await?;
         let keeps_managed_by = self.managed_by.is_some();
@@ -90,7 +84,6 @@ impl Args {
 struct Adoption<'a> {
     keep: Keep,
     managed_by: Option<&'a str>,
-    autoscalers: Autoscalers,
 }
 
 impl PairOperation for Adoption<'_> {
@@ -129,7 +122,6 @@ impl PairOperation for Adoption<'_> {
     fn warnings(&self, targets: &[&PolicyPair]) -> Vec<String> {
         let mut warnings = retire::warnings(targets);
         for target in targets {
-            warnings.extend(self.autoscalers.warning(target));
             if let Some(copy) = target.pair.object(Side::Workspace)
                 && let fields @ [_, ..] = &redact::fields_in(target.snapshot.rules(), copy)[..]
             {

@@ -12,8 +12,9 @@ use crate::{
         names::quoted,
         output::{self, BOLD, PLAIN, Text},
     },
-    object::{Object, Side},
+    object::{Object, Side, fields},
     ownership::{self, Manager, ManagerRef, Metadata},
+    plan::vendors::{self, flux},
 };
 
 /// The pairs that one release or application manages in one workspace.
@@ -29,10 +30,14 @@ fn by_tool<'a>(
 ) -> BTreeMap<(String, &'a str), ToolGroup<'a>> {
     let mut groups = BTreeMap::new();
     for target in targets {
-        if is_deployed_to_control_plane(target) {
+        let Some(object) = target.pair.object(Side::Workspace) else { continue };
+        let metadata = Metadata::from(object);
+        // A copy also has the marks of a tool that applies its source, and that tool must not be retired.
+        let has_only_managed_by = Manager::of(&metadata).is_some_and(|tool| tool.reference().is_none())
+            && !fields::is_only_by_syncer(object, &["metadata", "labels", marks::MANAGED_BY]);
+        if !vendors::is_deployed_by_a_tool(object) && !has_only_managed_by {
             continue;
         }
-        let Some(metadata) = target.pair.object(Side::Workspace).map(Metadata::from) else { continue };
         let Some(tool @ (Manager::ArgoCd(_) | Manager::Flux(_) | Manager::Helm(_))) = Manager::of(&metadata)
         else {
             continue;
@@ -43,15 +48,6 @@ fn by_tool<'a>(
     groups
 }
 
-/// The copy of such a source has the tool's marks too, but that tool must not be retired.
-fn is_deployed_to_control_plane(target: &PolicyPair) -> bool {
-    let Some(source) = target.pair.object(Side::ControlPlane) else { return false };
-    let metadata = Metadata::from(source);
-    source.has_finalizer(marks::OBJECT_FINALIZER)
-        && matches!(Manager::of(&metadata), Some(Manager::ArgoCd(_) | Manager::Flux(_) | Manager::Helm(_)))
-        && !metadata.was_adopted()
-}
-
 pub fn warnings(targets: &[&PolicyPair]) -> Vec<String> {
     let mut warnings = Vec::new();
     for ((tool, _), group) in by_tool(targets.iter().copied()) {
@@ -60,8 +56,8 @@ pub fn warnings(targets: &[&PolicyPair]) -> Vec<String> {
             _ => output::count(group.targets.len(), "object"),
         };
         warnings.push(format!(
-            "{tool} still manages {objects} in the workspace. It can undo changes from the control plane, and \
-             uninstalling or pruning there deletes what was adopted"
+            "{tool} still manages {objects} in the workspace. It can undo changes from the control plane until \
+             it is retired"
         ));
     }
     warnings
@@ -105,10 +101,11 @@ fn helm_steps(kubectl: &str, release: ManagerRef<'_>) -> Vec<String> {
 }
 
 fn flux_steps(kubectl: &str, source: ManagerRef<'_>, release: Option<ManagerRef<'_>>) -> Vec<String> {
-    let group = if source.kind == "HelmRelease" { "helm" } else { "kustomize" };
-    let object =
-        quoted(&format!("{}s.{group}.toolkit.fluxcd.io/{}", source.kind.to_lowercase(), source.name));
-    let in_namespace = format!("{kubectl} -n {}", quoted(source.namespace.unwrap_or("flux-system")));
+    let is_helm_release = source.kind == flux::HELM_RELEASE.kind;
+    let deployer = if is_helm_release { flux::HELM_RELEASE } else { flux::KUSTOMIZATION };
+    let object = quoted(&format!("{}/{}", deployer.resource, source.name));
+    let namespace = source.namespace.unwrap_or("flux-system");
+    let in_namespace = format!("{kubectl} -n {}", quoted(namespace));
     let mut lines = vec![
         format!(
             "# Flux deletes nothing for a suspended {}. If Git has it, set spec.suspend there too.",
@@ -118,7 +115,14 @@ fn flux_steps(kubectl: &str, source: ManagerRef<'_>, release: Option<ManagerRef<
         "# Remove it from Git, or else:".into(),
         format!("{in_namespace} delete {object}"),
     ];
-    if let Some(release) = release {
+    if let Some(mut release) = release {
+        if is_helm_release {
+            lines.push(
+                "# Flux keeps Helm's records beside the HelmRelease, unless that sets spec.storageNamespace."
+                    .into(),
+            );
+            release.namespace = Some(namespace);
+        }
         lines.extend(helm_steps(kubectl, release));
     }
     lines
@@ -165,7 +169,7 @@ fn unmark(kubectl: &str, targets: &[&PolicyPair], keeps_managed_by: bool) -> Vec
             labels.retain(|key| *key != marks::MANAGED_BY);
         }
         for (verb, keys) in [("annotate", annotations), ("label", labels)] {
-            let tool_keys = keys.into_iter().filter(|key| ownership::MANAGER_MARKS.contains(&key.as_str()));
+            let tool_keys = keys.into_iter().filter(|key| ownership::is_manager_mark(key));
             let removals: Vec<_> = tool_keys.map(|key| format!("{key}-")).collect();
             if !removals.is_empty() {
                 // Under this field manager, `kubectlAction: Deny` does not refuse the change.

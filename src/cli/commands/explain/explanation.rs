@@ -15,7 +15,7 @@ use crate::{
     ownership::{AdmissionDecision, ClientType, Manager, Metadata, OwnershipRules, RequestEffect},
     plan::{
         Behaviour, Label,
-        related::{self, Role},
+        related::{self, RelatedRole},
     },
     preview::Preview,
 };
@@ -167,14 +167,14 @@ impl Explanation {
     }
 }
 
-fn describe_role(role: &Role) -> Option<String> {
+fn describe_role(role: &RelatedRole) -> Option<String> {
     match role {
-        Role::Unrelated => None,
-        Role::Input => {
+        RelatedRole::Unrelated => None,
+        RelatedRole::Input => {
             Some("an input: it goes down before its parents, and stays until it is deleted".into())
         }
-        Role::Output(output) => Some(mirrored_for(&output.parents)),
-        Role::FormerOutput => {
+        RelatedRole::Output(output) => Some(mirrored_for(&output.parents)),
+        RelatedRole::FormerOutput => {
             Some("its workspace object, its last parent or its proof is gone, so it will be deleted".into())
         }
     }
