@@ -49,7 +49,7 @@ pub fn decide_from_tombstone(input: &PlanInput<'_>) -> Option<Decision> {
     let may_pass = |refusal: &RefusedStep| {
         refusal.action.copies_status() && refusal.problem.is_some() && !refusal.invalid
     };
-    let result_was_refused = builtin::is_job(&input.rules.kind) && input.refusals.iter().any(may_pass);
+    let result_was_refused = builtin::runs_once(&input.rules.kind) && input.refusals.iter().any(may_pass);
     if decision.step.is_none() && !hand_back_was_refused && !result_was_refused {
         return None;
     }

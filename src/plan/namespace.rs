@@ -12,7 +12,7 @@ use super::{
     step::{Down, Step, Up},
 };
 use crate::{
-    api::{Mode, Problem, ProblemReason, ReconcilePolicy, marks},
+    api::{Mode, Problem, ProblemReason, ReconcilePolicy, marks::{self, Marks}},
     object::{Key, Meta, Object, PerSide, Side, Write},
 };
 
@@ -70,7 +70,7 @@ pub fn sync_labels(
     let (scope, PerSide { control_plane, workspace }) = (&identity.scope, namespaces);
     let pair_key = Key::new(&workspace.meta.name, "");
     let is_left_alone =
-        |namespace: &&Object| namespace.is_deleting() || namespace.label(marks::IGNORE) == Some("true");
+        |namespace: &&Object| namespace.is_deleting() || Marks::of(*namespace).is_ignored;
     if !scope.syncs_labels()
         || !scope.admits_name(pair_key.namespace())
         || !scope.admits_labels(workspace)
@@ -80,7 +80,7 @@ pub fn sync_labels(
         return Ok(None);
     }
     let is_another_policys = |side: Side| {
-        let holder = namespaces[side].label(marks::POLICY).filter(|name| *name != identity.policy);
+        let holder = Marks::of(namespaces[side]).policy.filter(|name| *name != identity.policy);
         holder.is_some_and(|name| peers.syncs_labels(name, workspace))
     };
     let patch = |side: Side, counterpart: &Object| {

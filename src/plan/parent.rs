@@ -3,12 +3,12 @@
 use super::{
     input::PlanInput,
     matrix::Label,
-    related::{is_credential_of, is_mirror, proves},
+    related::{is_credential_of, proves},
     scope_check,
     spec::relation::Relation,
 };
 use crate::{
-    api::{Direction, Problem, ProblemReason, marks},
+    api::{Direction, Problem, ProblemReason, marks::{self, Marks}},
     object::{Key, Object, PerSide, Side, is_valid_name},
 };
 
@@ -26,7 +26,7 @@ pub fn inputs(input: &PlanInput<'_>, source: &Object) -> Inputs {
     for (relation, name, objects) in children(input, Direction::Down, source) {
         let key = Key::new(input.key.namespace(), &name);
         let Some(object) = &objects.control_plane else { continue };
-        if is_mirror(object)
+        if Marks::of(object).is_mirror()
             || object.is_deleting()
             || is_credential_of(Some(source), &key)
             || is_never_synced(input, relation, &key, objects)
@@ -36,7 +36,7 @@ pub fn inputs(input: &PlanInput<'_>, source: &Object) -> Inputs {
         let Some(Problem { reason, message }) =
             problem_of_input(input, &key, object, objects.workspace.as_ref())
         else {
-            if objects.workspace.as_ref().is_none_or(|copy| copy.annotation(marks::RESOURCE_ID).is_none()) {
+            if Marks::of(objects.workspace.as_ref()).resource_id.is_none() {
                 state = Inputs::Pending;
             }
             continue;
@@ -59,7 +59,7 @@ fn problem_of_input(
     if let Some(other) = other_holder(parent, source) {
         return Some(Problem::new(ProblemReason::ClaimedElsewhere, format!("SyncPolicy {other} holds it")));
     }
-    let marked = source.annotation(marks::PROBLEM).and_then(Problem::parse);
+    let marked = Marks::of(source).problem();
     if let Some(problem) = marked.or_else(|| identity.foreign_id(Side::ControlPlane, key, source)) {
         return Some(problem);
     }
@@ -73,8 +73,7 @@ fn problem_of_input(
 
 /// Another policy that holds the input. It would delete the input with no regard for this parent.
 fn other_holder<'a>(parent: &PlanInput<'_>, source: &'a Object) -> Option<&'a str> {
-    source
-        .label(marks::POLICY)
+    Marks::of(source).policy
         .filter(|name| *name != parent.rules.identity.policy && parent.peers.exists(name))
 }
 
@@ -94,7 +93,7 @@ pub fn problem(input: &PlanInput<'_>, source: &Object) -> Option<Problem> {
     }
     let copy = input.workspace?;
     for (relation, name, objects) in children(input, Direction::Down, source) {
-        let held = objects.control_plane.as_ref().filter(|object| !is_mirror(object));
+        let held = objects.control_plane.as_ref().filter(|object| !Marks::of(*object).is_mirror());
         if let Some(other) = held.and_then(|object| other_holder(input, object)) {
             let message = format!(
                 "SyncPolicy {other} holds its input, {} {name}, and may delete that while it is in use; name another, \
@@ -122,7 +121,7 @@ pub fn problem(input: &PlanInput<'_>, source: &Object) -> Option<Problem> {
             let message = format!("{kind} {name} in the workspace {why}");
             return Some(Problem::new(ProblemReason::RelatedNotOwned, message));
         }
-        if objects.control_plane.as_ref().is_some_and(|other| other.annotation(marks::RELATED_TO).is_none()) {
+        if objects.control_plane.as_ref().is_some_and(|other| Marks::of(other).related_to.is_none()) {
             let message = format!(
                 "the control plane has a {kind} {name} of its own, so the workspace's is not mirrored; delete it \
                  there, or choose another name"

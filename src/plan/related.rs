@@ -19,7 +19,7 @@ use super::{
     step::{Step, Up},
 };
 use crate::{
-    api::{Direction, KindRef, Mode, Problem, ProblemReason, ReconcilePolicy, marks},
+    api::{Direction, KindRef, Mode, Problem, ProblemReason, ReconcilePolicy, marks::{self, Marks}},
     object::{Key, Object, Side},
 };
 
@@ -86,7 +86,7 @@ fn namings<'a>(input: &PlanInput<'a>, direction: Direction, side: Side) -> Vec<N
 fn is_full(pair: &PlanInput<'_>) -> bool {
     let Some(source) = pair.control_plane else { return false };
     matches!(pair.behaviour(), Behaviour::Full(_))
-        && source.annotation(marks::MIRRORED_UID).is_none()
+        && !Marks::of(source).has_been_mirrored()
         && pair.rules.covers(Mode::Full, source)
         && scope_check::check_place(pair) == ScopeCheck::InScope
         && pair.control_plane_claim().is_none()
@@ -95,7 +95,7 @@ fn is_full(pair: &PlanInput<'_>) -> bool {
 
 pub fn role(input: &PlanInput<'_>) -> RelatedRole {
     let rules = input.rules;
-    let related_mirror = input.control_plane.filter(|object| object.annotation(marks::RELATED_TO).is_some());
+    let related_mirror = input.control_plane.filter(|object| Marks::of(*object).related_to.is_some());
     if rules.parents.is_empty() && related_mirror.is_none() {
         return RelatedRole::Unrelated;
     }
@@ -135,7 +135,7 @@ pub fn drop_mirror(
 
 /// Somebody's renamed copy of a mirror has all its marks, but not its own id.
 fn is_our_related_mirror(identity: &PolicyIdentity, pair_key: &Key, object: &Object) -> bool {
-    object.annotation(marks::RELATED_TO).is_some()
+    Marks::of(object).related_to.is_some()
         && identity.owns(pair_key, object)
         && ResourceId::of(object).is_some_and(|id| id.belongs_to(Side::ControlPlane, object))
 }
@@ -167,9 +167,9 @@ fn is_input(input: &PlanInput<'_>, source: &Object) -> bool {
     if !input.rules.is_related(Direction::Down) {
         return false;
     }
-    if is_mirror(source) {
+    if Marks::of(source).is_mirror() {
         // `syncer adopt` imports a lost source as a mirror.
-        return source.annotation(marks::MIRRORED_UID).is_some() && is_copy_of_input(input);
+        return Marks::of(source).has_been_mirrored() && is_copy_of_input(input);
     }
     !senders(input).is_empty()
         || recorded_parent_kinds(source).any(|kind| is_parent_kind(input.rules, kind, Direction::Down))
@@ -234,11 +234,6 @@ pub fn credential_problem(input: &PlanInput<'_>) -> Option<Problem> {
         user.key.name()
     );
     Some(Problem::new(ProblemReason::ModeNotAllowed, message))
-}
-
-pub(super) fn is_mirror(object: &Object) -> bool {
-    [marks::MIRRORED_UID, marks::RELATED_TO].iter().any(|key| object.annotation(key).is_some())
-        || Label::of(Some(object)) == Label::Observed
 }
 
 pub(super) fn is_credential_of(parent: Option<&Object>, key: &Key) -> bool {

@@ -11,6 +11,7 @@ use crate::{
 pub enum Up {
     CreateNamespace,
     LabelNamespace,
+    PublishCrd,
     /// Bring the syncer's labels, annotations and finalizer up to date.
     Mark,
     /// Turn a mirror into a source.
@@ -113,6 +114,7 @@ impl Action {
             Self::Up(Up::CreateNamespace) | Self::Down(Down::CreateNamespace) => "create namespace",
             Self::Up(Up::LabelNamespace) | Self::Down(Down::LabelNamespace) => "label namespace",
             Self::Up(Up::DeleteRelatedMirror | Up::DropRelatedMirror) => "delete related mirror",
+            Self::Up(Up::PublishCrd) => "publish CRD",
             Self::Up(Up::Mark) => "mark",
             Self::Up(Up::Adopt) => "adopt",
             Self::Up(Up::CreateMirror) => "create mirror",

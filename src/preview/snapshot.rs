@@ -12,7 +12,7 @@ use crate::{
     api::{NotReady, ReadyReason, marks},
     cluster::{Cluster, Error, Resource, Selection},
     metrics::PendingWork,
-    object::{Key, Object, PerSide, Side, Write},
+    object::{Key, Object, PerSide, Side},
     plan::{DeletionLog, KindRules, Peers, PlanInput, Relatives, Step},
     sync::{
         self, ClusterPair, Served, SyncedKind, cascade,
@@ -94,8 +94,8 @@ impl KindSnapshot {
         }
     }
 
-    /// The write that `publishCRD` would make, and the CRD's name.
-    pub async fn publication(&self) -> Result<Option<(Key, Write)>, NotReady> {
+    /// The step that `publishCRD` would take.
+    pub async fn publication(&self) -> Result<Option<Step>, NotReady> {
         let rules = self.rules();
         let (Some(key), true) = (self.resource().crd(), rules.publish_crd && !rules.suspend) else {
             return Ok(None);
@@ -105,7 +105,7 @@ impl KindSnapshot {
         let control_plane = &self.kind.clusters.control_plane;
         let publication =
             sync::publication(rules, control_plane, &source, published.as_ref(), &self.peers).await?;
-        Ok(publication.write.map(|write| (key, write)))
+        Ok(publication.step)
     }
 
     fn serves(&self, side: Side) -> bool {

@@ -9,14 +9,15 @@ use tokio::{
 
 use super::{
     context::{ClusterPair, PolicyContext},
+    reconcile::writer,
     report::Reporter,
 };
 use crate::{
     api::{KindRef, NotReady, ReadyReason},
     backoff,
-    cluster::{Cluster, Error, ErrorKind, Health, Resource, Subscription, WriteFailure, WriteMode},
+    cluster::{Cluster, Error, ErrorKind, Health, Resource, Subscription, WriteFailure},
     object::{Key, Object, Side},
-    plan::{self, CrdPart, KindRules, Peers, Publication},
+    plan::{self, CrdPart, KindRules, Peers, Publication, gate::Permit},
 };
 
 /// How often a CRD that another policy publishes is compared with ours.
@@ -142,10 +143,10 @@ async fn publish(
     loop {
         let published = cluster.get(&crds, key).await.map_err(|error| error.not_ready(Side::ControlPlane))?;
         let peers = context.peers();
-        let Publication { write, publisher, notice, kept } =
+        let Publication { step, publisher, notice, kept } =
             publication(rules, cluster, &source, published.as_ref(), &peers).await?;
         let is_wider = !kept.is_empty();
-        let Some(write) = write else {
+        let Some(permit) = step.as_ref().and_then(Permit::without_reads) else {
             let by_another = publisher.zip(published).map(|(policy, crd)| OtherPublisher {
                 was_publishing: peers.publishes(&policy, &rules.kind),
                 policy,
@@ -153,16 +154,13 @@ async fn publish(
             });
             return Ok(Published { notice, by_another, is_wider });
         };
-        let error = match cluster.write(&crds, key, &write, WriteMode::Real).await {
-            Ok(_) => {
-                tracing::info!(policy = %rules.identity.policy, crd = %key, "publish CRD");
-                return Ok(Published { notice, by_another: None, is_wider });
-            }
+        let error = match writer::send(permit, &rules.identity.policy, cluster, &crds).await {
+            Ok(_) => return Ok(Published { notice, by_another: None, is_wider }),
             Err(error) => error,
         };
-        if error.kind() == ErrorKind::Conflict {
-            // The server has just written its status, or another policy has published it.
-            sleep(backoff::delay(1, backoff::RECONNECT)).await;
+        if matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Throttled) {
+            // The server is busy or has just written its status, or another policy has published it.
+            sleep(backoff::delay(1, backoff::RECONNECT).max(error.retry_after())).await;
         } else if error.outcome() == WriteFailure::Rejected && !matches!(error.code(), Some(401 | 403)) {
             return Err(NotReady::new(ReadyReason::KindNotServed, error.on(Side::ControlPlane)));
         } else {

@@ -19,7 +19,7 @@ use crate::cli::{
 };
 use crate::{
     api::{KindRef, NotReady, ReadyReason, SyncPolicy},
-    cluster::{Error, ErrorKind, Resource, WriteFailure, WriteMode},
+    cluster::{Error, ErrorKind, Resource, WriteFailure},
     object::{Key, PerSide, Side, Write},
     operator::ManagedScope,
     plan::{Action, Down, KindRules, PolicyIdentity, namespace},
@@ -56,7 +56,7 @@ async fn dry_run_apply(
     let (resource, key) = (Resource::policies(), Key::new("", &name));
     let mut conflicts = 0;
     loop {
-        match home.cluster().write(&resource, &key, &write(body.clone()), WriteMode::DryRun).await {
+        match home.cluster().write(&resource, &key, &write(body.clone())::DryRun).await {
             Ok(_) => break,
             // The operator has written the status meanwhile.
             Err(error) if error.code() == Some(409) => {
@@ -324,10 +324,10 @@ async fn crd_row(
     snapshot: &KindSnapshot,
     clusters: &ClusterPair,
 ) -> Result<Option<PlanRow>, NotReady> {
-    let Some((key, write)) = snapshot.publication().await? else { return Ok(None) };
-    let answer = clusters.control_plane.write(&Resource::crds(), &key, &write, WriteMode::DryRun).await;
+    let Some(step) = snapshot.publication().await? else { return Ok(None) };
+    let answer = writer::dry_run(&step, &clusters.control_plane, &Resource::crds()).await;
     answer.map_err(|error| NotReady::new(ReadyReason::Forbidden, error.on(Side::ControlPlane)))?;
-    Ok(Some(PlanRow::of_crd(policy, &key, &write)))
+    Ok(Some(PlanRow::of_crd(policy, &step)))
 }
 
 /// A guess at the kind that was meant, if `not_ready` is that it is not served.

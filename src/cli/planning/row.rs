@@ -39,7 +39,7 @@ impl ChangeType {
             Action::Up(Up::Release | Up::RemoveFinalizer) => Self::Release,
             Action::Up(Up::CreateMirror | Up::UpdateMirror | Up::ReplaceMirror) => Self::Mirror,
             Action::Down(Down::Update | Down::TakeFields | Down::LabelNamespace)
-            | Action::Up(Up::LabelNamespace) => Self::Update,
+            | Action::Up(Up::LabelNamespace | Up::PublishCrd) => Self::Update,
             Action::Up(Up::Adopt) | Action::Down(Down::CoOwn) => Self::Adopt,
             Action::Up(Up::CreateNamespace)
             | Action::Down(Down::Create | Down::Recreate | Down::TryCreate | Down::CreateNamespace) => {
@@ -78,7 +78,7 @@ impl Serialize for ChangeType {
 #[derive(Serialize)]
 struct StepOutput {
     #[serde(skip)]
-    action: Option<Action>,
+    action: Action,
     #[serde(rename = "action")]
     what: &'static str,
     side: &'static str,
@@ -87,7 +87,7 @@ struct StepOutput {
 
 impl From<&DryRunStep> for StepOutput {
     fn from(&DryRunStep { action, checked }: &DryRunStep) -> Self {
-        Self { action: Some(action), what: action.describe(), side: action.side().as_str(), checked }
+        Self { action, what: action.describe(), side: action.side().as_str(), checked }
     }
 }
 
@@ -117,7 +117,7 @@ impl PlanRow {
             ObjectRef { kind: kind.clone(), namespace: key.namespace().into(), name: key.name().into() };
         let change = steps
             .iter()
-            .filter_map(|step| step.action)
+            .map(|step| step.action)
             .map(ChangeType::of)
             .max()
             .unwrap_or(ChangeType::Report);
@@ -172,15 +172,10 @@ impl PlanRow {
         Self::new(policy, &Resource::namespaces().kind, &Key::new("", name), vec![step.into()])
     }
 
-    pub fn of_crd(policy: &str, key: &Key, write: &Write) -> Self {
-        let step = StepOutput {
-            action: None,
-            what: "publish CRD",
-            side: Side::ControlPlane.as_str(),
-            checked: true,
-        };
-        let change = if matches!(write, Write::Create(_)) { ChangeType::Create } else { ChangeType::Update };
-        Self { change, ..Self::new(policy, &Resource::crds().kind, key, vec![step]) }
+    pub fn of_crd(policy: &str, step: &Step) -> Self {
+        let output = StepOutput::from(&DryRunStep { action: step.action(), checked: true });
+        let row = Self::new(policy, &Resource::crds().kind, &step.target().key, vec![output]);
+        if matches!(step.proposed_write(), Write::Create(_)) { Self { change: ChangeType::Create, ..row } } else { row }
     }
 
     /// A step outside any pair's loop. `error` is the answer to its dry run, if that failed.
@@ -217,7 +212,7 @@ impl PlanRow {
     }
 
     pub fn has(&self, action: Action) -> bool {
-        self.steps.iter().any(|step| step.action == Some(action))
+        self.steps.iter().any(|step| step.action == action)
     }
 
     /// Marks and status follow from nearly every change, so they are named only when they are all.

@@ -11,7 +11,7 @@ use crate::{
     },
     object::{Object, Side},
     plan::{
-        builtin::{self, JobRun, duplicates},
+        builtin::{self, NextRun, duplicates},
         content::redact,
         input::{Decision, PlanInput},
         marking,
@@ -88,18 +88,13 @@ fn provision(
         Err(Problem::new(ProblemReason::NotFound, format!("the workspace has no copy, and {why}")))
     };
     let kind = &input.rules.kind;
-    match builtin::job_run(kind, source) {
-        Some(JobRun::Finished) => return Ok(None),
-        Some(JobRun::Unfinished) => {
-            return not_found("a Job that has started is not run again; delete it and create a new one");
-        }
-        None if builtin::is_job(kind) && !input.is_unsent() => {
-            return not_found("a Job that may have run is not run again; delete it and create a new one");
-        }
-        None if policy == ReconcilePolicy::Skip => {
+    match builtin::next_run(kind, source, input.is_unsent()) {
+        NextRun::NotNeeded => return Ok(None),
+        NextRun::Refused(why) => return not_found(why),
+        NextRun::Allowed if policy == ReconcilePolicy::Skip => {
             return not_found("the reconcile policy is skip; set it to manage to make one");
         }
-        None => {}
+        NextRun::Allowed => {}
     }
     let Some(writable) = writable else { return Ok(None) };
     let desired = update::new_copy(input, source);
@@ -117,7 +112,7 @@ fn provision(
     // back on, with every retry of a Job that the workspace still refuses.
     let action = if !input.is_unsent() {
         Down::Recreate
-    } else if builtin::is_job(kind) && Marks::of(source).is_never_sent {
+    } else if builtin::runs_once(kind) && Marks::of(source).is_never_sent {
         Down::TryCreate
     } else {
         Down::Create

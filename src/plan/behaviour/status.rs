@@ -74,15 +74,15 @@ pub fn has_partial_status(input: &PlanInput<'_>) -> bool {
 fn accepted_part(input: &PlanInput<'_>, target: &Object, mut status: Value) -> Option<Value> {
     let shown = target.status.as_ref().unwrap_or(&Value::Null);
     let is_mirror = target.annotation(marks::MIRRORED_UID).is_some();
-    let mut may_convert_job = builtin::is_job(&input.rules.kind);
+    let mut may_convert = true;
     for refusal in refusals(input) {
         let before = status.clone();
         let names =
             refusal.fields.iter().filter_map(|path| path.strip_prefix("status.")?.split(['.', '[']).next());
         for name in names.collect::<BTreeSet<_>>() {
             if name == "conditions"
-                && std::mem::take(&mut may_convert_job)
-                && builtin::convert_job_conditions(&mut status, shown)
+                && std::mem::take(&mut may_convert)
+                && builtin::convert_conditions(&input.rules.kind, &mut status, shown)
             {
                 continue;
             }

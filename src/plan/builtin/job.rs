@@ -21,35 +21,46 @@ fn selects_by_hand(job: &Object) -> bool {
     job.body.get("spec").is_some_and(|spec| spec["manualSelector"] == true)
 }
 
-pub fn is_job(kind: &KindRef) -> bool {
+/// Whether making a copy of the kind does some work, which must not be done twice.
+pub fn runs_once(kind: &KindRef) -> bool {
     kind.group_kind() == JOB
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum JobRun {
-    Unfinished,
-    Finished,
+/// Whether a source that has no copy may get one.
+pub enum NextRun {
+    Allowed,
+    /// It has finished, so it needs none.
+    NotNeeded,
+    Refused(&'static str),
 }
 
-/// How far a Job has got, by the status that came up. One that has started is never made again.
-pub fn job_run(kind: &KindRef, source: &Object) -> Option<JobRun> {
-    if !is_job(kind) {
-        return None;
+/// Judges by the status that came up. `is_unsent` says that no copy can ever have existed.
+pub fn next_run(kind: &KindRef, source: &Object, is_unsent: bool) -> NextRun {
+    if !runs_once(kind) {
+        return NextRun::Allowed;
     }
-    let status = source.status.as_ref()?;
+    let status = source.status.as_ref().unwrap_or(&Value::Null);
     let ends = |c: &Value| (c["type"] == "Complete" || c["type"] == "Failed") && c["status"] == "True";
     if status["conditions"].as_array().is_some_and(|conditions| conditions.iter().any(ends)) {
-        return Some(JobRun::Finished);
+        NextRun::NotNeeded
+    } else if status["startTime"].is_string() {
+        NextRun::Refused("a Job that has started is not run again; delete it and create a new one")
+    } else if !is_unsent {
+        NextRun::Refused("a Job that may have run is not run again; delete it and create a new one")
+    } else {
+        NextRun::Allowed
     }
-    if status["startTime"].is_string() { Some(JobRun::Unfinished) } else { None }
 }
 
 /// Gives a Job's conditions the form of the other Kubernetes versions. Says whether that is a change.
 ///
 /// A 1.34 server refuses `Complete` without `SuccessCriteriaMet`, and `Failed` without `FailureTarget`.
 /// A 1.30 server refuses `SuccessCriteriaMet`.
-pub fn convert_job_conditions(status: &mut Value, shown: &Value) -> bool {
+pub fn convert_conditions(kind: &KindRef, status: &mut Value, shown: &Value) -> bool {
     const SUCCESS: &str = "SuccessCriteriaMet";
+    if kind.group_kind() != JOB {
+        return false;
+    }
     let Some(Value::Array(conditions)) = status.get_mut("conditions") else { return false };
     let position =
         |conditions: &[Value], type_: &str| conditions.iter().position(|other| other["type"] == type_);

@@ -9,7 +9,7 @@ pub mod rbac;
 pub mod service;
 
 pub use claim::protection_finalizer;
-pub use job::{JobRun, convert_job_conditions, is_job, job_run};
+pub use job::{NextRun, convert_conditions, next_run, runs_once};
 use serde_json::Value;
 
 use super::vendors::{helm, openshift};
@@ -29,7 +29,7 @@ pub const CLAIM: GroupKind = ("", "PersistentVolumeClaim");
 pub const NAMESPACE: GroupKind = ("", "Namespace");
 pub const ACCOUNT: GroupKind = ("", "ServiceAccount");
 pub const SERVICE: GroupKind = ("", "Service");
-pub const JOB: GroupKind = ("batch", "Job");
+const JOB: GroupKind = ("batch", "Job");
 pub const DEPLOYMENT: GroupKind = ("apps", "Deployment");
 pub const INGRESS: GroupKind = ("networking.k8s.io", "Ingress");
 pub const QUOTA: GroupKind = ("", "ResourceQuota");

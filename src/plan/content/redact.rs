@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{document, live};
 use crate::{
-    api::{KindRef, Problem, ProblemReason, marks},
+    api::{KindRef, Problem, ProblemReason, marks::{self, Marks}},
     object::{
         Object, go_json,
         pointer::{self, Pointer, Segment},
@@ -105,7 +105,7 @@ pub fn fields_in<'a>(rules: &'a KindRules, object: &Object) -> Vec<&'a str> {
 
 /// The problem, if `source` has or may have a placeholder where a value belongs.
 pub fn problem(rules: &KindRules, source: &Object) -> Option<Problem> {
-    let message = if let Some(fields) = source.annotation(marks::REDACTED) {
+    let message = if let Some(fields) = Marks::of(source).redacted {
         format!(
             "this object was mirrored with {fields} hidden; give those fields their values in the control plane, \
              and remove the annotation {}",
@@ -132,7 +132,7 @@ pub fn exposed_in_saved_content(rules: &KindRules, mirror: &Object) -> Option<Pr
     if rules.redacted.is_empty() {
         return None;
     }
-    let field = first_exposed(rules, &document::parse_saved(mirror.annotation(marks::DISPLACED)?)?)?;
+    let field = first_exposed(rules, &document::parse_saved(Marks::of(mirror).displaced?)?)?;
     let message = format!(
         "the annotation {} shows {field}, which should be hidden; copy it if you need it, and remove it",
         marks::DISPLACED
@@ -142,7 +142,7 @@ pub fn exposed_in_saved_content(rules: &KindRules, mirror: &Object) -> Option<Pr
 
 /// The same, for a mirror that was orphaned before `redact` covered it.
 pub fn exposed_in_orphan(rules: &KindRules, orphan: &Object) -> Option<Problem> {
-    if rules.redacted.is_empty() || orphan.annotation(marks::MIRRORED_UID).is_none() {
+    if rules.redacted.is_empty() || !Marks::of(orphan).has_been_mirrored() {
         return None;
     }
     let Some(field) = first_exposed(rules, &live::whole(orphan)) else {
@@ -163,7 +163,7 @@ fn first_exposed<'a>(rules: &'a KindRules, content: &Value) -> Option<&'a String
 /// Gives `content` the values that `workspace` has in the fields that were hidden from `mirror`.
 pub fn fill(rules: &KindRules, mirror: &Object, content: &mut Value, workspace: &Value) {
     // The spec may have changed since the mirror was written, so its annotation counts too.
-    let recorded = mirror.annotation(marks::REDACTED).into_iter().flat_map(|list| list.split(','));
+    let recorded = Marks::of(mirror).redacted.into_iter().flat_map(|list| list.split(','));
     for text in recorded.chain(rules.redacted.iter().map(String::as_str)) {
         fill_at(content, workspace, &Pointer::parse(text).0);
     }

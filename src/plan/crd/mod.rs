@@ -22,6 +22,7 @@ use crate::{
             peers::Peers,
             rules::KindRules,
         },
+        step::{Step, Up},
     },
 };
 
@@ -33,7 +34,7 @@ const BY_HUB: &str = "hub";
 /// What to do about the control plane's CRD.
 #[derive(Debug, Default)]
 pub struct Publication {
-    pub write: Option<Write>,
+    pub step: Option<Step>,
     /// The other policy, in this home cluster or not, that keeps it current.
     pub publisher: Option<String>,
     /// What the kind's status should say about that policy's CRD.
@@ -123,7 +124,8 @@ pub fn publish(
     };
     let versions = versions_to_publish(source, published, storage, &mut must_keep);
     let write = write(rules, identity, source, published, versions);
-    Ok(Publication { write, kept, ..Publication::default() })
+    let step = write.map(|write| Step::up(&identity.scope, &key, Up::PublishCrd, write));
+    Ok(Publication { step, kept, ..Publication::default() })
 }
 
 /// The version at which the control plane should store the objects.

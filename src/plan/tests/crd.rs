@@ -70,7 +70,7 @@ fn ours(crd: Object) -> Object {
 }
 
 fn written(publication: &Publication) -> Option<Object> {
-    match publication.write.as_ref()? {
+    match publication.step.as_ref()?.proposed_write() {
         Write::Create(body) | Write::Replace(body) => Some(object(body)),
         other => panic!("{other:?}"),
     }
@@ -100,7 +100,7 @@ fn settle(
     };
     let publication = ask(published);
     let result = written(&publication).unwrap_or(published.clone());
-    assert!(ask(&result).write.is_none(), "it is written twice");
+    assert!(ask(&result).step.is_none(), "it is written twice");
     (result, publication.kept.iter().map(CrdPart::to_string).collect())
 }
 
@@ -189,7 +189,7 @@ fn a_version_is_served_while_somebody_else_writes_at_it() {
     }
     let unused = [CrdPart::Version("v1beta1".into())];
     let synced = publish(&hub_rules("v1"), &source, Some(&published), &peers(&[("q", "v1beta1")]), &unused);
-    assert!(synced.unwrap().write.is_none(), "another policy syncs that version");
+    assert!(synced.unwrap().step.is_none(), "another policy syncs that version");
 }
 
 #[test]
@@ -240,7 +240,7 @@ fn only_a_hub_takes_over_and_only_from_a_policy_of_its_own_that_is_gone() {
             publish(rules, &with(&["a", "b"]), Some(&published), &peers(&[("q", "v1")]), &[]).unwrap();
         let notice = result.notice.clone().unwrap_or_default();
         assert_eq!(
-            (result.write.is_some(), notice.is_empty()),
+            (result.step.is_some(), notice.is_empty()),
             (writes, words.is_empty()),
             "{case}: {notice}"
         );
