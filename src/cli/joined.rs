@@ -39,7 +39,12 @@ pub struct HomeTag(String);
 impl HomeTag {
     pub async fn of(home: &Home) -> Result<Self, Failure> {
         let id = home.cluster().id().await.map_err(|error| error.not_ready(HOME))?;
-        Ok(Self(id.chars().take(8).collect()))
+        Ok(Self::of_id(id))
+    }
+
+    /// The tag of the agent in the workspace that has this id.
+    pub fn of_id(id: &str) -> Self {
+        Self(id.chars().take(8).collect())
     }
 
     pub fn labels(&self) -> Value {
@@ -91,9 +96,10 @@ impl Place {
         Self { cluster: home.cluster().clone(), side }
     }
 
-    /// The roles and bindings of this name that `join` made, in all namespaces.
+    /// The roles and bindings of this name that `join` made, in all namespaces, and last the admission policy that
+    /// limits them.
     pub async fn roles(&self, tag: &HomeTag, name: &str) -> Result<Vec<(Resource, Object)>, Failure> {
-        self.made(tag, rbac_resources(), name).await
+        self.made(tag, rbac_resources().into_iter().chain(admission_resources()), name).await
     }
 
     /// The objects of these kinds and this name that `join` made.
@@ -120,10 +126,19 @@ impl Place {
     }
 
     pub async fn delete(&self, resource: &Resource, object: &Object) -> Result<(), Failure> {
-        let delete = Write::delete_by_uid(&object.meta.uid);
-        match self.cluster.write(resource, &object.key(), &delete, WriteMode::Real).await {
-            Err(error) if error.code() != Some(404) => Err(error.not_ready(self.name()).into()),
-            _ => Ok(()),
+        let mut writes = vec![Write::delete_by_uid(&object.meta.uid)];
+        // The operator may have lost the right to take it off.
+        if object.has_finalizer(marks::BINDING_FINALIZER) {
+            let others: Vec<_> =
+                object.meta.finalizers.iter().filter(|name| *name != marks::BINDING_FINALIZER).collect();
+            writes.push(Write::Patch(json!({"metadata": {"uid": object.meta.uid, "finalizers": others}})));
         }
+        for write in writes {
+            match self.cluster.write(resource, &object.key(), &write, WriteMode::Real).await {
+                Err(error) if error.code() != Some(404) => return Err(error.not_ready(self.name()).into()),
+                _ => {}
+            }
+        }
+        Ok(())
     }
 }

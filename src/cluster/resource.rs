@@ -78,6 +78,10 @@ impl Resource {
         Self::known("coordination.k8s.io/v1", "Lease", "leases", true)
     }
 
+    pub fn role_bindings() -> Self {
+        Self::known("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings", true)
+    }
+
     pub fn admission_policies() -> Self {
         let plural = "validatingadmissionpolicies";
         Self::known("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy", plural, false)

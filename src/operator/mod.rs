@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::{
     context::{Operator, Settings},
-    policy::{ManagedScope, connect},
+    policy::{ManagedScope, bindings, connect},
     resources::finalizer_patch,
     set::members,
 };

@@ -240,3 +240,68 @@ async fn an_address_that_refuses_the_new_token_gets_no_secret() -> Result<()> {
     mentions(run(join, &policy).await?.failure()?, &["refuses a token", "--server"])?;
     t.home().objects(SECRET, &t.operator_namespace).assert_absent("proxied").await
 }
+
+#[tokio::test]
+async fn with_joins_rights_a_deleted_namespace_is_held_finished_and_made_again() -> Result<()> {
+    let pair = Pair::with_own_control_plane().await?;
+    let life = async |name: &str, layout| {
+        let t = Scenario::on(&pair, name, layout).await?;
+        namespace_life(&t).await.with_context(|| format!("{layout:?}"))
+    };
+    pair.control_plane.install_all_crds().await?;
+    tokio::try_join!(life("join-ns-agent", Layout::Agent), life("join-ns-hub", Layout::Hub)).map(drop)
+}
+
+async fn namespace_life(t: &Scenario) -> Result<()> {
+    let (field, remote) = match t.layout {
+        Layout::Agent => ("controlPlane", "control-plane"),
+        Layout::Hub => ("workspace", "workspace"),
+    };
+    let mut launch = t.launch()?;
+    launch.home = t.home().as_user(&t.user)?;
+    let mut operator = launch.start()?;
+    let kind = WIDGET.with(json!({"holdDeletions": "onNamespaceDeletion"}));
+    let spec = t.policy(json!({field: {"kubeconfigSecretRef": {"name": "joined"}}, "kinds": [kind]}));
+    let join =
+        t.command_with_contexts(&format!("join -f - --{remote}-context {remote} --user {} --yes", t.user))?;
+    run(join, &t.policies().manifest(&t.name, spec).to_string()).await?.success()?;
+    let copy = t.push(WIDGET, "db", size(1)).await?;
+
+    let namespaces = t.control_plane.objects(NAMESPACE, "");
+    namespaces.delete(&t.name).await?;
+    t.wait_held(1).await?;
+    // A new process has none of the watches that were allowed earlier.
+    operator.restart()?;
+    t.sides(WIDGET).0.patch("db", json!({"metadata": {"labels": {STATE: null}}})).await?;
+    t.sides(WIDGET).0.wait_for("db", state("full")).await?;
+    t.sides(WIDGET).1.assert("db", same_uid(&copy)).await?;
+    t.policies().annotate(&t.name, APPROVE_DELETIONS, t.wait_held(1).await?).await?;
+    namespaces.wait_gone(&t.name).await?;
+    t.sides(WIDGET).1.assert_absent("db").await?;
+
+    t.control_plane.create_namespace(&t.name).await?;
+    t.push(WIDGET, "again", size(1)).await?;
+    t.wait_ready().await?;
+    if let Layout::Agent = t.layout {
+        it_has_no_way_into_another_namespace(t).await?;
+    }
+
+    // Once the policy has gone, nothing of ours keeps the namespace.
+    t.policies().delete(&t.name).await?;
+    t.policies().wait_gone(&t.name).await?;
+    namespaces.delete(&t.name).await?;
+    namespaces.wait_gone(&t.name).await
+}
+
+async fn it_has_no_way_into_another_namespace(t: &Scenario) -> Result<()> {
+    let binding = t.control_plane.objects(ROLE_BINDING, &t.name).list().await?.remove(0);
+    let account = binding["subjects"][0]["name"].as_str().context("it has no subject")?;
+    let agent =
+        t.control_plane.as_user(&format!("system:serviceaccount:{}:{account}", t.operator_namespace))?;
+    agent.objects(WIDGET, &t.name).get("again").await?;
+    mentions(format!("{:?}", agent.objects(WIDGET, "default").list().await), &["forbidden"])?;
+    let name = binding["metadata"]["name"].as_str().context("it has no name")?;
+    let fields = json!({"roleRef": binding["roleRef"], "subjects": binding["subjects"]});
+    let answer = agent.objects(ROLE_BINDING, "default").apply(name, fields).await;
+    mentions(format!("{answer:?}"), &["was not granted that namespace"])
+}

@@ -115,6 +115,25 @@ async fn with_helm(pair: &Pair, home: &Cluster, layout: Layout) -> Result<()> {
     scenario.policies().delete(&name).await.map(drop)
 }
 
+/// For a pair whose workspace has no protection policy.
+async fn missing_protection_is_named(pair: &Pair) -> Result<()> {
+    let t = Scenario::on(pair, "unprotected", Layout::Agent).await?;
+    let spec = json!({"kinds": [WIDGET.with(json!({"protectCopies": true}))]});
+    let _operator = t.run(spec.clone()).await?;
+    let is_named = |text: &str| text.contains("lacks the protection policy");
+    for is_missing in [true, false] {
+        eventually("the status and the plan agree with the workspace", async || {
+            let (ready, plan) = (t.wait_ready().await?, t.syncer_with("plan", &spec).await?.stderr);
+            ensure!([is_named(&ready.to_string()), is_named(&plan)] == [is_missing; 2], "{ready} {plan}");
+            Ok(())
+        })
+        .await?;
+        t.workspace.kubectl(&["apply", "-k", "config/protect"]).await?;
+    }
+    t.policies().delete(&t.name).await?;
+    t.policies().wait_gone(&t.name).await
+}
+
 async fn with_kustomize(pair: &Pair) -> Result<()> {
     let home = &pair.workspace;
     home.kubectl(&["apply", "--server-side", "-k", "config/install"]).await?;
@@ -143,6 +162,7 @@ async fn each_way_to_install_syncs_and_uninstalls_without_deleting_anything_else
     let pair = Pair::start().await?;
     with_helm(&pair, &pair.workspace, Layout::Agent).await.context("an agent, with Helm")?;
     with_helm(&pair, &pair.control_plane, Layout::Hub).await.context("a hub, with Helm")?;
+    missing_protection_is_named(&pair).await?;
     with_kustomize(&pair).await.context("an agent, with kustomize")
 }
 

@@ -96,6 +96,8 @@ pub const JOINED_CLUSTER: &str = "sync.entigo.com/joined-cluster";
 pub const JOINED_CONTEXT: &str = "sync.entigo.com/joined-context";
 /// Annotation on the home cluster's ClusterRole that `syncer join` made: the flags that widened its rights, as JSON.
 pub const JOINED_OPTIONS: &str = "sync.entigo.com/joined-options";
+/// Annotation on an agent's Secret that `syncer join` made: the RoleBinding that each policy keeps, as JSON.
+pub const JOINED_BINDINGS: &str = "sync.entigo.com/joined-bindings";
 /// Annotation on an orphan: when it became one, in RFC 3339.
 pub const ORPHANED_AT: &str = "sync.entigo.com/orphaned-at";
 /// Annotation on the control plane: `Reason: message`, while the problem lasts.
@@ -107,6 +109,8 @@ pub const OBJECT_FINALIZER: &str = "sync.entigo.com/workspace-object";
 pub const POLICY_FINALIZER: &str = "sync.entigo.com/release";
 /// Finalizer on a SyncPolicySet: its policies must go first.
 pub const SET_FINALIZER: &str = "sync.entigo.com/policies";
+/// Finalizer on an agent's RoleBinding: the sources in its namespace must go first.
+pub const BINDING_FINALIZER: &str = "sync.entigo.com/sources";
 
 /// Whether a label or annotation is one that the syncer writes, as opposed to one that it only reads.
 pub fn is_written_by_syncer(key: &str) -> bool {

@@ -13,14 +13,16 @@ use crate::cli::{
     Failure, confirm,
     home::{self, CONCURRENCY, HOME, Home},
     input,
+    joined::HomeTag,
     output::{self, GOOD, PLAIN, Text, cell},
+    rights,
     sets::{self, Named},
 };
 use crate::{
     api::{ClusterIds, SyncPolicy, SyncPolicySet, marks},
     cluster::{self, Cluster, Resource, Selection, WriteFailure, WriteMode},
     object::{Key, Object, Side, Write},
-    operator::{ManagedScope, finalizer_patch, members},
+    operator::{ManagedScope, bindings, finalizer_patch, members},
     plan::{PolicyIdentity, Step},
     sync::{self, Release},
 };
@@ -135,6 +137,9 @@ impl Args {
                 Some(release) => send(release, pending.len()).await?,
                 None => 0,
             };
+            if let (Some(release), Some(_)) = (&release, &policy.spec.control_plane) {
+                release_bindings(release, &HomeTag::of(home).await?).await;
+            }
             let released = output::count(released, "object");
             remove_finalizer(home, policy, WriteMode::Real)
                 .await
@@ -197,12 +202,28 @@ impl Args {
                 format!("Release {} of SyncPolicy {name}?", output::count(pending.len(), "object"));
             if ask(&self.confirm, &question, dry_run_on(&release, &pending).await)? {
                 let released = output::count(send(&release, pending.len()).await?, "object");
+                release_bindings(&release, &HomeTag::of_id(&release.identity.clusters.workspace)).await;
                 Text::default()
                     .line(GOOD, format_args!("{released} of SyncPolicy {name} released"))
                     .print()?;
             }
         }
         Ok(())
+    }
+}
+
+/// An agent's finalizer on its RoleBindings would keep their namespaces from being deleted.
+async fn release_bindings(release: &Release, tag: &HomeTag) {
+    let name = rights::kept_binding_name(&tag.role_name(&release.identity.policy, Some(Side::ControlPlane)));
+    match bindings::release(&release.control_plane, &name).await {
+        // A credential that may not list them is not one that join made.
+        Err(error) if error.code() != Some(403) => {
+            output::warn(format_args!(
+                "RoleBindings called {name} may keep a finalizer: {}",
+                describe_error(error)
+            ));
+        }
+        _ => {}
     }
 }
 

@@ -4,7 +4,7 @@ use k8s_openapi::api::rbac::v1::Subject;
 
 use super::{
     options::GrantOptions,
-    roles::{EVERYWHERE, Grants, RBAC, RuleTarget},
+    roles::{EVERYWHERE, Grants, RBAC, RuleTarget, WHERE_KEPT, kept_binding_name},
 };
 use crate::{
     api::{Events, Mode, ReportRef, SyncPolicySpec},
@@ -30,11 +30,18 @@ fn status(resource: &Resource) -> RuleTarget {
     RuleTarget::new(resource.kind.group(), &format!("{}/status", resource.plural))
 }
 
+/// The namespaces to which the rights on `side` are limited, if they are.
+pub fn named_namespaces(side: Side, scope: &Scope, options: &GrantOptions) -> Option<Vec<String>> {
+    let names = scope.named().filter(|_| !options.cluster_wide)?;
+    Some(names.iter().map(|name| scope.name_on(side, name)).collect())
+}
+
 /// Where a namespaced kind's rights are granted on `side`.
 fn granted_namespaces(side: Side, scope: &Scope, options: &GrantOptions) -> Vec<String> {
-    match scope.named() {
-        Some(names) if !options.cluster_wide => names.iter().map(|name| scope.name_on(side, name)).collect(),
-        _ => vec![EVERYWHERE.into()],
+    match named_namespaces(side, scope, options) {
+        Some(names) if options.keeps_bindings && !names.is_empty() => vec![WHERE_KEPT.into()],
+        Some(names) => names,
+        None => vec![EVERYWHERE.into()],
     }
 }
 
@@ -100,7 +107,7 @@ impl Grants {
         }
         let namespaces = Resource::namespaces();
         self.allow(EVERYWHERE, all(&namespaces), READ);
-        for name in granted_namespaces(side, scope, options) {
+        for name in named_namespaces(side, scope, options).unwrap_or_else(|| vec![EVERYWHERE.into()]) {
             self.allow(
                 EVERYWHERE,
                 if name == EVERYWHERE { all(&namespaces) } else { one(&namespaces, &name) },
@@ -126,6 +133,18 @@ impl Grants {
         };
         self.allow(namespace, RuleTarget::new("", "serviceaccounts/token").named(&account.name), &["create"]);
         Ok(())
+    }
+
+    /// Lets the operator keep its binding in the control plane's namespaces. RBAC cannot limit that to namespaces
+    /// that may not exist, so these rights are safe only beside the admission policy that `join` installs.
+    pub fn for_kept_binding(&mut self, role_name: &str) {
+        let name = kept_binding_name(role_name);
+        self.allow(
+            EVERYWHERE,
+            one(&Resource::role_bindings(), &name),
+            &["get", "list", "watch", "create", "patch"],
+        );
+        self.allow(EVERYWHERE, RuleTarget::new(RBAC, "clusterroles").named(&name), &["bind"]);
     }
 
     /// Lets the operator tell whether the workspace has the protection policy.
@@ -171,7 +190,11 @@ impl Grants {
 
     pub fn for_kind(&mut self, side: Side, rules: &KindRules, resource: &Resource, options: &GrantOptions) {
         let (scope, namespaces) = (rules.scope(), Resource::namespaces());
-        let named = if resource.namespaced && !options.cluster_wide { scope.named() } else { None };
+        let places = if resource.namespaced {
+            granted_namespaces(side, scope, options)
+        } else {
+            vec![EVERYWHERE.into()]
+        };
         // The cluster's id is the UID of one of these.
         for name in ["kube-system", "default"] {
             self.allow(EVERYWHERE, one(&namespaces, name), &["get"]);
@@ -180,7 +203,7 @@ impl Grants {
             self.allow(EVERYWHERE, all(&namespaces), READ);
             let arrives = if side == Side::Workspace { Mode::Full } else { Mode::Observed };
             // A named namespace must exist already, to hold its Role.
-            if named.is_none() && rules.may_be(arrives) && scope.creates_namespaces() {
+            if places == [EVERYWHERE] && rules.may_be(arrives) && scope.creates_namespaces() {
                 self.allow(EVERYWHERE, all(&namespaces), &["create"]);
             }
         }
@@ -188,8 +211,7 @@ impl Grants {
         if rules.publish_crd {
             self.for_publishing(side, resource);
         }
-        for namespace in named.unwrap_or_else(|| vec![EVERYWHERE.into()]) {
-            let namespace = scope.name_on(side, &namespace);
+        for namespace in places {
             self.allow(&namespace, all(resource), READ);
             if rules.events != Events::None && !rules.is_secret() {
                 let verbs: &[_] =

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 
 pub use self::{
     options::{GrantOptions, GrantedCluster, SubjectArgs, account},
-    roles::{Grants, RBAC},
+    roles::{Grants, RBAC, kept_binding_name},
 };
 use super::{Failure, home::Home, input::PolicyManifest, names, output};
 use crate::{
@@ -60,6 +60,7 @@ pub async fn grants(
         .map_err(|not_ready| manifest.locate(not_ready))?;
     if let Some(first) = rules.first() {
         grants.for_namespace_labels(side, first.scope(), options);
+        grants.kept_namespaces = grants::named_namespaces(side, first.scope(), options).unwrap_or_default();
         grants.for_api_groups(side, &policy.spec, first.scope(), options);
     }
     if side == Side::Workspace {
@@ -89,7 +90,7 @@ pub async fn grants(
     if !options.cluster_wide
         && let Some(scope) = namespaced_scope
     {
-        explain_reach(&policy.name_any(), scope, side);
+        explain_reach(&policy.name_any(), scope, side, options);
     }
     Ok(grants)
 }
@@ -102,16 +103,16 @@ async fn is_kcp(home: &Home, policy: &SyncPolicy) -> bool {
 }
 
 /// Says where the rights reach further, or less far, than a reader of the policy would expect.
-fn explain_reach(policy: &str, scope: &Scope, side: Side) {
+fn explain_reach(policy: &str, scope: &Scope, side: Side, options: &GrantOptions) {
     if scope.named().is_none() {
         output::warn(format_args!(
             "SyncPolicy {policy} chooses namespaces by a glob or a selector, which RBAC cannot express, so these \
              rights are cluster-wide; list plain names in namespaces.include to get Roles"
         ));
-    } else if side == Side::ControlPlane {
+    } else if side == Side::ControlPlane && !options.keeps_bindings {
         output::note(
             "a Role is deleted with its namespace, so the deletion of a namespace that holds full objects cannot \
-             finish under these rights; --cluster-wide grants rights that outlast it",
+             finish under these rights; --cluster-wide and syncer join grant rights that outlast it",
         );
     }
 }

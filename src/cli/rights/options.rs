@@ -46,6 +46,10 @@ pub struct GrantOptions {
     #[arg(skip)]
     #[serde(skip)]
     pub renew_token: bool,
+    /// Whether the rights in named namespaces come from a binding that the operator keeps, in place of Roles.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub keeps_bindings: bool,
 }
 
 fn api_group(text: &str) -> Result<String, &'static str> {

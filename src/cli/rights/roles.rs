@@ -14,6 +14,14 @@ pub const RBAC: &str = "rbac.authorization.k8s.io";
 /// Stands in for a namespace where a right is cluster-wide.
 pub const EVERYWHERE: &str = "";
 
+/// Stands in for each of the namespaces in which the operator keeps its own binding.
+pub const WHERE_KEPT: &str = "*";
+
+/// The name of that binding, and of the ClusterRole that it refers to.
+pub fn kept_binding_name(role_name: &str) -> String {
+    format!("{role_name}:namespaces")
+}
+
 /// What a rule is about.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RuleTarget {
@@ -45,6 +53,8 @@ pub struct Grants {
     verbs: BTreeMap<String, BTreeMap<RuleTarget, BTreeSet<&'static str>>>,
     /// kcp refuses every request of a user who lacks its ClusterRole for that.
     pub(super) kcp_access: bool,
+    /// The namespaces that `WHERE_KEPT` stands for.
+    pub(super) kept_namespaces: Vec<String>,
 }
 
 impl Grants {
@@ -80,10 +90,32 @@ impl Grants {
         rules
     }
 
+    /// The binding that the operator keeps, without a namespace, and the namespaces in which it may.
+    pub fn kept_binding(&self, role_name: &str, subjects: &[Subject]) -> Option<(RoleBinding, &[String])> {
+        if !self.verbs.contains_key(WHERE_KEPT) {
+            return None;
+        }
+        let name = kept_binding_name(role_name);
+        let binding = RoleBinding {
+            metadata: metadata(EVERYWHERE, &name),
+            role_ref: role_ref("ClusterRole", &name),
+            subjects: Some(subjects.to_vec()),
+        };
+        Some((binding, &self.kept_namespaces))
+    }
+
     /// A role and its binding for the cluster, and for each namespace that needs more.
     pub fn objects(&self, name: &str, subjects: &[Subject]) -> Vec<Value> {
         let mut objects = Vec::new();
-        for namespace in self.verbs.keys() {
+        if let Some((mut binding, namespaces)) = self.kept_binding(name, subjects) {
+            let (metadata, rules) = (binding.metadata.clone(), Some(self.rules(WHERE_KEPT)));
+            objects.push(json!(ClusterRole { metadata, rules, aggregation_rule: None }));
+            for namespace in namespaces {
+                binding.metadata.namespace = Some(namespace.clone());
+                objects.push(json!(binding));
+            }
+        }
+        for namespace in self.verbs.keys().filter(|namespace| *namespace != WHERE_KEPT) {
             let rules = self.rules(namespace);
             if rules.is_empty() {
                 continue;

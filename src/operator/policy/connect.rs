@@ -52,6 +52,12 @@ impl Connector {
         Self { side, secret, current: None, keeper: CredentialKeeper::start(context, side) }
     }
 
+    /// The kubeconfig Secret, as it was last seen.
+    pub fn secret(&self) -> Option<Object> {
+        let WatchedSecret { cache, key, .. } = self.secret.as_ref()?;
+        cache.get(key)?.parse().ok()
+    }
+
     /// The cluster, or None while the Secret has yet to be listed.
     pub async fn connect(
         &mut self,

@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     api::{KindRef, NotReady, ReadyReason, SyncPolicy, marks},
+    backoff,
     cluster::Cluster,
     object::Side,
     operator::runtime::ReconcileError,
@@ -90,6 +91,12 @@ impl RunningPolicy {
         match progress.unwrap_or_else(|not_ready| Progress::Blocked(releases::blocked(not_ready))) {
             Progress::Working => Ok(()),
             Progress::Done => {
+                if let Err(error) = self.release_bindings(policy).await {
+                    self.unfinished = Some(backoff::RECONNECT);
+                    return self
+                        .report_stopped(policy, releases::blocked(error.on(Side::ControlPlane)))
+                        .await;
+                }
                 self.remove_report(policy).await;
                 self.operator.policies.set_finalizer(policy, marks::POLICY_FINALIZER, false).await?;
                 Ok(())

@@ -2,14 +2,17 @@
 //!
 //! The `registry` holds a `running` policy for each one in this shard. A reconcile connects it to its two
 //! clusters (`connect`, `credential`), starts and stops its `kinds`, and `releases` what has left the spec.
-//! It turns the kinds' reports into a `summary`, which goes into the `status` and the `report`.
+//! It turns the kinds' reports into a `summary`, which goes into the `status` and the `report`. Beside
+//! that it keeps an agent's `bindings`, and looks for the workspace's `protection`.
 
+pub mod bindings;
 pub mod connect;
 mod credential;
 mod finalize;
 mod kinds;
 mod managed_scope;
 mod namespaces;
+mod protection;
 mod registry;
 mod releases;
 mod report;

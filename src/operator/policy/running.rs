@@ -7,9 +7,11 @@ use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 
 use super::{
+    bindings::BindingKeeper,
     connect::{Connected, Connector},
     kinds::Kinds,
     managed_scope::ManagedScope,
+    protection::ProtectionWatch,
     releases::{CrdDeletionWatch, Releasing},
     report::ReportKeeper,
 };
@@ -37,6 +39,8 @@ pub struct RunningPolicy {
     pub(super) releasing: Option<Releasing>,
     pub(super) crd_deletions: Option<CrdDeletionWatch>,
     pub(super) report: Option<ReportKeeper>,
+    pub(super) bindings: Option<BindingKeeper>,
+    pub(super) protection: Option<ProtectionWatch>,
     pub(super) series: Series,
     /// The status is not written again before this.
     pub(super) next_status_write: Instant,
@@ -110,6 +114,8 @@ impl RunningPolicy {
             releasing: None,
             crd_deletions: None,
             report: None,
+            bindings: None,
+            protection: None,
             series,
             next_status_write: Instant::now(),
             unfinished: None,
@@ -126,6 +132,7 @@ impl RunningPolicy {
     /// Starts no further write, and releases nothing.
     pub fn stop(&mut self) {
         (self.releasing, self.crd_deletions, self.report) = (None, None, None);
+        (self.bindings, self.protection) = (None, None);
         self.kinds.stop_all();
         self.series.set_policy_ready(false);
     }
@@ -182,6 +189,7 @@ impl RunningPolicy {
             PolicyIdentity::new(&policy, ids.unwrap_or_default(), &self.operator.settings.namespace).ok();
         let spec = ManagedScope::of_spec(&policy, identity.as_ref());
         let release = self.release_what_left(&policy, &spec, control_plane.as_ref(), identity, &desired);
+        self.keep_bindings(&policy, control_plane.as_ref());
         self.watch_for_deleted_crds(&policy, control_plane.clone(), desired.is_ok());
 
         if let Ok(desired) = &desired {

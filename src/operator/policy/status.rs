@@ -32,6 +32,7 @@ impl RunningPolicy {
         release: Option<Progress>,
     ) -> StatusInput {
         let matches_no_namespace = self.kinds.matches_no_namespace(&self.context);
+        let lacks_protection = self.lacks_protection(desired.as_ref().ok());
         let managed = match release {
             Some(Progress::Done) => spec.clone(),
             Some(Progress::Working | Progress::Blocked(_)) | None => {
@@ -69,6 +70,7 @@ impl RunningPolicy {
             servers: desired.as_ref().ok().map(servers),
             namespaces: managed.namespaces,
             matches_no_namespace,
+            lacks_protection,
             namespace_problems: self.kinds.namespace_problems(),
             held_deletions: self.context.guard.lock().status(recorded_holds(policy)),
             restored: self.context.pause.review(policy),

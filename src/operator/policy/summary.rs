@@ -9,6 +9,7 @@ use crate::{
         ReadyReason, Restored, Servers, Summary, SyncPolicy, SyncPolicyStatus, marks,
     },
     operator::conditions::{ConditionParts, count, ready_conditions, stamp},
+    ownership::protection,
     plan::Scope,
     sync::{KindReport, KindSummary},
 };
@@ -30,6 +31,8 @@ pub struct StatusInput {
     pub namespace_problems: Vec<ProblemEntry>,
     /// None while it is not known. What the status says then stays.
     pub matches_no_namespace: Option<bool>,
+    /// Likewise.
+    pub lacks_protection: Option<bool>,
 }
 
 pub fn summarise(policy: &SyncPolicy, mut input: StatusInput, now: Timestamp) -> SyncPolicyStatus {
@@ -82,9 +85,13 @@ pub fn summarise(policy: &SyncPolicy, mut input: StatusInput, now: Timestamp) ->
     status.summary = Some(Summary { kinds: policy.spec.kinds.len().try_into().unwrap_or_default(), counts });
 
     let (reason, mut message) = readiness(input.not_ready, &status.kinds, healthy);
-    let matched_none = || previous.ready().is_some_and(|ready| ready.message.ends_with(Scope::NO_MATCH));
-    if reason.is_ready() && input.matches_no_namespace.unwrap_or_else(matched_none) {
-        message = format!("{message}, but {}", Scope::NO_MATCH);
+    for (applies, caveat) in
+        [(input.matches_no_namespace, Scope::NO_MATCH), (input.lacks_protection, protection::MISSING)]
+    {
+        let applied = || previous.ready().is_some_and(|ready| ready.message.contains(caveat));
+        if reason.is_ready() && applies.unwrap_or_else(applied) {
+            message = format!("{message}, but {caveat}");
+        }
     }
     let mut conditions = ready_conditions(reason, message);
     conditions.extend([orphaned(&status, counts), degraded(&policy.name_any(), &status, counts)]);

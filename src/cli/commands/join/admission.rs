@@ -1,8 +1,23 @@
 //! The admission policies that `join` installs.
 
-use serde_json::Value;
+use std::time::{Duration, Instant};
 
-use crate::cli::{Failure, joined::HomeTag};
+use k8s_openapi::api::rbac::v1::RoleBinding;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use crate::{
+    cli::{
+        Failure,
+        joined::{HomeTag, Place},
+    },
+    cluster::{ErrorKind, Resource, WriteMode},
+    object::{Key, Write},
+};
+
+/// An API server takes a second or so to load a new admission policy.
+const LOAD_DEADLINE: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The chart's protection policy and its binding, under a name of this home's own. So neither an uninstalled
 /// chart nor another hub's `leave` takes it away.
@@ -17,4 +32,69 @@ pub fn protection(tag: &HomeTag) -> Result<Vec<Value>, Failure> {
         }
     }
     Ok(objects)
+}
+
+/// An admission policy that lets an agent create the binding that it keeps only in its own namespaces.
+pub struct BindingLimit {
+    /// The policy and its binding.
+    pub objects: [Value; 2],
+    /// A RoleBinding that the policy refuses to everybody, which shows that it is in force.
+    probe: RoleBinding,
+}
+
+impl BindingLimit {
+    pub fn new(name: &str, account: &Key, binding: &RoleBinding, namespaces: &[String]) -> Self {
+        let mut probe = binding.clone();
+        probe.metadata.name = Some(format!("{name}:probe"));
+        // JSON's strings and lists are CEL's too.
+        let user = json!(format!("system:serviceaccount:{}:{}", account.namespace(), account.name()));
+        let (binding_name, probe_name) = (json!(binding.name_any()), json!(probe.name_any()));
+        let is_judged = format!(
+            "request.userInfo.username == {user} && object.metadata.name == {binding_name} \
+             || object.metadata.name == {probe_name}"
+        );
+        let object = |resource: Resource, spec: Value| json!({"apiVersion": resource.kind.api_version, "kind": resource.kind.kind, "metadata": {"name": name}, "spec": spec});
+        let policy = json!({
+            "failurePolicy": "Fail",
+            "matchConstraints": {"resourceRules": [{
+                "apiGroups": ["rbac.authorization.k8s.io"],
+                "apiVersions": ["*"],
+                "resources": ["rolebindings"],
+                "operations": ["CREATE"],
+            }]},
+            "matchConditions": [{"name": "is-the-agents-binding", "expression": is_judged}],
+            "validations": [{
+                "expression": format!("object.metadata.name == {binding_name} && request.namespace in {}", json!(namespaces)),
+                "reason": "Forbidden",
+                "message": "this agent was not granted that namespace; run syncer join again",
+            }],
+        });
+        let policy_binding = json!({"policyName": name, "validationActions": ["Deny"]});
+        let objects = [
+            object(Resource::admission_policies(), policy),
+            object(Resource::admission_bindings(), policy_binding),
+        ];
+        Self { objects, probe }
+    }
+
+    /// Without the limit the agent could take rights in any namespace, so it gets none until this has returned.
+    pub async fn wait_until_enforced(&self, place: &Place) -> Result<(), Failure> {
+        let (key, create) = (Key::new("default", &self.probe.name_any()), Write::Create(json!(self.probe)));
+        let start = Instant::now();
+        while start.elapsed() < LOAD_DEADLINE {
+            match place.cluster.write(&Resource::role_bindings(), &key, &create, WriteMode::DryRun).await {
+                Err(error) if error.kind() == ErrorKind::Refused => return Ok(()),
+                Err(error) if error.kind() != ErrorKind::NotFound => {
+                    return Err(error.not_ready(place.name()).into());
+                }
+                _ => tokio::time::sleep(POLL_INTERVAL).await,
+            }
+        }
+        Err(format!(
+            "the {} does not enforce admission policies, which keep an agent to its own namespaces, so no rights were \
+             granted; enable the ValidatingAdmissionPolicy plugin, or pass --cluster-wide",
+            place.name()
+        )
+        .into())
+    }
 }

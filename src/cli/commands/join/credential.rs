@@ -34,6 +34,8 @@ pub struct Credential {
     /// Without its data.
     secret: Value,
     server: Option<String>,
+    /// The RoleBinding that the operator keeps for each policy that uses this Secret.
+    bindings: BTreeMap<String, Value>,
 }
 
 /// What the person said about the Secret.
@@ -54,6 +56,7 @@ impl Credential {
     ) -> Result<Self, Failure> {
         let id = remote.cluster.id().await?.to_owned();
         let mut labels = options.labels.clone();
+        let mut bindings = None;
         let mut server = options.server.map(String::from);
         if let Some(existing) = home.get(&Resource::secrets(), key).await? {
             if !tag.has_made(&existing) {
@@ -72,6 +75,8 @@ impl Credential {
                 .into());
             }
             server = server.or_else(|| server_of(&existing, &reference.key));
+            bindings =
+                existing.annotation(marks::JOINED_BINDINGS).and_then(|json| serde_json::from_str(json).ok());
             labels = existing.meta.labels.into_iter().chain(labels).collect();
         }
         let mut secret = json!({
@@ -86,12 +91,26 @@ impl Credential {
         });
         json_patch::merge(&mut secret["metadata"]["labels"], &tag.labels());
         let account = Key::new(key.namespace(), &tag.account_name(key.name()));
-        Ok(Self { remote, account, reference: reference.clone(), secret, server })
+        Ok(Self {
+            remote,
+            account,
+            reference: reference.clone(),
+            secret,
+            server,
+            bindings: bindings.unwrap_or_default(),
+        })
     }
 
     /// The host and port that the operator should use, if they are not simply the context's.
     pub fn chosen_server(&self) -> Option<String> {
         Some(self.server.as_ref()?.parse::<http::Uri>().ok()?.authority()?.to_string())
+    }
+
+    pub fn record_binding(&mut self, policy: &str, template: Option<Value>) {
+        match template {
+            Some(template) => self.bindings.insert(policy.into(), template),
+            None => self.bindings.remove(policy),
+        };
     }
 
     pub fn account_manifest(&self) -> Value {
@@ -160,6 +179,10 @@ impl Credential {
 
     fn secret_with(&self, token: &str) -> Value {
         let mut secret = self.secret.clone();
+        if !self.bindings.is_empty() {
+            secret["metadata"]["annotations"][marks::JOINED_BINDINGS] =
+                json!(self.bindings).to_string().into();
+        }
         secret["data"] = json!({&self.reference.key: BASE64_STANDARD.encode(self.kubeconfig(token))});
         secret
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::admission;
+use super::admission::{self, BindingLimit};
 use crate::{
     cli::{
         Failure,
@@ -20,6 +20,7 @@ pub struct Installation {
     /// The namespaces that the objects need and the cluster lacks. They are never deleted.
     pub namespaces: Vec<Value>,
     objects: Vec<Value>,
+    limit: Option<BindingLimit>,
     /// The roles and bindings that an earlier run made.
     earlier: Vec<(Resource, Object)>,
 }
@@ -42,6 +43,8 @@ pub async fn apply(place: &Place, manifest: &Value, mode: WriteMode) -> Result<(
         return Ok(());
     };
     let remedy = match (error.kind(), error.code()) {
+        // The operator holds on to what it needs there, and the namespace cannot be granted anything more.
+        (ErrorKind::NamespaceTerminating, _) if joined::rbac_resources().contains(&resource) => return Ok(()),
         // In a dry run, its namespace or its role does not exist yet.
         (ErrorKind::NotFound, _) if mode == WriteMode::DryRun => return Ok(()),
         (ErrorKind::NoRoute, _) if joined::admission_resources().contains(&resource) => {
@@ -82,10 +85,12 @@ impl Installation {
         tag: &HomeTag,
         role_name: String,
         mut objects: Vec<Value>,
+        limit: Option<BindingLimit>,
     ) -> Result<Self, Failure> {
         if place.side == Some(Side::Workspace) {
             objects.extend(admission::protection(tag)?);
         }
+        objects.splice(..0, limit.iter().flat_map(|limit| limit.objects.clone()));
         let mut namespaces = Vec::new();
         for name in BTreeSet::from_iter(objects.iter().map(|object| key_of(object).namespace().to_owned())) {
             if !name.is_empty() && place.get(&Resource::namespaces(), &Key::new("", &name)).await?.is_none() {
@@ -96,7 +101,7 @@ impl Installation {
             object["metadata"]["labels"] = tag.labels();
         }
         let earlier = place.roles(tag, &role_name).await?;
-        Ok(Self { place, role_name, namespaces, objects, earlier })
+        Ok(Self { place, role_name, namespaces, objects, limit, earlier })
     }
 
     pub fn manifests(&self) -> impl Iterator<Item = &Value> {
@@ -105,6 +110,12 @@ impl Installation {
 
     /// Adds the rights, and keeps those of an earlier run, which a release may still need.
     pub async fn grant(&self, mode: WriteMode) -> Result<(), Failure> {
+        if let (Some(limit), WriteMode::Real) = (&self.limit, mode) {
+            for manifest in &self.objects[..limit.objects.len()] {
+                apply(&self.place, manifest, mode).await?;
+            }
+            limit.wait_until_enforced(&self.place).await?;
+        }
         for manifest in self.manifests() {
             let mut manifest = manifest.clone();
             let earlier = self.earlier.iter().find(|(resource, object)| is_same(resource, object, &manifest));

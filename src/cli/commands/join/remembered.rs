@@ -54,6 +54,7 @@ pub fn options(args: &Args, home_roles: &[(Resource, Object)]) -> GrantOptions {
         cluster_wide: earlier.cluster_wide || args.options.cluster_wide,
         credential_from: earlier.credential_from || args.options.credential_from,
         renew_token: true,
+        keeps_bindings: false,
     }
 }
 

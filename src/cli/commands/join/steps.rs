@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     Args,
+    admission::BindingLimit,
     credential::{Credential, SecretOptions},
     installation::{self, Installation},
     namespaces, remembered, set,
@@ -105,14 +106,24 @@ impl Join {
             }
             let key = Key::new(&home.namespace, &reference.name);
             let secret = SecretOptions { context, server: args.server.as_deref(), labels };
-            let credential =
+            let mut credential =
                 Credential::new(&self.home_place, place.clone(), &tag, &key, reference, secret).await?;
             let subjects = [rights::account(credential.account.namespace(), credential.account.name())];
             let role_name = tag.role_name(&sets::remote_role_owner(&known), Some(side));
-            let grants = rights::grants(home, manifest, Some(side), options.clone(), &subjects).await?;
+            let there = GrantOptions { keeps_bindings: side == Side::ControlPlane, ..options.clone() };
+            let mut grants = rights::grants(home, manifest, Some(side), there, &subjects).await?;
+            let (mut limit, mut template) = (None, None);
+            if let Some((binding, namespaces)) = grants.kept_binding(&role_name, &subjects) {
+                limit = Some(BindingLimit::new(&role_name, &credential.account, &binding, namespaces));
+                let mut manifest = json!(binding);
+                manifest["metadata"]["labels"] = tag.labels();
+                template = Some(manifest);
+                grants.for_kept_binding(&role_name);
+            }
+            credential.record_binding(&name, template);
             let mut objects = vec![credential.account_manifest()];
             objects.extend(grants.objects(&role_name, &subjects));
-            self.installations.push(Installation::new(place, &tag, role_name, objects).await?);
+            self.installations.push(Installation::new(place, &tag, role_name, objects, limit).await?);
             self.credentials.push(credential);
         }
         if args.server.is_some() && self.credentials.len() > 1 {
@@ -126,7 +137,8 @@ impl Join {
         let grants = rights::grants(home, manifest, home_side, at_home, &subjects).await?;
         let mut objects = grants.objects(&home_role, &subjects);
         remembered::record(&options, &mut objects);
-        self.installations.push(Installation::new(self.home_place.clone(), &tag, home_role, objects).await?);
+        self.installations
+            .push(Installation::new(self.home_place.clone(), &tag, home_role, objects, None).await?);
         namespaces::label(home, &known, &mut self.installations).await
     }
 
