@@ -21,7 +21,7 @@ use prometheus_client::{
 };
 
 use crate::{
-    api::{Counts, KindRef, ProblemReason, State},
+    api::{Counts, FanOutSummary, KindRef, ProblemReason, State},
     object::Side,
 };
 
@@ -62,6 +62,8 @@ struct Metrics {
     policy_ready: Gauges,
     held_deletions: Gauges,
     set_workspaces: Gauges,
+    fan_out_ready: Gauges,
+    fan_out_targets: Gauges,
     credential_issued: Gauges,
     credential_expiry: Gauges,
     leader: Gauge,
@@ -114,6 +116,16 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         set_workspaces: register!(
             "set_workspaces",
             "A set's workspaces, by whether their policy is Ready",
+            Gauges::default()
+        ),
+        fan_out_ready: register!(
+            "fan_out_ready",
+            "Whether the fan-out's Ready condition is true",
+            Gauges::default()
+        ),
+        fan_out_targets: register!(
+            "fan_out_targets",
+            "A fan-out's targets by their state, and its unwanted sources",
             Gauges::default()
         ),
         credential_issued: register!(
@@ -222,6 +234,10 @@ impl Series {
         Self { labels: Labels::new([("set", set)]), shown: Vec::new() }
     }
 
+    pub fn of_fan_out(fan_out: &str) -> Self {
+        Self { labels: vec![("fan_out", fan_out.into())], shown: Vec::new() }
+    }
+
     pub fn of_kind(policy: &str, kind: &KindRef) -> Self {
         Self { labels: Labels::new([("policy", policy), ("kind", &kind.to_string())]), shown: Vec::new() }
     }
@@ -252,6 +268,16 @@ impl Series {
     pub fn set_workspaces(&mut self, ready: i64, not_ready: i64) {
         self.set(&METRICS.set_workspaces, Some(("ready", "true")), ready);
         self.set(&METRICS.set_workspaces, Some(("ready", "false")), not_ready);
+    }
+
+    pub fn set_fan_out(&mut self, ready: bool, summary: FanOutSummary) {
+        self.set(&METRICS.fan_out_ready, None, ready.into());
+        let FanOutSummary { current, waiting, problems, unwanted, .. } = summary;
+        for (state, count) in
+            [("current", current), ("waiting", waiting), ("problem", problems), ("unwanted", unwanted)]
+        {
+            self.set(&METRICS.fan_out_targets, Some(("state", state)), count);
+        }
     }
 
     pub fn set_counts(&mut self, counts: Counts, problems: &BTreeMap<ProblemReason, i64>) {

@@ -1,4 +1,4 @@
-# Teaches Argo CD the health of a SyncPolicy and of a SyncPolicySet:
+# Teaches Argo CD the health of a SyncPolicy, a SyncPolicySet and a SyncFanOut:
 #   kubectl -n argocd patch configmap argocd-cm --patch-file config/argocd/argocd-cm.yaml
 # It also serves as a kustomize patch of Argo CD's own manifests.
 apiVersion: v1
@@ -22,7 +22,7 @@ data:
 
     local ready, stalled, degraded = conditions.Ready, conditions.Stalled, conditions.Degraded
     if ready == nil or status.observedGeneration ~= obj.metadata.generation then
-      return { status = "Progressing", message = "Waiting for the operator to see this policy" }
+      return { status = "Progressing", message = "Waiting for the operator to see it" }
     elseif stalled ~= nil and stalled.status == "True" then
       return report("Degraded", stalled)
     elseif ready.status ~= "True" then
@@ -36,3 +36,4 @@ data:
     end
     return report("Healthy", ready)
   resource.customizations.health.sync.entigo.com_SyncPolicySet: *health
+  resource.customizations.health.sync.entigo.com_SyncFanOut: *health

@@ -57,6 +57,8 @@ tests:
       - {series: 'syncer_leader{job="syncer-us",pod="c"}', values: 0x70}
       - {series: 'syncer_policy_ready{policy="db"}', values: 0x70}
       - {series: 'syncer_held_deletions{policy="db"}', values: 25x70}
+      - {series: 'syncer_fan_out_ready{fan_out="baseline"}', values: 0x70}
+      - {series: 'syncer_fan_out_targets{fan_out="baseline",state="problem"}', values: 1x70}
       - {series: 'syncer_watch_last_seen_timestamp_seconds{policy="db"}', values: 60x70}
       - {series: 'syncer_writes_total{policy="db",verb="create",result="ok"}', values: 0+4x70}
       - {series: 'syncer_writes_total{policy="db",verb="update",result="error"}', values: 0+1x70}
@@ -72,6 +74,8 @@ tests:
           - {labels: '{alertname="SyncerNoLeader",job="syncer-us"}', value: 1}
           - {labels: '{alertname="SyncerPolicyNotReady",policy="db"}', value: 1}
           - {labels: '{alertname="SyncerDeletionsHeld",policy="db"}', value: 1}
+          - {labels: '{alertname="SyncerFanOutStuck"}', value: 1}
+          - {labels: '{alertname="SyncerFanOutProblems"}', value: 1}
           - {labels: '{alertname="SyncerWatchSilent",policy="db"}', value: 1}
           - {labels: '{alertname="SyncerCredentialExpiring",policy="db"}', value: 1}
           - {labels: '{alertname="SyncerWritesFailing",policy="db"}', value: 1}

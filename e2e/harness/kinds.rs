@@ -20,6 +20,7 @@ pub const REGION: Kind = Kind::cluster_scoped("test.example.com/v1", "Region", "
 pub const SYNC_POLICY: Kind = Kind::cluster_scoped("sync.entigo.com/v1alpha1", "SyncPolicy", "syncpolicies");
 pub const SYNC_POLICY_SET: Kind =
     Kind::cluster_scoped("sync.entigo.com/v1alpha1", "SyncPolicySet", "syncpolicysets");
+pub const SYNC_FAN_OUT: Kind = Kind::cluster_scoped("sync.entigo.com/v1alpha1", "SyncFanOut", "syncfanouts");
 pub const SYNC_REPORT: Kind = Kind::namespaced("sync.entigo.com/v1alpha1", "SyncReport", "syncreports");
 pub const CRD: Kind =
     Kind::cluster_scoped("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");

@@ -3,7 +3,7 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{policy::SyncPolicy, report::SyncReport, set::SyncPolicySet};
+use super::{fan_out::SyncFanOut, policy::SyncPolicy, report::SyncReport, set::SyncPolicySet};
 
 pub fn schema_of(crd: &mut Value) -> &mut Value {
     &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
@@ -11,7 +11,7 @@ pub fn schema_of(crd: &mut Value) -> &mut Value {
 
 /// Every CRD that the operator needs.
 pub fn all() -> Vec<Value> {
-    vec![policy(), set(), report()]
+    vec![policy(), set(), fan_out(), report()]
 }
 
 pub fn policy() -> Value {
@@ -47,6 +47,12 @@ pub fn set() -> Value {
     for field in ["namespace", "name"] {
         fields["report"]["properties"][field]["pattern"] = r"^([-a-z0-9.]|\{workspace\})+$".into();
     }
+    crd
+}
+
+pub fn fan_out() -> Value {
+    let mut crd = json!(SyncFanOut::crd());
+    schema_of(&mut crd)["properties"]["status"]["default"] = unobserved_status();
     crd
 }
 

@@ -92,7 +92,7 @@ pub struct SyncPolicySpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ReportRef {
     /// A namespace that exists in the control plane.
-    #[schemars(length(max = 63), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    #[schemars(length(max = 63), pattern(DNS_LABEL))]
     pub namespace: String,
     /// The SyncReport's name. Each policy needs its own.
     #[schemars(length(max = 253), pattern(DNS_SUBDOMAIN))]
@@ -106,6 +106,7 @@ pub struct ClusterRef {
     pub kubeconfig_secret_ref: SecretRef,
 }
 
+pub(super) const DNS_LABEL: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 const DNS_SUBDOMAIN: &str = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -123,7 +124,7 @@ pub(super) fn default_kubeconfig_key() -> String {
     "kubeconfig".into()
 }
 
-const NAMESPACE_GLOB: &str = r"^[-a-z0-9*?!\[\]{},]+$";
+pub(super) const NAMESPACE_GLOB: &str = r"^[-a-z0-9*?!\[\]{},]+$";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[x_kube(validation = Rule::new("(has(self.include) && size(self.include) > 0) || has(self.selector)")

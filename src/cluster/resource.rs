@@ -61,6 +61,10 @@ impl Resource {
         Self::known("sync.entigo.com/v1alpha1", "SyncPolicySet", "syncpolicysets", false)
     }
 
+    pub fn fan_outs() -> Self {
+        Self::known("sync.entigo.com/v1alpha1", "SyncFanOut", "syncfanouts", false)
+    }
+
     pub fn reports() -> Self {
         Self::known("sync.entigo.com/v1alpha1", "SyncReport", "syncreports", true)
     }

@@ -9,7 +9,7 @@ use kube::{
 
 use super::resources::OwnResources;
 use crate::{
-    api::{SyncPolicy, SyncPolicySet},
+    api::{SyncFanOut, SyncPolicy, SyncPolicySet},
     cluster::{Informers, Pool, Resource},
     sync::{DeletionLogs, Slots},
 };
@@ -17,7 +17,7 @@ use crate::{
 pub struct Settings {
     /// Where kubeconfig Secrets are.
     pub namespace: String,
-    /// Which policies and sets this process runs.
+    /// Which policies, sets and fan-outs this process runs.
     pub selector: Selector,
     pub slots: Slots,
 }
@@ -30,6 +30,7 @@ pub struct Operator {
     /// Those of every shard, because claims and overlaps concern them all.
     pub(super) policies: OwnResources<SyncPolicy>,
     pub(super) sets: OwnResources<SyncPolicySet>,
+    pub(super) fan_outs: OwnResources<SyncFanOut>,
 }
 
 impl Operator {
@@ -38,6 +39,7 @@ impl Operator {
         Self {
             policies: OwnResources::new(&informers, pool.home(), Resource::policies()),
             sets: OwnResources::new(&informers, pool.home(), Resource::sets()),
+            fan_outs: OwnResources::new(&informers, pool.home(), Resource::fan_outs()),
             settings,
             pool,
             informers,
@@ -47,7 +49,7 @@ impl Operator {
 
     /// Keeps the stores current, for ever. A standby does this too, so that it can take over at once.
     pub async fn watch(&self) {
-        tokio::join!(self.policies.store.follow(), self.sets.store.follow());
+        tokio::join!(self.policies.store.follow(), self.sets.store.follow(), self.fan_outs.store.follow());
     }
 
     pub fn is_ready(&self) -> bool {

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::runtime::ReconcileError;
 use crate::{
-    api::{SyncPolicy, SyncPolicySet},
+    api::{SyncFanOut, SyncPolicy, SyncPolicySet},
     cluster::{
         Cluster, Error, ErrorKind, Health, Informers, Resource, StoreEvent, Typed, TypedStore, WriteMode,
     },
@@ -37,6 +37,12 @@ impl Reconciled for SyncPolicy {
 }
 
 impl Reconciled for SyncPolicySet {
+    fn conditions_mut(status: &mut Self::Status) -> &mut Vec<Condition> {
+        &mut status.conditions
+    }
+}
+
+impl Reconciled for SyncFanOut {
     fn conditions_mut(status: &mut Self::Status) -> &mut Vec<Condition> {
         &mut status.conditions
     }

@@ -26,6 +26,9 @@ use crate::{
     cluster::{Error, StoreEvent, Typed, TypedStore, WriteFailure},
 };
 
+/// The least time between two writes of a status that follows many objects.
+pub const STATUS_INTERVAL: Duration = Duration::from_secs(1);
+
 #[derive(Debug, thiserror::Error)]
 pub enum ReconcileError {
     #[error("{}", with_remedy(.0))]

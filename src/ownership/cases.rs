@@ -200,6 +200,7 @@ pub fn all() -> Vec<Case> {
         }
     }
     cases.extend(adoption_cases());
+    cases.extend(fan_out_cases());
     cases
 }
 
@@ -229,6 +230,34 @@ fn adoption_cases() -> Vec<Case> {
                 field_manager,
                 expect,
                 says: says.to_vec(),
+            });
+        }
+    }
+    cases
+}
+
+/// Only the exempt may change a source that a fan-out writes, whatever other marks it has.
+fn fan_out_cases() -> Vec<Case> {
+    let labels = json!({STATE: "full", "sync.entigo.com/fan-out": "baseline", MANAGED_BY: "Helm"});
+    let unlabel = json!({"metadata": {"labels": {"sync.entigo.com/fan-out": null}}});
+    let requests = [
+        (Some(json!({"spec": {"size": 2}})), Deny),
+        (Some(unlabel), Deny),
+        (None, Deny),
+        (Some(json!({})), Allow),
+    ];
+    let mut cases = Vec::new();
+    for (patch, expect) in requests {
+        for (user, group, field_manager, column) in CLIENTS {
+            cases.push(Case {
+                title: format!("{user}: {} on a fan-out's source", json!(patch)),
+                object: json!({"metadata": {"name": "fanned-out", "labels": labels}, "spec": {"size": 1}}),
+                patch: patch.clone(),
+                user,
+                group,
+                field_manager,
+                expect: column.map_or(Allow, |_| expect),
+                says: vec!["SyncFanOut baseline writes this object"],
             });
         }
     }

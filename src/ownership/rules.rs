@@ -4,6 +4,7 @@
 //! |--------------------------------|-------------------|------------------------|-------------------|
 //! | full; no manager or the Web UI | allow             | allow                  | allow             |
 //! | full; any other manager        | deny              | a setting, for updates | allow             |
+//! | full; written by a fan-out     | deny              | deny                   | deny              |
 //! | observed                       | deny              | deny                   | deny              |
 //! | orphaned                       | delete or relabel | delete or relabel      | delete or relabel |
 
@@ -13,7 +14,7 @@ use super::{
 };
 use crate::api::{
     State,
-    marks::{DISPLACED, FIELD_MANAGER, INHERITED, MANAGED_BY, MANAGEMENT_POLICY},
+    marks::{DISPLACED, FAN_OUT, FIELD_MANAGER, INHERITED, MANAGED_BY, MANAGEMENT_POLICY},
 };
 
 /// The API server writes some objects itself, such as the status of a quota while it admits another object.
@@ -109,6 +110,11 @@ impl OwnershipRules {
             || effect == RequestEffect::Delete && is_disposable
         {
             return AdmissionDecision::Allow;
+        }
+        if let (State::Full, Some(fan_out)) = (state, object.label(FAN_OUT)) {
+            return AdmissionDecision::Deny(format!(
+                "SyncFanOut {fan_out} writes this object: change its template, or the fan-out"
+            ));
         }
         let tool = Manager::of(object).filter(|manager| *manager != Manager::WebUi);
         match (state, tool) {

@@ -23,7 +23,7 @@ pub mod namespace;
 mod parent;
 pub mod related;
 mod relatives;
-mod request;
+pub mod request;
 mod safety;
 mod scope_check;
 mod spec;

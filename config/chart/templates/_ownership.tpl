@@ -51,6 +51,8 @@ the two to one answer. A variable is evaluated only when used, so `judged`, whic
   expression: dyn(oldObject.metadata.?annotations.orValue({}))
 - name: state
   expression: {{ include "syncer.cel.label" "sync.entigo.com/state" }}
+- name: fanOut
+  expression: {{ include "syncer.cel.label" "sync.entigo.com/fan-out" }}
 
 # What the request does to it
 - name: newLabels

@@ -1,6 +1,9 @@
 {{- define "syncer.cel.denials" -}}
+- expression: "!(variables.state == 'full' && variables.fanOut != '' && variables.judged)"
+  reason: Forbidden
+  messageExpression: "'SyncFanOut ' + variables.fanOut + ' writes this object: change its template, or the fan-out'"
 - expression: >-
-    !(variables.state == 'full' && variables.tool != ''
+    !(variables.state == 'full' && variables.fanOut == '' && variables.tool != ''
     && (variables.webUi || variables.kubectl && variables.kubectlAction.lowerAscii() == 'deny')
     && variables.judged)
   reason: Forbidden
@@ -23,7 +26,7 @@
 
 {{- define "syncer.cel.warnings" -}}
 - expression: >-
-    !(variables.state == 'full' && variables.tool != ''
+    !(variables.state == 'full' && variables.fanOut == '' && variables.tool != ''
     && variables.kubectl && !(variables.kubectlAction.lowerAscii() in ['allow', 'deny'])
     && variables.judged)
   messageExpression: variables.managedMessage

@@ -30,9 +30,9 @@ metadata:
 rules:
   - {apiGroups: [sync.entigo.com], resources: [syncpolicies], verbs: [get, list, watch, patch]}
   - {apiGroups: [sync.entigo.com], resources: [syncpolicies/status], verbs: [patch]}
-  - {apiGroups: [sync.entigo.com], resources: [syncpolicysets], verbs: [get, list, watch{{ if eq .Values.layout "hub" }}, patch{{ end }}]}
+  - {apiGroups: [sync.entigo.com], resources: [syncpolicysets, syncfanouts], verbs: [get, list, watch{{ if eq .Values.layout "hub" }}, patch{{ end }}]}
   {{- if eq .Values.layout "hub" }}
-  - {apiGroups: [sync.entigo.com], resources: [syncpolicysets/status], verbs: [patch]}
+  - {apiGroups: [sync.entigo.com], resources: [syncpolicysets/status, syncfanouts/status], verbs: [patch]}
   - {apiGroups: [sync.entigo.com], resources: [syncpolicies], verbs: [create, update, delete]}
   - {apiGroups: [sync.entigo.com], resources: [syncreports], verbs: [create, patch, delete]}
   {{- end }}

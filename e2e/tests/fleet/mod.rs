@@ -1,6 +1,7 @@
 //! Joining clusters, and running many from one manifest.
 
 mod day_two;
+mod fan_out;
 mod join;
 mod set;
 

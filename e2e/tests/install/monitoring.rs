@@ -47,6 +47,9 @@ async fn every_query_names_real_metrics_and_labels() -> Result<()> {
     let template = json!({"kinds": [WIDGET.entry()], "namespaces": {"include": ["a"], "controlPlanePrefix": "{workspace}-"}});
     let set = merged(labels(json!({TEST_LABEL: scenario.name})), json!({"spec": {"template": template}}));
     scenario.home().objects(SYNC_POLICY_SET, "").create("empty", set).await?;
+    let spec = json!({"from": {"namespace": "default"}, "to": {"set": "empty", "namespaces": ["a"]}});
+    let fan_out = merged(labels(json!({TEST_LABEL: scenario.name})), json!({"spec": spec}));
+    scenario.home().objects(SYNC_FAN_OUT, "").create("empty", fan_out).await?;
     let (control_plane, _) = scenario.sides(WIDGET);
     for (name, label) in [("written", "full"), ("orphan", "observed"), ("problem", "Full")] {
         control_plane.create(name, labelled(label, json!({}))).await?;

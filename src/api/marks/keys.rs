@@ -21,6 +21,8 @@ pub const PROBLEM_REASON: &str = "sync.entigo.com/problem-reason";
 pub const WORKSPACE: &str = "sync.entigo.com/workspace";
 /// Label on a SyncPolicy: the SyncPolicySet that made it.
 pub const SET: &str = "sync.entigo.com/set";
+/// Label on a source: the SyncFanOut that writes it.
+pub const FAN_OUT: &str = "sync.entigo.com/fan-out";
 /// Label on what `syncer join` made: the start of the home cluster's id.
 pub const JOINED: &str = "sync.entigo.com/joined";
 /// Label on a copy: `true` has the workspace's admission policy refuse to delete it.
@@ -98,6 +100,11 @@ pub const JOINED_CONTEXT: &str = "sync.entigo.com/joined-context";
 pub const JOINED_OPTIONS: &str = "sync.entigo.com/joined-options";
 /// Annotation on an agent's Secret that `syncer join` made: the RoleBinding that each policy keeps, as JSON.
 pub const JOINED_BINDINGS: &str = "sync.entigo.com/joined-bindings";
+/// Annotation on a fan-out's source: the UID of its templates' namespace, and its own namespace and name.
+pub const FAN_OUT_ORIGIN: &str = "sync.entigo.com/fan-out-origin";
+/// Annotation on a fan-out's source: the revision of its content. It lacks [`PREFIX`], so it goes down with
+/// the content, and shows on the copy what has arrived.
+pub const FAN_OUT_REVISION: &str = "fan-out.sync.entigo.com/revision";
 /// Annotation on an orphan: when it became one, in RFC 3339.
 pub const ORPHANED_AT: &str = "sync.entigo.com/orphaned-at";
 /// Annotation on the control plane: `Reason: message`, while the problem lasts.
@@ -107,6 +114,8 @@ pub const PROBLEM: &str = "sync.entigo.com/problem";
 pub const OBJECT_FINALIZER: &str = "sync.entigo.com/workspace-object";
 /// Finalizer on a SyncPolicy: its objects must be released first.
 pub const POLICY_FINALIZER: &str = "sync.entigo.com/release";
+/// Finalizer on a SyncFanOut: its sources must be released first.
+pub const FAN_OUT_FINALIZER: &str = "sync.entigo.com/sources";
 /// Finalizer on a SyncPolicySet: its policies must go first.
 pub const SET_FINALIZER: &str = "sync.entigo.com/policies";
 /// Finalizer on an agent's RoleBinding: the sources in its namespace must go first.

@@ -15,6 +15,7 @@ const MAX_FAULTS: usize = 20;
 
 pub static POLICY_SCHEMA: LazyLock<Value> = LazyLock::new(|| schema(crds::policy()));
 pub static SET_SCHEMA: LazyLock<Value> = LazyLock::new(|| schema(crds::set()));
+pub static FAN_OUT_SCHEMA: LazyLock<Value> = LazyLock::new(|| schema(crds::fan_out()));
 /// Compiling a pattern costs far more than matching it.
 static PATTERNS: Mutex<BTreeMap<String, Option<Regex>>> = Mutex::new(BTreeMap::new());
 

@@ -21,6 +21,7 @@ const MAX_TEXT_MIB: usize = 32;
 /// No real type is longer. A list lends its type to every item, so a long one would be paid for many times.
 const MAX_TYPE_LENGTH: usize = 320;
 
+#[derive(Clone)]
 pub struct InputFile {
     pub name: String,
     pub text: String,

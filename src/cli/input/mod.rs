@@ -1,7 +1,8 @@
-//! `-f`: the SyncPolicies and SyncPolicySets in whatever kubectl would take.
+//! `-f`: the SyncPolicies, SyncPolicySets and SyncFanOuts in whatever kubectl would take.
 
 mod constraints;
 mod document;
+mod fan_out;
 mod lines;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ use std::{
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
+pub use self::fan_out::FanOutManifest;
 use self::{
     constraints::{POLICY_SCHEMA, SET_SCHEMA},
     document::{InputFile, InputObject},
@@ -82,10 +84,14 @@ impl PolicyManifest {
     /// `message`, after the file and line of the field that it names.
     pub fn locate(&self, message: impl ToString) -> String {
         let message = message.to_string();
-        let start = ["spec.", "metadata.", "spec:"].into_iter().find_map(|root| message.find(root));
-        let field = start.and_then(|start| message[start..].split([':', ' ', '"']).next());
-        self.at(field.unwrap_or_default(), &message)
+        self.at(field_named_in(&message), &message)
     }
+}
+
+/// The path of the first field that a message names. It is empty if there is none.
+fn field_named_in(message: &str) -> &str {
+    let start = ["spec.", "metadata.", "spec:"].into_iter().find_map(|root| message.find(root));
+    start.and_then(|start| message[start..].split([':', ' ', '"']).next()).unwrap_or_default()
 }
 
 impl Args {
@@ -93,7 +99,31 @@ impl Args {
         !self.filename.is_empty()
     }
 
+    /// The policies and sets, of which there must be one.
     pub fn read(&self) -> Result<Vec<PolicyManifest>, Failure> {
+        let manifests = self.read_files(drop)?;
+        if manifests.is_empty() { Err(self.no_policy()) } else { Ok(manifests) }
+    }
+
+    /// The same, with the fan-outs. Either will do.
+    pub fn read_with_fan_outs(&self) -> Result<(Vec<PolicyManifest>, Vec<FanOutManifest>), Failure> {
+        let mut files = Vec::new();
+        let manifests = self.read_files(|file| files.push(file))?;
+        let fan_outs = fan_out::read(&files)?;
+        if manifests.is_empty() && fan_outs.is_empty() {
+            Err(self.no_policy())
+        } else {
+            Ok((manifests, fan_outs))
+        }
+    }
+
+    fn no_policy(&self) -> Failure {
+        let names: Vec<_> = self.filename.iter().map(|path| path.display().to_string()).collect();
+        format!("there is no SyncPolicy in {}", names.join(", ")).into()
+    }
+
+    /// `keep` is given each file once it has been read.
+    fn read_files(&self, mut keep: impl FnMut(InputFile)) -> Result<Vec<PolicyManifest>, Failure> {
         let mut files = Vec::new();
         for path in &self.filename {
             self.gather(path, &mut files).map_err(|error| unreadable(path, &error))?;
@@ -102,7 +132,9 @@ impl Args {
         for path in files {
             let name =
                 if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
-            manifests.extend(parse(&name, &bytes(&path).map_err(|error| unreadable(&path, &error))?)?);
+            let bytes = bytes(&path).map_err(|error| unreadable(&path, &error))?;
+            manifests.extend(parse(&name, &bytes)?);
+            keep(decode(&name, &bytes)?);
         }
         let mut by_name = HashMap::new();
         for manifest in &manifests {
@@ -113,10 +145,6 @@ impl Args {
                     .at("", format!("SyncPolicy {name} is also at {first}; keep one"))
                     .into());
             }
-        }
-        if manifests.is_empty() {
-            let names: Vec<_> = self.filename.iter().map(|path| path.display().to_string()).collect();
-            return Err(format!("there is no SyncPolicy in {}", names.join(", ")).into());
         }
         Ok(manifests)
     }
@@ -184,14 +212,18 @@ fn bytes(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn parse(file: &str, bytes: &[u8]) -> Result<Vec<PolicyManifest>, String> {
+fn decode(file: &str, bytes: &[u8]) -> Result<InputFile, String> {
     if bytes.len() as u64 > MAX_BYTES {
         return Err(format!("{file} is over {} MiB; pass only the part with the policies", MAX_BYTES >> 20));
     }
     let text = kubeconfig::text(bytes).filter(|text| !text.contains('\0'));
     let text = text
         .ok_or_else(|| format!("{file} is not UTF-8, or UTF-16 with a byte-order mark; save it as UTF-8"))?;
-    let documents = InputFile { name: file.into(), text }.documents(typed::is_policy_or_set)?;
+    Ok(InputFile { name: file.into(), text })
+}
+
+fn parse(file: &str, bytes: &[u8]) -> Result<Vec<PolicyManifest>, String> {
+    let documents = decode(file, bytes)?.documents(typed::is_policy_or_set)?;
     if documents.len() > MAX_POLICIES {
         return Err(format!("{file} has over {MAX_POLICIES} SyncPolicies; split it"));
     }

@@ -1,4 +1,4 @@
-//! From an object in a file to a SyncPolicy or a SyncPolicySet.
+//! From an object in a file to a SyncPolicy, a SyncPolicySet or a SyncFanOut.
 
 use kube::Resource;
 use serde::de::DeserializeOwned;
@@ -6,21 +6,25 @@ use serde_json::Value;
 
 use super::{constraints, document::InputObject};
 use crate::{
-    api::{SyncPolicy, SyncPolicySet},
+    api::{SyncFanOut, SyncPolicy, SyncPolicySet},
     cli::names,
 };
 
 /// Many times the size of the largest valid spec.
 const MAX_POLICY_VALUES: usize = 100_000;
 
-/// A near miss is an error, because skipping it would leave a policy out without a word.
 pub fn is_policy_or_set(document: &InputObject) -> Result<bool, String> {
+    Ok(is_ours(document)? && document.kind() != Some(&SyncFanOut::kind(&())))
+}
+
+/// A near miss is an error, because skipping it would leave a policy out without a word.
+pub fn is_ours(document: &InputObject) -> Result<bool, String> {
     let mistake = |field, message| Err(format!("{}: {message}", document.place(field)));
     let (Some(kind), Some(version)) = (document.kind(), document.api_version()) else {
         return mistake("", "this is not a Kubernetes object: it needs apiVersion and kind".into());
     };
-    let (policy, set) = (SyncPolicy::kind(&()), SyncPolicySet::kind(&()));
-    let our_kinds = [&*policy, &*set];
+    let (policy, set, fan_out) = (SyncPolicy::kind(&()), SyncPolicySet::kind(&()), SyncFanOut::kind(&()));
+    let our_kinds = [&*policy, &*set, &*fan_out];
     let our_version = &*SyncPolicy::api_version(&());
     let is_our_group = version.split('/').next() == Some(&SyncPolicy::group(&()));
     if !our_kinds.contains(&kind) {

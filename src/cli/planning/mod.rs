@@ -1,5 +1,6 @@
 //! What the operator would do if some policies were applied, for `plan` and `join`.
 
+mod fan_out;
 mod row;
 mod warnings;
 
@@ -9,6 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use kube::ResourceExt;
 use serde_json::json;
 
+pub use self::fan_out::FanOutPlan;
 use self::row::PlanRow;
 use crate::cli::{
     Failure,

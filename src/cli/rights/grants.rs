@@ -49,9 +49,8 @@ impl Grants {
     pub fn at_home(&mut self, operator_namespace: &str) {
         self.allow(EVERYWHERE, all(&Resource::policies()), &["get", "list", "watch", "patch"]);
         self.allow(EVERYWHERE, status(&Resource::policies()), &["patch"]);
-        // The operator looks for sets wherever their CRD is installed.
-        self.allow(EVERYWHERE, all(&Resource::sets()), READ);
-        for resource in [Resource::policies(), Resource::sets()] {
+        for resource in [Resource::policies(), Resource::sets(), Resource::fan_outs()] {
+            self.allow(EVERYWHERE, all(&resource), READ);
             self.for_watch(&resource);
         }
         // Where the events of cluster-scoped objects go.
@@ -78,10 +77,19 @@ impl Grants {
     }
 
     pub fn for_set(&mut self, operator_namespace: &str, options: &GrantOptions) {
-        self.allow(EVERYWHERE, all(&Resource::sets()), &["patch"]);
-        self.allow(EVERYWHERE, status(&Resource::sets()), &["patch"]);
+        for resource in [Resource::sets(), Resource::fan_outs()] {
+            self.allow(EVERYWHERE, all(&resource), &["patch"]);
+            self.allow(EVERYWHERE, status(&resource), &["patch"]);
+        }
         self.allow(EVERYWHERE, all(&Resource::policies()), &["create", "update", "delete"]);
         self.on_secrets(operator_namespace, all(&Resource::secrets()), options);
+    }
+
+    /// A fan-out makes the control-plane namespaces for its sources.
+    pub fn for_fan_outs(&mut self, scope: &Scope) {
+        if scope.creates_namespaces() {
+            self.allow(EVERYWHERE, all(&Resource::namespaces()), &["create"]);
+        }
     }
 
     fn on_secrets(&mut self, namespace: &str, secrets: RuleTarget, options: &GrantOptions) {

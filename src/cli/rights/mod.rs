@@ -59,6 +59,9 @@ pub async fn grants(
     let rules = plan::compile(policy, ids, &home.namespace, &plan::Peers::default())
         .map_err(|not_ready| manifest.locate(not_ready))?;
     if let Some(first) = rules.first() {
+        if manifest.set.is_some() && is_home {
+            grants.for_fan_outs(first.scope());
+        }
         grants.for_namespace_labels(side, first.scope(), options);
         grants.kept_namespaces = grants::named_namespaces(side, first.scope(), options).unwrap_or_default();
         grants.for_api_groups(side, &policy.spec, first.scope(), options);

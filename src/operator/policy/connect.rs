@@ -10,7 +10,7 @@ use crate::{
     cluster::{Cluster, Health, KubeconfigSecret, Resource, StoredKubeconfig, Subscription, kubeconfig},
     object::{Key, Object, Side},
     operator::{context::Operator, resources::HOME},
-    sync::PolicyContext,
+    sync::{PolicyContext, Trigger},
 };
 
 /// A policy that has no view of a cluster must say so within 30 s, even if an exec plugin hangs.
@@ -25,7 +25,7 @@ pub struct Connector {
     keeper: CredentialKeeper,
 }
 
-struct WatchedSecret {
+pub struct WatchedSecret {
     reference: SecretRef,
     key: Key,
     cache: Subscription,
@@ -40,15 +40,8 @@ pub struct Connected {
 impl Connector {
     /// The policy is reconciled when the Secret changes.
     pub fn new(operator: &Operator, policy: &SyncPolicy, side: Side, context: &PolicyContext) -> Self {
-        let mut secret = None;
-        if let Some(reference) = policy.spec.kubeconfig(side) {
-            let key = Key::new(&operator.settings.namespace, &reference.name);
-            let trigger = context.trigger.clone();
-            // By name, so that no other Secret's values are held, and RBAC can name just this one.
-            let selection = Resource::secrets().only(&key);
-            let cache = operator.informers.subscribe(&context.home, selection, move |_| trigger.fire());
-            secret = Some(WatchedSecret { reference: reference.clone(), key, cache });
-        }
+        let watch = |reference| WatchedSecret::new(operator, reference, context.trigger.clone());
+        let secret = policy.spec.kubeconfig(side).map(watch);
         Self { side, secret, current: None, keeper: CredentialKeeper::start(context, side) }
     }
 
@@ -90,24 +83,35 @@ impl Connector {
     }
 
     async fn target(&self, operator: &Operator) -> Result<Option<Target>, NotReady> {
-        let mut stored = None;
-        if let Some(secret) = &self.secret {
-            stored = secret.read(self.side)?;
-            if stored.is_none() {
-                return Ok(None);
-            }
-        }
-        match operator.pool.cluster(stored.as_ref().map(|stored| stored.kubeconfig.clone())).await {
-            Ok(cluster) => Ok(Some(Target { cluster, stored })),
-            Err(error) => {
-                let reference = self.secret.as_ref().map(|secret| &secret.reference);
-                Err(unusable(self.side, &operator.settings.namespace, reference, &error))
-            }
+        match &self.secret {
+            Some(secret) => secret.open(operator, self.side).await,
+            None => match operator.pool.cluster(None).await {
+                Ok(cluster) => Ok(Some(Target { cluster, stored: None })),
+                Err(error) => Err(unusable(self.side, &operator.settings.namespace, None, &error)),
+            },
         }
     }
 }
 
 impl WatchedSecret {
+    /// `changed` is fired when the Secret changes.
+    pub fn new(operator: &Operator, reference: &SecretRef, changed: Trigger) -> Self {
+        let key = Key::new(&operator.settings.namespace, &reference.name);
+        // By name, so that no other Secret's values are held, and RBAC can name just this one.
+        let selection = Resource::secrets().only(&key);
+        let cache = operator.informers.subscribe(operator.pool.home(), selection, move |_| changed.fire());
+        Self { reference: reference.clone(), key, cache }
+    }
+
+    /// The connection that the Secret leads to. None while it has yet to be listed.
+    pub async fn open(&self, operator: &Operator, side: Side) -> Result<Option<Target>, NotReady> {
+        let Some(stored) = self.read(side)? else { return Ok(None) };
+        match operator.pool.cluster(Some(stored.kubeconfig.clone())).await {
+            Ok(cluster) => Ok(Some(Target { cluster, stored: Some(stored) })),
+            Err(error) => Err(unusable(side, self.key.namespace(), Some(&self.reference), &error)),
+        }
+    }
+
     /// None while the Secret has yet to be listed.
     fn read(&self, side: Side) -> Result<Option<StoredKubeconfig>, NotReady> {
         // While the home cluster is away, the last kubeconfig stays in use.

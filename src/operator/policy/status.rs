@@ -1,6 +1,6 @@
 //! Gathers what the policy's status is made from, and writes it.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -16,12 +16,12 @@ use super::{
 use crate::{
     api::{KindRef, NotReady, ReadyReason, Servers, SyncPolicy},
     cluster::{Cluster, Health},
-    operator::{resources::HOME, runtime::ReconcileError},
+    operator::{
+        resources::HOME,
+        runtime::{ReconcileError, STATUS_INTERVAL},
+    },
     sync::KindReport,
 };
-
-/// The least time between two writes of a policy's status.
-const STATUS_INTERVAL: Duration = Duration::from_secs(1);
 
 impl RunningPolicy {
     pub(super) fn status_input(

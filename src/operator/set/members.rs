@@ -11,18 +11,24 @@ use crate::{
     object::{Object, is_dns_label},
 };
 
-/// A tool that saw its own tracking labels on a policy would prune it, or take it over.
-const TRACKING_LABELS: [&str; 9] = [
+/// A tool that saw its own tracking marks on an object that we made would prune it, or take it over.
+const TRACKING_KEYS: [&str; 11] = [
     "app.kubernetes.io/instance",
     "app.kubernetes.io/managed-by",
     "argocd.argoproj.io/",
     "kustomize.toolkit.fluxcd.io/",
     "helm.toolkit.fluxcd.io/",
     "helm.sh/",
+    "meta.helm.sh/",
+    "config.k8s.io/owning-inventory",
     "applyset.kubernetes.io/",
     "kapp.k14s.io/",
     "objectset.rio.cattle.io/",
 ];
+
+pub fn is_tracking_key(key: &str) -> bool {
+    TRACKING_KEYS.iter().any(|prefix| key.starts_with(prefix))
+}
 
 #[derive(Default)]
 pub struct SetPlan<'a> {
@@ -74,9 +80,7 @@ pub fn policy_for(set: &SyncPolicySet, workspace: &str, secret: &Object) -> Resu
     }
 
     let mut policy = SyncPolicy::new(&name, spec);
-    let is_passed_on = |key: &String| {
-        !key.starts_with(marks::PREFIX) && !TRACKING_LABELS.iter().any(|prefix| key.starts_with(prefix))
-    };
+    let is_passed_on = |key: &String| !key.starts_with(marks::PREFIX) && !is_tracking_key(key);
     let labels = set.labels().iter().chain(&secret.meta.labels).filter(|(key, _)| is_passed_on(key));
     policy.labels_mut().extend(labels.map(|(key, value)| (key.clone(), value.clone())));
     policy

@@ -55,7 +55,9 @@ pub fn unmark_namespace(identity: &PolicyIdentity, namespace: &Object) -> Option
 
 /// What keeps Argo CD or Flux from pruning the object stays, and so does the `ignore` label, which is a user's.
 fn unmark(identity: &PolicyIdentity, pair_key: &Key, action: Manual, object: &Object) -> Option<Step> {
-    let is_ours = |key: &String| key.starts_with(marks::PREFIX) && key != marks::IGNORE;
+    let is_ours = |key: &String| {
+        key.starts_with(marks::PREFIX) && key != marks::IGNORE || key == marks::FAN_OUT_REVISION
+    };
     let mut meta = object.meta.clone();
     meta.labels.retain(|key, _| !is_ours(key));
     meta.annotations.retain(|key, _| !is_ours(key));

@@ -1,5 +1,6 @@
 //! `syncer status`: what the operator last reported.
 
+mod fan_out;
 mod fleet;
 mod leases;
 
@@ -11,11 +12,12 @@ use serde::Serialize;
 use tokio::{sync::Notify, time::timeout};
 
 use self::{
+    fan_out::FanOutOutput,
     fleet::{FleetRow, ReportOutput},
     leases::{Leases, NO_OPERATOR},
 };
 use crate::{
-    api::{Counts, SyncPolicy, SyncPolicyStatus, SyncReport},
+    api::{Counts, ProblemEntry, SyncPolicy, SyncPolicyStatus, SyncReport},
     cli::{
         Failure,
         home::{self, HOME, Home},
@@ -36,7 +38,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(10);
   syncer status databases --watch
   syncer status --reports --context control-plane")]
 pub struct Args {
-    /// The SyncPolicy or SyncPolicySet [default: all policies, and all agents' reports]
+    /// The SyncPolicy, SyncPolicySet or SyncFanOut [default: all policies and fan-outs, and all agents' reports]
     policy: Option<String>,
     /// Show only the SyncReports, in every form of output
     #[arg(long, conflicts_with = "policy")]
@@ -66,7 +68,13 @@ struct StatusOutput {
 #[derive(PartialEq)]
 enum View {
     Policy(Box<StatusOutput>),
-    Fleet { set: Option<(String, Vec<Condition>)>, policies: Vec<StatusOutput>, reports: Vec<ReportOutput> },
+    FanOut(Box<FanOutOutput>),
+    Fleet {
+        set: Option<(String, Vec<Condition>)>,
+        policies: Vec<StatusOutput>,
+        reports: Vec<ReportOutput>,
+        fan_outs: Vec<FanOutOutput>,
+    },
 }
 
 impl Args {
@@ -111,10 +119,23 @@ impl Args {
         let Some(name) = &self.policy else { return self.read_all(home).await };
         let policies = home.policies().await?;
         let leases = Leases::read(home).await;
-        let set = match sets::select(home, &policies, name).await? {
-            Named::Policy(policy) => return Ok(View::Policy(StatusOutput::of(policy, &leases).into())),
-            Named::Set(set) => set,
+        let is_fan_out = name.to_lowercase().starts_with("syncfanout") && name.contains('/');
+        let set = match sets::select(home, &policies, name).await {
+            Ok(Named::Policy(policy)) if !is_fan_out => {
+                return Ok(View::Policy(StatusOutput::of(policy, &leases).into()));
+            }
+            Ok(Named::Set(set)) if !is_fan_out => set,
+            other => {
+                let found = fan_out::read(home)
+                    .await?
+                    .into_iter()
+                    .find(|found| found.name == home::policy_name(name));
+                let missing = || other.err().unwrap_or_else(|| format!("there is no {name}").into());
+                return Ok(View::FanOut(found.ok_or_else(missing)?.into()));
+            }
         };
+        let mut fan_outs = fan_out::read(home).await?;
+        fan_outs.retain(|fan_out| fan_out.set == set.name_any());
         Ok(View::Fleet {
             set: Some((set.name_any(), set.status.clone().unwrap_or_default().conditions)),
             policies: policies
@@ -123,6 +144,7 @@ impl Args {
                 .map(|policy| StatusOutput::of(policy, &leases))
                 .collect(),
             reports: Vec::new(),
+            fan_outs,
         })
     }
 
@@ -141,7 +163,7 @@ impl Args {
         };
         if self.reports {
             let reports = reports.iter().map(ReportOutput::of).collect();
-            return Ok(View::Fleet { set: None, policies: Vec::new(), reports });
+            return Ok(View::Fleet { set: None, policies: Vec::new(), reports, fan_outs: Vec::new() });
         }
         let policies = match home.policies().await {
             // A control plane that only agents use has reports and no policies.
@@ -161,13 +183,15 @@ impl Args {
             set: None,
             policies: policies.iter().map(|policy| StatusOutput::of(policy, &leases)).collect(),
             reports: reports.iter().map(ReportOutput::of).collect(),
+            fan_outs: fan_out::read(home).await?,
         })
     }
 
     fn render(&self, view: &View) -> Result<Text, Failure> {
-        let (set, policies, reports) = match view {
+        let (set, policies, reports, fan_outs) = match view {
             View::Policy(policy) => return self.output.render(policy, || details(policy)),
-            View::Fleet { set, policies, reports } => (set, policies, reports),
+            View::FanOut(one) => return self.output.render(one, || fan_out::details(one)),
+            View::Fleet { set, policies, reports, fan_outs } => (set, policies, reports, fan_outs),
         };
         let table = || {
             let mut text = Text::default();
@@ -177,7 +201,7 @@ impl Args {
                         .table(&CONDITION_HEADINGS, conditions.iter().map(condition))
                         .gap();
                 }
-                (None, [only], []) => return details(only),
+                (None, [only], []) if fan_outs.is_empty() => return details(only),
                 (None, [], []) => output::note(if self.reports {
                     "there are no SyncReports"
                 } else {
@@ -187,6 +211,9 @@ impl Args {
             }
             let rows = policies.iter().map(FleetRow::of_policy);
             text.append(&fleet::table(rows.chain(reports.iter().map(ReportOutput::row))));
+            if !fan_outs.is_empty() {
+                text.gap().append(&fan_out::table(fan_outs));
+            }
             text
         };
         // A list has entries of one type, so that a script can rely on their fields.
@@ -239,7 +266,14 @@ fn details(StatusOutput { name, generation, deleting, no_operator, status }: &St
             kinds,
         );
     }
-    let problems = status.problems.iter().map(|entry| {
+    text.append(&problems(&status.problems));
+    text
+}
+
+/// A gap and a table, or nothing.
+fn problems(entries: &[ProblemEntry]) -> Text {
+    let mut text = Text::default();
+    let problems = entries.iter().map(|entry| {
         vec![
             cell(&entry.object.kind.kind),
             cell(entry.object.key()),
@@ -247,8 +281,8 @@ fn details(StatusOutput { name, generation, deleting, no_operator, status }: &St
             cell(&entry.message),
         ]
     });
-    if !status.problems.is_empty() {
-        text.gap().table(&["KIND", "OBJECT", "PROBLEM", "MESSAGE"], problems);
+    if !entries.is_empty() {
+        text.line(PLAIN, "").table(&["KIND", "OBJECT", "PROBLEM", "MESSAGE"], problems);
     }
     text
 }
