@@ -235,7 +235,7 @@ impl Series {
     }
 
     pub fn of_fan_out(fan_out: &str) -> Self {
-        Self { labels: vec![("fan_out", fan_out.into())], shown: Vec::new() }
+        Self { labels: Labels::new([("fan_out", fan_out)]), shown: Vec::new() }
     }
 
     pub fn of_kind(policy: &str, kind: &KindRef) -> Self {

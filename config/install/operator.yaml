@@ -40,7 +40,7 @@ metadata:
 rules:
   - {apiGroups: [sync.entigo.com], resources: [syncpolicies], verbs: [get, list, watch, patch]}
   - {apiGroups: [sync.entigo.com], resources: [syncpolicies/status], verbs: [patch]}
-  - {apiGroups: [sync.entigo.com], resources: [syncpolicysets], verbs: [get, list, watch]}
+  - {apiGroups: [sync.entigo.com], resources: [syncpolicysets, syncfanouts], verbs: [get, list, watch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   # Tells whether the protection policy is installed.
   - apiGroups: [admissionregistration.k8s.io]

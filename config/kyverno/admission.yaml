@@ -20,8 +20,11 @@ spec:
     resourceRules:
       - {apiGroups: ["*"], apiVersions: ["*"], resources: ["*/*"], operations: ["UPDATE","DELETE"]}
   validations:
+    - expression: "!(variables.state == 'full' && variables.fanOut != '' && variables.judged)"
+      reason: Forbidden
+      messageExpression: "'SyncFanOut ' + variables.fanOut + ' writes this object: change its template, or the fan-out'"
     - expression: >-
-        !(variables.state == 'full' && variables.tool != ''
+        !(variables.state == 'full' && variables.fanOut == '' && variables.tool != ''
         && (variables.webUi || variables.kubectl && variables.kubectlAction.lowerAscii() == 'deny')
         && variables.judged)
       reason: Forbidden
@@ -82,6 +85,8 @@ spec:
       expression: dyn(oldObject.metadata.?annotations.orValue({}))
     - name: state
       expression: string(variables.labels[?'sync.entigo.com/state'].orValue(''))
+    - name: fanOut
+      expression: string(variables.labels[?'sync.entigo.com/fan-out'].orValue(''))
     # What the request does to it
     - name: newLabels
       expression: dyn(object.metadata.?labels.orValue({}))
@@ -242,7 +247,7 @@ spec:
       - {apiGroups: ["*"], apiVersions: ["*"], resources: ["*/*"], operations: ["UPDATE"]}
   validations:
     - expression: >-
-        !(variables.state == 'full' && variables.tool != ''
+        !(variables.state == 'full' && variables.fanOut == '' && variables.tool != ''
         && variables.kubectl && !(variables.kubectlAction.lowerAscii() in ['allow', 'deny'])
         && variables.judged)
       messageExpression: variables.managedMessage
@@ -288,6 +293,8 @@ spec:
       expression: dyn(oldObject.metadata.?annotations.orValue({}))
     - name: state
       expression: string(variables.labels[?'sync.entigo.com/state'].orValue(''))
+    - name: fanOut
+      expression: string(variables.labels[?'sync.entigo.com/fan-out'].orValue(''))
     # What the request does to it
     - name: newLabels
       expression: dyn(object.metadata.?labels.orValue({}))

@@ -13,8 +13,11 @@ spec:
   evaluation:
     mode: JSON
   validations:
+    - expression: "!(variables.state == 'full' && variables.fanOut != '' && variables.judged)"
+      reason: Forbidden
+      messageExpression: "'SyncFanOut ' + variables.fanOut + ' writes this object: change its template, or the fan-out'"
     - expression: >-
-        !(variables.state == 'full' && variables.tool != ''
+        !(variables.state == 'full' && variables.fanOut == '' && variables.tool != ''
         && (variables.webUi || variables.kubectl && variables.kubectlAction.lowerAscii() == 'deny')
         && variables.judged)
       reason: Forbidden
@@ -75,6 +78,8 @@ spec:
       expression: dyn(object.oldObject.metadata.?annotations.orValue({}))
     - name: state
       expression: string(variables.labels[?'sync.entigo.com/state'].orValue(''))
+    - name: fanOut
+      expression: string(variables.labels[?'sync.entigo.com/fan-out'].orValue(''))
     # What the request does to it
     - name: newLabels
       expression: dyn(object.object.metadata.?labels.orValue({}))
@@ -228,7 +233,7 @@ spec:
     mode: JSON
   validations:
     - expression: >-
-        !(variables.state == 'full' && variables.tool != ''
+        !(variables.state == 'full' && variables.fanOut == '' && variables.tool != ''
         && variables.kubectl && !(variables.kubectlAction.lowerAscii() in ['allow', 'deny'])
         && variables.judged)
       messageExpression: variables.managedMessage
@@ -274,6 +279,8 @@ spec:
       expression: dyn(object.oldObject.metadata.?annotations.orValue({}))
     - name: state
       expression: string(variables.labels[?'sync.entigo.com/state'].orValue(''))
+    - name: fanOut
+      expression: string(variables.labels[?'sync.entigo.com/fan-out'].orValue(''))
     # What the request does to it
     - name: newLabels
       expression: dyn(object.object.metadata.?labels.orValue({}))

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{last_applied::hash, request, spec::rules::KindRules};
 use crate::{
-    api::{State, marks::{self, Marks}},
+    api::{State, marks::Marks},
     object::{Key, Object, Write},
 };
 
@@ -99,8 +99,8 @@ impl Statement {
     pub fn place(&self, rules: &KindRules, target: &Object, about: &Object) -> Option<Key> {
         let is_full = Marks::of(target).state == Some(State::Full);
         // A message may quote a value that the mirror hides.
-        let is_shown = is_full
-            || Marks::of(target).state == Some(State::Observed) && rules.redacted.is_empty();
+        let is_shown =
+            is_full || Marks::of(target).state == Some(State::Observed) && rules.redacted.is_empty();
         // The kubelet gives a Node's name as its UID.
         let is_about_it = self.uid.is_empty() || self.uid == about.meta.uid || self.uid == about.meta.name;
         if !is_shown || !is_about_it || !rules.identity.owns(&self.pair_key(), target) {

@@ -12,7 +12,10 @@ use super::{
     step::{Down, Step, Up},
 };
 use crate::{
-    api::{Mode, Problem, ProblemReason, ReconcilePolicy, marks::{self, Marks}},
+    api::{
+        Mode, Problem, ProblemReason, ReconcilePolicy,
+        marks::{self, Marks},
+    },
     object::{Key, Meta, Object, PerSide, Side, Write},
 };
 
@@ -69,8 +72,7 @@ pub fn sync_labels(
 ) -> Result<Option<Step>, Problem> {
     let (scope, PerSide { control_plane, workspace }) = (&identity.scope, namespaces);
     let pair_key = Key::new(&workspace.meta.name, "");
-    let is_left_alone =
-        |namespace: &&Object| namespace.is_deleting() || Marks::of(*namespace).is_ignored;
+    let is_left_alone = |namespace: &&Object| namespace.is_deleting() || Marks::of(*namespace).is_ignored;
     if !scope.syncs_labels()
         || !scope.admits_name(pair_key.namespace())
         || !scope.admits_labels(workspace)

@@ -8,7 +8,7 @@ use super::{
     spec::relation::Relation,
 };
 use crate::{
-    api::{Direction, Problem, ProblemReason, marks::{self, Marks}},
+    api::{Direction, Problem, ProblemReason, marks::Marks},
     object::{Key, Object, PerSide, Side, is_valid_name},
 };
 
@@ -73,8 +73,7 @@ fn problem_of_input(
 
 /// Another policy that holds the input. It would delete the input with no regard for this parent.
 fn other_holder<'a>(parent: &PlanInput<'_>, source: &'a Object) -> Option<&'a str> {
-    Marks::of(source).policy
-        .filter(|name| *name != parent.rules.identity.policy && parent.peers.exists(name))
+    Marks::of(source).policy.filter(|name| *name != parent.rules.identity.policy && parent.peers.exists(name))
 }
 
 /// The problem of a full parent with the objects that it names, if it has one.

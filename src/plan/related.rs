@@ -19,7 +19,10 @@ use super::{
     step::{Step, Up},
 };
 use crate::{
-    api::{Direction, KindRef, Mode, Problem, ProblemReason, ReconcilePolicy, marks::{self, Marks}},
+    api::{
+        Direction, KindRef, Mode, Problem, ProblemReason, ReconcilePolicy,
+        marks::{self, Marks},
+    },
     object::{Key, Object, Side},
 };
 

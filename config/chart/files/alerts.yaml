@@ -33,6 +33,20 @@ groups:
         annotations:
           summary: SyncPolicy {{ $labels.policy }} is not ready
           description: kubectl describe syncpolicy {{ $labels.policy }} gives the reason and the remedy.
+      - alert: SyncerFanOutStuck
+        expr: max without (instance, pod) (syncer_fan_out_ready) == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: SyncFanOut {{ $labels.fan_out }} has not finished rolling out
+          description: syncer status syncfanout/{{ $labels.fan_out }} names the targets that it waits for.
+      - alert: SyncerFanOutProblems
+        expr: max without (instance, pod, state) (syncer_fan_out_targets{state="problem"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: SyncFanOut {{ $labels.fan_out }} has {{ $value }} targets with a problem
+          description: Its status.problems names them.
       - alert: SyncerDeletionsHeld
         expr: max without (instance, pod) (syncer_held_deletions) > 0
         for: 1m

@@ -68,8 +68,7 @@ async fn cascade_orphan_reaches_the_copy_after_a_restart_and_a_hold() -> Result<
 #[tokio::test]
 async fn a_kind_with_no_crd_to_read_deletes_no_copy_when_it_is_taken_out() -> Result<()> {
     const KIND: Kind = Kind::namespaced("bound.example.com/v1", "Bound", "bounds");
-    const NO_CRD: &str =
-        r#"{"apiVersion":"v1","kind":"Status","status":"Failure","code":404,"message":"not found","reason":"NotFound","details":{"name":"bounds.bound.example.com"}}"#;
+    const NO_CRD: &str = r#"{"apiVersion":"v1","kind":"Status","status":"Failure","code":404,"message":"not found","reason":"NotFound","details":{"name":"bounds.bound.example.com"}}"#;
     let t = Scenario::new("kind-unbound").await?;
     t.install_crd(KIND).await?;
     let control_plane = t.gate_remote().await?;

@@ -21,7 +21,7 @@ use crate::cli::{
 };
 use crate::{
     api::{KindRef, NotReady, ReadyReason, SyncPolicy},
-    cluster::{Error, ErrorKind, Resource, WriteFailure},
+    cluster::{Error, ErrorKind, Resource, WriteFailure, WriteMode},
     object::{Key, PerSide, Side, Write},
     operator::ManagedScope,
     plan::{Action, Down, KindRules, PolicyIdentity, namespace},
@@ -58,7 +58,7 @@ async fn dry_run_apply(
     let (resource, key) = (Resource::policies(), Key::new("", &name));
     let mut conflicts = 0;
     loop {
-        match home.cluster().write(&resource, &key, &write(body.clone())::DryRun).await {
+        match home.cluster().write(&resource, &key, &write(body.clone()), WriteMode::DryRun).await {
             Ok(_) => break,
             // The operator has written the status meanwhile.
             Err(error) if error.code() == Some(409) => {

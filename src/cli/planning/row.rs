@@ -11,7 +11,7 @@ use crate::{
         output::{self, BAD, BOLD, GOOD, NOTABLE, PLAIN, ProblemOutput, Text, cell},
     },
     cluster::{Error, Resource},
-    object::{Key, Object, Side, Write},
+    object::{Key, Object, Write},
     plan::{Action, Down, Step, Up},
     preview::{DryRunStep, KindSnapshot, Preview, simulate},
     sync::reconcile::PairObjects,
@@ -115,12 +115,8 @@ impl PlanRow {
     fn new(policy: &str, kind: &KindRef, key: &Key, steps: Vec<StepOutput>) -> Self {
         let object =
             ObjectRef { kind: kind.clone(), namespace: key.namespace().into(), name: key.name().into() };
-        let change = steps
-            .iter()
-            .map(|step| step.action)
-            .map(ChangeType::of)
-            .max()
-            .unwrap_or(ChangeType::Report);
+        let change =
+            steps.iter().map(|step| step.action).map(ChangeType::of).max().unwrap_or(ChangeType::Report);
         Self {
             policy: policy.into(),
             object,
@@ -175,7 +171,11 @@ impl PlanRow {
     pub fn of_crd(policy: &str, step: &Step) -> Self {
         let output = StepOutput::from(&DryRunStep { action: step.action(), checked: true });
         let row = Self::new(policy, &Resource::crds().kind, &step.target().key, vec![output]);
-        if matches!(step.proposed_write(), Write::Create(_)) { Self { change: ChangeType::Create, ..row } } else { row }
+        if matches!(step.proposed_write(), Write::Create(_)) {
+            Self { change: ChangeType::Create, ..row }
+        } else {
+            row
+        }
     }
 
     /// A step outside any pair's loop. `error` is the answer to its dry run, if that failed.
@@ -218,7 +218,7 @@ impl PlanRow {
     /// Marks and status follow from nearly every change, so they are named only when they are all.
     fn detail(&self) -> String {
         let routine = |step: &StepOutput| {
-            step.action.map(ChangeType::of) == Some(ChangeType::Mark) && self.change != ChangeType::Mark
+            ChangeType::of(step.action) == ChangeType::Mark && self.change != ChangeType::Mark
         };
         let steps = self.steps.iter().filter(|step| !routine(step));
         let steps = steps.map(|step| {

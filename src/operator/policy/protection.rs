@@ -15,7 +15,7 @@ impl RunningPolicy {
     /// None while it is not known.
     pub(super) fn lacks_protection(&mut self, desired: Option<&Desired>) -> Option<bool> {
         let protects = |desired: &&Desired| {
-            desired.rules.iter().any(|rules| rules.protect_copies && rules.may_be(Mode::Full))
+            desired.rules.iter().any(|rules| rules.protect_copies == Some(true) && rules.may_be(Mode::Full))
         };
         let Some(Desired { clusters, .. }) = desired.filter(protects) else {
             self.protection = None;

@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 
 use super::{document, live};
 use crate::{
-    api::{KindRef, Problem, ProblemReason, marks::{self, Marks}},
+    api::{
+        KindRef, Problem, ProblemReason,
+        marks::{self, Marks},
+    },
     object::{
         Object, go_json,
         pointer::{self, Pointer, Segment},

@@ -1,0 +1,1 @@
+../config/chart/files/crds/syncfanout.yaml
