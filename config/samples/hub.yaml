@@ -14,7 +14,6 @@ spec:
       publishCRD: true
     - apiVersion: apps/v1
       kind: Deployment
-      ignoreFields: [/spec/replicas]
   namespaces:
     include: [team-*]
     # The workspace's team-a is prod-team-a here, so that several workspaces can have a team-a.
