@@ -133,7 +133,7 @@ pub struct KindStatus {
     pub counts: Counts,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct ObjectRef {
     #[serde(flatten)]
     pub kind: KindRef,

@@ -5,10 +5,9 @@ use std::{
     fmt::Display,
 };
 
-use futures::{StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 
-use super::{Failure, home::CONCURRENCY, names, output};
+use super::{Failure, names, output, work};
 use crate::{
     api::KindRef,
     cluster::{Cluster, Error, Resource},
@@ -121,5 +120,5 @@ async fn discover_versions(
         let answer = cluster.served_beside(&KindRef::new(&api_version, "kinds")).await;
         (api_version, answer)
     };
-    stream::iter(api_versions).map(discover).buffered(CONCURRENCY).collect().await
+    work::map("Finding the kinds", api_versions, discover).await
 }

@@ -2,7 +2,7 @@
 
 use std::io::{IsTerminal, Write, stderr, stdin};
 
-use super::{Failure, output};
+use super::{Failure, output, progress};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -35,9 +35,11 @@ impl Args {
                 "there is no terminal to ask on, so nothing was changed; pass --yes or --dry-run".into()
             );
         }
-        write!(stderr(), "{} [y/N] ", output::clean(question))?;
         let mut answer = String::new();
-        stdin().read_line(&mut answer)?;
+        progress::suspend(|| {
+            write!(stderr(), "{} [y/N] ", output::clean(question))?;
+            stdin().read_line(&mut answer)
+        })?;
         match answer.trim().to_lowercase().as_str() {
             "y" | "yes" => Ok(true),
             _ => Err("nothing was changed".into()),

@@ -9,16 +9,14 @@ use tokio::sync::OnceCell;
 use super::{Failure, connection, names};
 use crate::{
     api::{ClusterIds, NotReady, ReadyReason, SecretRef, SyncPolicy},
-    cluster::{Cluster, Error, Pool, Resource, Selection},
+    cluster::{Cluster, Error, Listing, Pool, Resource, Selection},
     object::{Key, Object, PerSide, Side},
     operator::connect,
-    plan::{self, KindRules, Limits, Scope},
+    plan::{self, KindRules, Limits, Peers, Scope},
     preview::Connection,
 };
 
 pub const HOME: &str = "home cluster";
-/// How many objects a command works on at once.
-pub const CONCURRENCY: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 #[error("this cluster has no {0}; use --context to name the one that the operator runs in")]
@@ -208,13 +206,25 @@ impl Home {
 
     /// Connects `policy`, one of `all`, and compiles it.
     pub async fn connect(&self, policy: &SyncPolicy, all: &[SyncPolicy]) -> Result<ConnectedPolicy, Failure> {
+        self.connect_among(policy, self.peers(all)).await
+    }
+
+    pub fn peers(&self, all: &[SyncPolicy]) -> Arc<Peers> {
+        Arc::new(Peers::new(&self.namespace, all))
+    }
+
+    /// Like [`Self::connect`], for a caller who connects many policies and makes their peers once.
+    pub async fn connect_among(
+        &self,
+        policy: &SyncPolicy,
+        peers: Arc<Peers>,
+    ) -> Result<ConnectedPolicy, Failure> {
         let (control_plane, workspace) =
             tokio::try_join!(self.side(policy, Side::ControlPlane), self.side(policy, Side::Workspace))?;
         let ids = ClusterIds {
             control_plane: control_plane.id().await?.into(),
             workspace: workspace.id().await?.into(),
         };
-        let peers = plan::Peers::new(&self.namespace, all);
         let rules = plan::compile(policy, ids, &self.namespace, &peers)?;
         Limits::of(&policy.spec)?;
         Ok(ConnectedPolicy { connection: Connection::new(control_plane, workspace, peers), rules })
@@ -260,12 +270,23 @@ pub fn select<'a>(all: &'a [SyncPolicy], name: Option<&str>) -> Result<Vec<&'a S
 
 /// Lists objects, and keeps of each only what `T` reads.
 pub async fn list_as<T: DeserializeOwned>(cluster: &Cluster, selection: &Selection) -> Result<Vec<T>, Error> {
+    collect(cluster.list(selection)).await
+}
+
+/// Like [`list_as`], but the server sends each object's metadata alone.
+pub async fn list_metadata_as<T: DeserializeOwned>(
+    cluster: &Cluster,
+    selection: &Selection,
+) -> Result<Vec<T>, Error> {
+    collect(cluster.list(selection).metadata_only()).await
+}
+
+async fn collect<T: DeserializeOwned>(mut listing: Listing<'_>) -> Result<Vec<T>, Error> {
     let mut objects = Vec::new();
     let mut keep = |json: &[u8]| {
         objects.push(serde_json::from_slice(json)?);
         Ok(())
     };
-    let mut listing = cluster.list(selection);
     while listing.next_page(&mut keep).await? {}
     Ok(objects)
 }

@@ -18,9 +18,11 @@ mod operation;
 mod output;
 mod ownership_flags;
 mod planning;
+mod progress;
 mod rights;
 mod scan;
 mod sets;
+mod work;
 
 use std::process::ExitCode;
 
@@ -46,6 +48,7 @@ pub fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(Failure::from).and_then(|runtime| {
         let outcome = runtime.block_on(command.run());
+        progress::end();
         // A credential plugin or a name lookup may still hang, and must not delay the exit.
         runtime.shutdown_background();
         outcome

@@ -2,16 +2,15 @@
 
 use std::{
     fmt::{Display, Write as _},
-    io::{self, IsTerminal, Write as _},
+    io::{self, Write as _},
     time::Duration,
 };
 
 use anstyle::{AnsiColor, Style};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Failure;
+use super::{Failure, progress};
 use crate::api::Problem;
 
 pub const PLAIN: Style = Style::new();
@@ -180,7 +179,7 @@ impl Text {
 /// Like [`Text::print`], for text of our own.
 pub fn print(text: &[u8]) -> Result<bool, Failure> {
     let mut stdout = anstream::stdout().lock();
-    match stdout.write_all(text).and_then(|()| stdout.flush()) {
+    match progress::suspend(|| stdout.write_all(text).and_then(|()| stdout.flush())) {
         Ok(()) => Ok(true),
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
         Err(error) => Err(format!("cannot write the output: {error}").into()),
@@ -189,7 +188,7 @@ pub fn print(text: &[u8]) -> Result<bool, Failure> {
 
 fn print_to_stderr(style: Style, word: &str, message: impl Display) {
     let message = escape(&message.to_string(), |c| c != '\n' && is_unsafe(c));
-    let _ = writeln!(anstream::stderr(), "{style}{word}:{style:#} {message}");
+    let _ = progress::suspend(|| writeln!(anstream::stderr(), "{style}{word}:{style:#} {message}"));
 }
 
 pub fn error(message: impl Display) {
@@ -202,24 +201,6 @@ pub fn warn(message: impl Display) {
 
 pub fn note(message: impl Display) {
     print_to_stderr(BOLD, "note", message);
-}
-
-/// A bar on standard error if that is a terminal. It is cleared when dropped.
-pub fn progress(what: impl Display, total: usize) -> ProgressBar {
-    if !io::stderr().is_terminal() {
-        return ProgressBar::hidden();
-    }
-    let style = ProgressStyle::with_template("{msg} [{bar:30}] {pos}/{len}");
-    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> ");
-    ProgressBar::new(total as u64)
-        .with_style(style)
-        .with_message(clean(what))
-        .with_finish(ProgressFinish::AndClear)
-}
-
-/// Like [`progress`], for a wait of unknown length.
-pub fn spinner(what: &'static str) -> ProgressBar {
-    ProgressBar::new_spinner().with_message(what).with_finish(ProgressFinish::AndClear)
 }
 
 pub fn elapsed(since: Timestamp) -> Duration {

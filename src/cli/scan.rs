@@ -2,13 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use futures::{StreamExt, stream};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::{
-    home::{self, CONCURRENCY},
-    output,
-};
+use super::{home, output, work};
 use crate::{
     api::KindRef,
     cluster::{Cluster, Error, Selection},
@@ -46,13 +42,11 @@ pub struct Scan<T> {
 impl<T: DeserializeOwned> Scan<T> {
     /// Lists each selection in the cluster on `side`, and keeps of each object only what `T` reads.
     pub async fn run(cluster: &Cluster, side: Side, selections: Vec<Selection>) -> Self {
-        let bar = output::progress(format_args!("Reading the {side}"), selections.len());
         let list = async |selection: Selection| {
             let answer: Result<Vec<T>, Error> = home::list_as(cluster, &selection).await;
-            bar.inc(1);
             (selection, answer)
         };
-        let answers: Vec<_> = stream::iter(selections).map(list).buffered(CONCURRENCY).collect().await;
+        let answers = work::map(format!("Reading the {side}"), selections, list).await;
         let mut scan = Self { lists: Vec::new(), forbidden: Vec::new(), errors: Vec::new() };
         for (selection, answer) in answers {
             match answer {

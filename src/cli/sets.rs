@@ -21,7 +21,8 @@ const SECRET_PREFIX: &str = "workspace-";
 /// The Secrets in the operator's namespace, without their values.
 pub async fn secrets(home: &Home) -> Result<Vec<Object>, Failure> {
     let listed =
-        home::list_as::<MetadataOnly>(home.cluster(), &Resource::secrets().within(&home.namespace)).await;
+        home::list_metadata_as::<MetadataOnly>(home.cluster(), &Resource::secrets().within(&home.namespace))
+            .await;
     Ok(listed.map_err(|error| error.not_ready(HOME))?.into_iter().map(Object::from).collect())
 }
 

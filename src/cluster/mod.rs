@@ -17,7 +17,7 @@ mod renewal;
 mod resource;
 mod shared_reads;
 
-pub use client::{KubeconfigSecret, Lifetime, kubeconfig};
+pub use client::{KubeconfigSecret, Lifetime, is_plugin_running, kubeconfig};
 pub use connection::Cluster;
 pub use error::{Error, ErrorKind, WriteFailure};
 pub use events::{Event, Limiter, Recorder, Severity};
@@ -27,6 +27,7 @@ pub use informer::{
     WatchGroup,
 };
 pub use lease::Lease;
+pub use list::Listing;
 pub use pool::Pool;
 pub use renewal::{RenewalError, StoredKubeconfig};
 pub use resource::{Keep, Resource, Selection};

@@ -3,6 +3,7 @@
 mod dry_run;
 pub mod simulate;
 mod snapshot;
+mod watches;
 
 pub use dry_run::{DryRunStep, Preview};
 pub use snapshot::{Connection, KindSnapshot};

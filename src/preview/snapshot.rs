@@ -1,19 +1,23 @@
-//! One kind as a command sees it: read once, with no watch, and judged by the operator's own step loop.
+//! One kind as a command sees it: read once, and judged by the operator's own step loop.
 
 use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::{Arc, OnceLock},
 };
 
+use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use super::dry_run::{Divergence, DryRunExecutor, Preview};
+use super::{
+    dry_run::{Divergence, DryRunExecutor, Preview},
+    watches::Watches,
+};
 use crate::{
     api::{NotReady, ReadyReason, marks},
     cluster::{Cluster, Error, Resource, Selection},
     metrics::PendingWork,
     object::{Key, Object, PerSide, Side},
-    plan::{DeletionLog, KindRules, Peers, PlanInput, Relatives, Step},
+    plan::{DeletionLog, KindRules, Peers, PlanInput, Step},
     sync::{
         self, ClusterPair, Served, SyncedKind, cascade,
         confirmed::{self, Sent},
@@ -21,8 +25,8 @@ use crate::{
     },
 };
 
-/// How often a pair that changes under a preview is read again.
-const MAX_REREADS: usize = 8;
+/// Reading more objects than this one by one costs more than a list.
+const FEW: usize = 32;
 
 /// A command's way to a policy's two clusters.
 #[derive(Clone)]
@@ -33,11 +37,8 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(control_plane: Arc<Cluster>, workspace: Arc<Cluster>, peers: Peers) -> Self {
-        Self {
-            clusters: Arc::new(ClusterPair::new(control_plane, workspace, PendingWork::default())),
-            peers: Arc::new(peers),
-        }
+    pub fn new(control_plane: Arc<Cluster>, workspace: Arc<Cluster>, peers: Arc<Peers>) -> Self {
+        Self { clusters: Arc::new(ClusterPair::new(control_plane, workspace, PendingWork::default())), peers }
     }
 }
 
@@ -49,6 +50,7 @@ pub struct KindSnapshot {
     relatives: RelativeReader,
     /// Of the pairs that have been listed, so that a bulk shows before the operator has seen it.
     deletions: Mutex<DeletionLog>,
+    watches: OnceLock<Watches>,
 }
 
 impl KindSnapshot {
@@ -61,6 +63,7 @@ impl KindSnapshot {
             control_plane,
             relatives: RelativeReader::default(),
             deletions: Mutex::default(),
+            watches: OnceLock::new(),
         };
         let not_ready = match sync::discover(&rules, &clusters.control_plane, &clusters.workspace).await {
             Ok(served) => return Ok(snapshot(served, Divergence::None)),
@@ -124,26 +127,22 @@ impl KindSnapshot {
                 self.resource().namespaced && namespaces.iter().any(|name| name.is_empty() || name == only);
             namespaces = if is_read { vec![only.to_owned()] } else { Vec::new() };
         }
-        let mut found = BTreeMap::<Key, PerSide<Option<Object>>>::new();
-        for side in Side::BOTH.into_iter().filter(|side| self.serves(*side)) {
-            for namespace in &namespaces {
-                let selection = self.kind.resource(side).within(&scope.name_on(side, namespace));
-                for object in self.list(side, selection).await? {
-                    if let Some(key) = sync::pair_of(rules, side, &object.key()) {
-                        found.entry(key).or_default()[side] = Some(object);
-                    }
+        let listed = on_both_sides(async |side| {
+            let served = namespaces.iter().filter(|_| self.serves(side));
+            let list =
+                |name: &String| self.list(side, self.kind.resource(side).within(&scope.name_on(side, name)));
+            try_all(served.map(list)).await
+        });
+        let (mut listed, mut found) = (listed.await?, BTreeMap::<Key, PerSide<Option<Object>>>::new());
+        for side in Side::BOTH {
+            for object in listed[side].drain(..).flatten() {
+                if let Some(key) = sync::pair_of(rules, side, &object.key()) {
+                    found.entry(key).or_default()[side] = Some(object);
                 }
             }
         }
-        // After the objects, so that none is newer than the list of namespaces.
-        let mut known = PerSide::<HashMap<Key, Arc<Object>>>::default();
-        if self.resource().namespaced {
-            for side in Side::BOTH {
-                let listed = self.list(side, Resource::namespaces().within("")).await?;
-                known[side] =
-                    listed.into_iter().map(|namespace| (namespace.key(), Arc::new(namespace))).collect();
-            }
-        }
+        // After the objects, so that none is newer than what is known of its namespace.
+        let known = on_both_sides(async |side| self.namespaces_of(side, found.keys()).await).await?;
         let mut pairs = Vec::new();
         for (key, objects) in found {
             if let Some(source) =
@@ -153,16 +152,38 @@ impl KindSnapshot {
             }
             let namespaces =
                 PerSide::from_fn(|side| known[side].get(&scope.namespace_key(side, &key)).cloned());
-            let relatives = self.relatives(&key, &objects).await?;
-            pairs.push(PairObjects { key, objects, namespaces, relatives });
+            pairs.push(self.with_relatives(key, objects, namespaces));
         }
-        Ok(pairs)
+        try_all(pairs).await
     }
 
-    async fn relatives(&self, key: &Key, objects: &PerSide<Option<Object>>) -> Result<Relatives, NotReady> {
+    /// Those namespaces of these pairs that exist on `side`.
+    async fn namespaces_of(
+        &self,
+        side: Side,
+        pair_keys: impl IntoIterator<Item = &Key>,
+    ) -> Result<HashMap<Key, Arc<Object>>, NotReady> {
+        let namespaced = pair_keys.into_iter().filter(|_| self.resource().namespaced);
+        let keys: BTreeSet<_> = namespaced.map(|key| self.rules().scope().namespace_key(side, key)).collect();
+        let resource = Resource::namespaces();
+        let found = if keys.len() > FEW {
+            self.list(side, resource.within("")).await?
+        } else {
+            let read = try_all(keys.iter().map(|key| self.get(side, &resource, key)));
+            read.await?.into_iter().flatten().collect()
+        };
+        Ok(found.into_iter().map(|namespace| (namespace.key(), Arc::new(namespace))).collect())
+    }
+
+    async fn with_relatives(
+        &self,
+        key: Key,
+        objects: PerSide<Option<Object>>,
+        namespaces: PerSide<Option<Arc<Object>>>,
+    ) -> Result<PairObjects, NotReady> {
         let mut relatives = self
             .relatives
-            .read(&self.kind, key, objects)
+            .read(&self.kind, &key, &objects)
             .await
             .map_err(|(side, error)| error.not_ready(side))?;
         // A preview sends no input, so a parent that waited for one would never show its own steps.
@@ -174,30 +195,55 @@ impl KindSnapshot {
                 .is_some_and(|source| source.annotation(marks::PROBLEM).is_some());
             has_problem || child.objects.workspace.is_some()
         });
-        Ok(relatives)
+        Ok(PairObjects { key, objects, namespaces, relatives })
     }
 
+    /// Reads one pair from the servers.
     pub async fn pair(&self, key: &Key) -> Result<PairObjects, NotReady> {
-        let scope = self.rules().scope();
-        let mut pair = PairObjects {
-            key: key.clone(),
-            objects: PerSide::default(),
-            namespaces: PerSide::default(),
-            relatives: Relatives::default(),
-        };
-        for side in Side::BOTH {
-            if self.serves(side) {
-                pair.objects[side] =
-                    self.get(side, self.kind.resource(side), &scope.key_on(side, key)).await?;
-            }
-            if self.resource().namespaced {
-                let namespace =
-                    self.get(side, &Resource::namespaces(), &scope.namespace_key(side, key)).await?;
-                pair.namespaces[side] = namespace.map(Arc::new);
-            }
+        let (objects, namespaces) = tokio::try_join!(
+            on_both_sides(async |side| self.read(side, key).await),
+            on_both_sides(async |side| Ok(self.namespaces_of(side, [key]).await?.into_values().next())),
+        )?;
+        self.with_relatives(key.clone(), objects, namespaces).await
+    }
+
+    async fn read(&self, side: Side, pair_key: &Key) -> Result<Option<Object>, NotReady> {
+        if !self.serves(side) {
+            return Ok(None);
         }
-        pair.relatives = self.relatives(key, &pair.objects).await?;
-        Ok(pair)
+        self.get(side, self.kind.resource(side), &self.rules().scope().key_on(side, pair_key)).await
+    }
+
+    /// If these pairs are many, lists both sides now and watches them from then on, for [`Self::latest`].
+    pub async fn watch(&self, pair_keys: &[&Key]) {
+        if pair_keys.len() <= FEW {
+            return;
+        }
+        let mut namespaces: BTreeSet<_> = pair_keys.iter().map(|key| key.namespace()).collect();
+        let reads_all = sync::namespaces_to_read(self.rules().scope(), self.resource()) == [""];
+        if namespaces.len() > 1 && reads_all {
+            namespaces = BTreeSet::from([""]);
+        }
+        let watches = Watches::open(&self.kind, namespaces).await;
+        self.watches.get_or_init(|| watches);
+    }
+
+    /// One object of a pair: from its watch while that is live, and otherwise from the server.
+    pub async fn latest(&self, side: Side, pair_key: &Key) -> Result<Option<Object>, NotReady> {
+        match self.watches.get().and_then(|watches| watches.object(&self.kind, side, pair_key)) {
+            Some(object) => Ok(Some(object)),
+            None => self.read(side, pair_key).await,
+        }
+    }
+
+    /// `earlier`, with its [`Self::latest`] objects.
+    pub async fn latest_pair(&self, earlier: &PairObjects) -> Result<PairObjects, NotReady> {
+        // Its namespace may have been made since.
+        if self.resource().namespaced && earlier.namespaces.iter().any(Option::is_none) {
+            return self.pair(&earlier.key).await;
+        }
+        let objects = on_both_sides(async |side| self.latest(side, &earlier.key).await).await?;
+        self.with_relatives(earlier.key.clone(), objects, earlier.namespaces.clone()).await
     }
 
     async fn list(&self, side: Side, selection: Selection) -> Result<Vec<Object>, NotReady> {
@@ -237,14 +283,17 @@ impl KindSnapshot {
 
     /// What the operator would do to the pair, which is read again if it has changed.
     pub async fn preview(&self, pair: &mut PairObjects) -> Result<Preview, NotReady> {
-        for _ in 0..MAX_REREADS {
-            if let Some(preview) = self.try_preview(pair, &[]).await? {
-                return Ok(preview);
+        let previewed = confirmed::retry_if_stale(async || {
+            let preview = self.try_preview(pair, &[]).await?;
+            if preview.is_none() {
+                *pair = self.pair(&pair.key).await?;
             }
-            *pair = self.pair(&pair.key).await?;
-        }
-        let message = format!("{} {} keeps changing; try again", self.rules().kind, pair.key);
-        Err(NotReady::new(ReadyReason::Starting, message))
+            Ok::<_, NotReady>(preview)
+        });
+        previewed.await?.ok_or_else(|| {
+            let message = format!("{} {} keeps changing; try again", self.rules().kind, pair.key);
+            NotReady::new(ReadyReason::Starting, message)
+        })
     }
 
     /// Sends a step that a person has confirmed.
@@ -262,4 +311,15 @@ impl KindSnapshot {
         let answer = cascade::may_own_a_source(cluster, identity, &self.peers, namespace).await;
         answer.map_err(|error| error.not_ready(Side::ControlPlane))
     }
+}
+
+async fn on_both_sides<T>(read: impl AsyncFn(Side) -> Result<T, NotReady>) -> Result<PerSide<T>, NotReady> {
+    let (control_plane, workspace) = tokio::try_join!(read(Side::ControlPlane), read(Side::Workspace))?;
+    Ok(PerSide { control_plane, workspace })
+}
+
+async fn try_all<T>(
+    reads: impl IntoIterator<Item = impl Future<Output = Result<T, NotReady>>>,
+) -> Result<Vec<T>, NotReady> {
+    stream::iter(reads).buffered(FEW).try_collect().await
 }

@@ -24,6 +24,20 @@ pub enum Sent {
     Stale,
 }
 
+/// A command's one way to meet a conflict. `attempt` returns `None` when its objects have changed since they were
+/// read, and has then read them again. The result is `None` if they keep changing.
+pub async fn retry_if_stale<T, E>(
+    mut attempt: impl AsyncFnMut() -> Result<Option<T>, E>,
+) -> Result<Option<T>, E> {
+    const MAX_ATTEMPTS: usize = 8;
+    for _ in 0..MAX_ATTEMPTS {
+        if let Some(result) = attempt().await? {
+            return Ok(Some(result));
+        }
+    }
+    Ok(None)
+}
+
 /// Sends a step that was decided on the pair in `steps`.
 pub async fn send(steps: &StepLoop<'_>, step: &Step) -> Result<Sent, String> {
     let (kind, target) = (steps.kind, step.target());

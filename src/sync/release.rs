@@ -14,7 +14,7 @@ use crate::{
     plan::{self, PolicyIdentity, Step, gate::Permit},
 };
 
-const CONCURRENCY: usize = 16;
+const CONCURRENCY: usize = 48;
 const MAX_RETRIES: u32 = 5;
 
 #[derive(Clone)]
@@ -120,13 +120,13 @@ impl Release {
     }
 
     async fn sweep(&self, selection: &Selection, extent: Extent) -> Result<usize, Error> {
-        let mut listing = self.control_plane.list(selection);
+        // A release writes only metadata.
+        let mut listing = self.control_plane.list(selection).metadata_only();
         let mut outcomes = Vec::new();
         loop {
             let mut page = Vec::new();
             let keep = |json: &[u8]| {
-                // A release writes only metadata, so the content need not stay in memory.
-                page.push(Object { meta: Object::parse(json)?.meta, ..Object::default() });
+                page.push(Object::parse_metadata(json)?);
                 Ok(())
             };
             if !listing.next_page(keep).await? {

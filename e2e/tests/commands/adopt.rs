@@ -327,3 +327,32 @@ async fn an_adopted_copy_is_protected_until_its_tool_is_retired_or_it_is_handed_
     t.syncer_here("observe configmap/returned --yes").await?.success()?;
     ws.assert("returned", annotations(json!({KEEP: null}))).await.map(drop)
 }
+
+#[tokio::test]
+async fn many_objects_cost_a_dry_run_and_a_write_for_each_step_and_no_read_each() -> Result<()> {
+    const COUNT: usize = 40;
+    let t = Scenario::new("adopt-cost").await?;
+    let (cp, ws) = t.sides(WIDGET);
+    let names: Vec<_> = (0..COUNT).map(|index| format!("w{index}")).collect();
+    futures::future::try_join_all(names.iter().map(|name| ws.create(name, size(1)))).await?;
+    let _operator = t.sync(&[WIDGET]).await?;
+    for (line, result, each) in [("adopt", "full", 6), ("observe", "observed", 4)] {
+        t.settle().await?;
+        let audits = [t.control_plane.audit().await?, t.workspace.audit().await?];
+        t.syncer_here(&format!("{line} widgets --all --yes")).await?.success()?;
+        ensure!(cp.list().await?.iter().all(|object| object["metadata"]["labels"][STATE] == result));
+        let mut requests = Vec::new();
+        for audit in audits {
+            requests.extend(audit.of(WIDGET).in_namespace(&t.name).requests().await?);
+        }
+        requests.retain(|request| !matches!(request.verb.as_str(), "list" | "watch"));
+        // One watch may be a little behind the other, and a pair is then read from the servers.
+        let of_one: Vec<_> = requests.iter().filter(|request| request.name == "w0").collect();
+        ensure!(
+            requests.len() < (each + 1) * COUNT,
+            "{line}: {} requests, such as {of_one:#?}",
+            requests.len()
+        );
+    }
+    Ok(())
+}

@@ -23,7 +23,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::cli::Failure;
+use crate::cli::{Failure, progress};
 
 /// Keeps a control-plane API and a workspace cluster in step
 #[derive(Parser)]
@@ -76,6 +76,9 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self) -> Result<ExitCode, Failure> {
+        if !matches!(self, Self::Run(_) | Self::Webhook(_)) {
+            progress::start();
+        }
         match self {
             Self::Run(args) => args.run().await,
             Self::Plan(args) => args.run().await,

@@ -35,7 +35,8 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<ExitCode, Failure> {
-        let targets = self.objects.find(&self.home.open().await?, &self.bulk).await?;
+        let home = self.home.open().await?;
+        let targets = self.objects.find(&home, &home.policies().await?, &self.bulk).await?;
         let detail = match targets.len() {
             _ if self.diff => Detail::Diff,
             1 => Detail::Steps,

@@ -6,17 +6,18 @@ use std::{
     sync::Arc,
 };
 
-use futures::{StreamExt, stream};
 use kube::ResourceExt;
 
 use crate::cli::{
     Failure, confirm,
-    home::{self, CONCURRENCY, HOME, Home},
+    home::{self, HOME, Home},
     input,
     joined::HomeTag,
     output::{self, GOOD, PLAIN, Text, cell},
+    progress::Stage,
     rights,
     sets::{self, Named},
+    work,
 };
 use crate::{
     api::{ClusterIds, SyncPolicy, SyncPolicySet, marks},
@@ -24,7 +25,7 @@ use crate::{
     object::{Key, Object, Side, Write},
     operator::{ManagedScope, bindings, finalizer_patch, members},
     plan::{PolicyIdentity, Step},
-    sync::{self, Release},
+    sync::{self, Release, reconcile::writer},
 };
 
 type PendingReleases = Vec<(Resource, Object, Step)>;
@@ -254,16 +255,11 @@ fn show(pending: &PendingReleases) -> Result<(), Failure> {
 
 /// Sends each write as a dry run. A conflict is no refusal, since the real run reads the object again.
 async fn dry_run_on(release: &Release, pending: &PendingReleases) -> Result<(), Failure> {
-    let bar = output::progress("Checking", pending.len());
-    let answers = stream::iter(pending).map(async |(resource, object, step)| {
-        let answer = release
-            .control_plane
-            .write(resource, &object.key(), step.proposed_write(), WriteMode::DryRun)
-            .await;
-        bar.inc(1);
+    let refusals = work::map("Checking", pending, async |(resource, _, step)| {
+        let answer = writer::dry_run(step, &release.control_plane, resource).await;
         answer.err().filter(|error| error.outcome() != WriteFailure::Conflict)
     });
-    let refusals: Vec<_> = answers.buffered(CONCURRENCY).filter_map(async |refusal| refusal).collect().await;
+    let refusals: Vec<_> = refusals.await.into_iter().flatten().collect();
     let (refused, total) = (refusals.len(), output::count(pending.len(), "object"));
     match refusals.into_iter().next() {
         Some(first) => {
@@ -286,6 +282,7 @@ fn ask(confirm: &confirm::Args, question: &str, refusal: Result<(), Failure>) ->
 }
 
 async fn send(release: &Release, total: usize) -> Result<usize, Failure> {
+    let _stage = Stage::begin(format_args!("Releasing {}", output::count(total, "object")), 0);
     let error = match release.run().await {
         Ok(released) => return Ok(released),
         Err(error) => describe_error(error),

@@ -1,6 +1,6 @@
 //! `syncer resume`: ends the pause that follows a restore of the control plane.
 
-use std::process::ExitCode;
+use std::{collections::HashSet, process::ExitCode};
 
 use kube::ResourceExt;
 use serde_json::json;
@@ -69,7 +69,7 @@ impl Args {
         let mut plan = Plan::of_live(&home, &paused.resumed(), &policies, self.diff).await?;
         if self.confirm.is_dry_run() {
             // Their sources have not been changed, so the plan would show what is not going to happen.
-            let kept: Vec<_> = kept.iter().map(PolicyPair::object_ref).collect();
+            let kept: HashSet<_> = kept.iter().map(PolicyPair::object_ref).collect();
             plan.rows.retain(|row| !kept.contains(&row.object));
         }
         plan.table().print()?;

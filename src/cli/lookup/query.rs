@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, rc::Rc};
 
+use futures::future::{join_all, try_join_all};
 use kube::ResourceExt;
 
 use super::{policy_pair::PolicyPair, words::ObjectPattern};
@@ -11,7 +12,7 @@ use crate::{
         Failure,
         catalog::Catalog,
         home::{self, ConnectedPolicy, HOME, Home},
-        output,
+        work,
     },
     object::{Key, Side},
     plan::{KindRules, Scope},
@@ -73,38 +74,49 @@ enum Namespaces {
 impl<'a> Query<'a> {
     pub async fn run(&self, home: &Home, all: &[SyncPolicy]) -> Result<QueryResult<'a>, Failure> {
         let policies = home::select(all, self.policy)?;
-        let (catalog, patterns) = self.resolve_kinds(home, &policies).await?;
+        let kinds: Vec<_> = policies.iter().flat_map(|policy| policy.spec.synced_kinds()).collect();
+        let mut catalog = Catalog::of_kinds(&kinds);
+        let patterns = self.resolve_kinds(home, &policies, &mut catalog).await?;
         let is_wanted = |kind: &KindRef| patterns.iter().any(|pattern| pattern.fits_kind(kind));
-        let is_namespaced =
-            |kind: &KindRef| catalog.resource(kind).is_some_and(|resource| resource.namespaced);
-
-        let mut result = QueryResult::default();
-        let mut is_covered = false;
-        for policy in policies {
-            let kinds: Vec<_> = policy.spec.synced_kinds().into_iter().filter(is_wanted).collect();
-            let namespaces = self.namespaces(policy, &home.namespace);
-            // A policy that cannot cover the objects need not be reachable.
-            let is_elsewhere = matches!(namespaces, Namespaces::NotCovered)
-                && (self.whole_policies || kinds.iter().all(is_namespaced));
-            if kinds.is_empty() || is_elsewhere {
-                continue;
-            }
-            is_covered = true;
-            let failed = |cause| QueryError { policy: policy.name_any(), cause };
-            let connected = match home.connect(policy, all).await {
-                Ok(connected) => connected,
-                Err(cause) => {
-                    result.errors.push(failed(cause));
-                    continue;
+        let wanted_kinds = |policy: &SyncPolicy| policy.spec.synced_kinds().into_iter().filter(is_wanted);
+        let peers = home.peers(all);
+        let read_policy = async |(policy, namespaces): (&SyncPolicy, Namespaces)| {
+            let kinds = match home.connect_among(policy, peers.clone()).await {
+                Ok(connected) => {
+                    let wanted = connected.rules.iter().filter(|rules| is_wanted(&rules.kind));
+                    join_all(wanted.map(|rules| read_kind(&connected, rules, &patterns, &namespaces))).await
                 }
+                Err(cause) => vec![Err(cause)],
             };
-            let bar = output::progress(format_args!("Reading SyncPolicy {}", policy.name_any()), kinds.len());
-            for rules in connected.rules.iter().filter(|rules| is_wanted(&rules.kind)) {
-                match read_kind(&connected, rules, &patterns, &namespaces).await {
-                    Ok(pairs) => result.pairs.extend(pairs),
-                    Err(cause) => result.errors.push(failed(cause)),
-                }
-                bar.inc(1);
+            let failed = |cause| QueryError { policy: policy.name_any(), cause };
+            Vec::from_iter(kinds.into_iter().map(|pairs| pairs.map_err(failed)))
+        };
+
+        let with_kinds = policies.into_iter().filter(|policy| wanted_kinds(policy).next().is_some());
+        let (mut elsewhere, covering): (Vec<_>, Vec<_>) = with_kinds
+            .map(|policy| (policy, self.namespaces(policy, &home.namespace)))
+            .partition(|(_, namespaces)| matches!(namespaces, Namespaces::NotCovered));
+        // A policy for other namespaces need not be reachable, unless it may cover cluster-scoped objects.
+        let find_cluster_scoped = async {
+            if self.whole_policies || elsewhere.is_empty() {
+                return Ok(Vec::new());
+            }
+            catalog.discover(home.cluster()).await.map_err(|error| error.not_ready(HOME))?;
+            let is_namespaced = |kind| catalog.resource(&kind).is_some_and(|resource| resource.namespaced);
+            elsewhere.retain(|(policy, _)| !wanted_kinds(policy).all(is_namespaced));
+            Ok::<_, Failure>(elsewhere)
+        };
+        let (mut read, others) = tokio::join!(
+            work::map_policies("Reading the objects", covering, &read_policy),
+            find_cluster_scoped
+        );
+        read.extend(work::map_policies("Reading the objects", others?, &read_policy).await);
+
+        let (mut result, is_covered) = (QueryResult::default(), !read.is_empty());
+        for kind in read.into_iter().flatten() {
+            match kind {
+                Ok(pairs) => result.pairs.extend(pairs),
+                Err(error) => result.errors.push(error),
             }
         }
         if !is_covered && let Some(namespace) = self.namespace {
@@ -139,16 +151,18 @@ impl<'a> Query<'a> {
         &self,
         home: &Home,
         policies: &[&SyncPolicy],
-    ) -> Result<(Catalog, Vec<ResolvedPattern<'a>>), Failure> {
-        let kinds: Vec<_> = policies.iter().flat_map(|policy| policy.spec.synced_kinds()).collect();
-        let mut catalog = Catalog::of_kinds(&kinds);
-        catalog.discover(home.cluster()).await.map_err(|error| error.not_ready(HOME))?;
+        catalog: &mut Catalog,
+    ) -> Result<Vec<ResolvedPattern<'a>>, Failure> {
         let mut patterns = Vec::new();
         for pattern in &self.patterns {
             let Some(typed) = pattern.kind else {
                 patterns.push(ResolvedPattern { typed: *pattern, kind: None });
                 continue;
             };
+            // As in kubectl, a kind's own name goes before the short names of others, which only discovery knows.
+            if catalog.find(typed)?.is_none() {
+                catalog.discover(home.cluster()).await.map_err(|error| error.not_ready(HOME))?;
+            }
             // The home cluster may not serve the kind, and then only a workspace knows its other names.
             for policy in policies.iter().filter(|policy| policy.spec.workspace.is_some()) {
                 let has_unknown_kind =
@@ -165,7 +179,7 @@ impl<'a> Query<'a> {
             };
             patterns.push(ResolvedPattern { typed: *pattern, kind: Some(kind.clone()) });
         }
-        Ok((catalog, patterns))
+        Ok(patterns)
     }
 }
 
@@ -195,20 +209,14 @@ async fn read_kind(
     };
 
     let names: Option<BTreeSet<_>> = patterns.iter().map(|pattern| pattern.typed.name).collect();
-    let mut pairs = Vec::new();
-    match names {
+    let mut pairs = match names {
         // Where the objects' whole keys are known, the kind need not be listed.
         Some(names) if namespace.is_some() || !is_namespaced => {
-            for name in names {
-                pairs.push(
-                    snapshot
-                        .pair(&Key::new(namespace.unwrap_or_default(), workspace_name(rules, name)))
-                        .await?,
-                );
-            }
+            let key = |name| Key::new(namespace.unwrap_or_default(), workspace_name(rules, name));
+            try_join_all(names.into_iter().map(async |name| snapshot.pair(&key(name)).await)).await?
         }
-        _ => pairs = snapshot.pairs(namespace).await?,
-    }
+        _ => snapshot.pairs(namespace).await?,
+    };
     pairs.retain(|pair| {
         let exists = Side::BOTH.into_iter().any(|side| pair.object(side).is_some());
         exists && patterns.iter().any(|pattern| pattern.fits(rules, pair))

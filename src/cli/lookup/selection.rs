@@ -11,7 +11,7 @@ use super::{
     words::{self, ObjectPattern},
 };
 use crate::{
-    api::parse_selector,
+    api::{SyncPolicy, parse_selector},
     cli::{
         Failure,
         home::{Home, NoPolicies},
@@ -95,7 +95,12 @@ impl ObjectArgs {
     }
 
     /// The named pairs, or those that `bulk` selects, each under the one policy that acts on it.
-    pub async fn find(&self, home: &Home, bulk: &BulkArgs) -> Result<Vec<PolicyPair>, Failure> {
+    pub async fn find(
+        &self,
+        home: &Home,
+        policies: &[SyncPolicy],
+        bulk: &BulkArgs,
+    ) -> Result<Vec<PolicyPair>, Failure> {
         let patterns = words::parse(&self.object)?;
         bulk.check(&self.object, &patterns)?;
         let namespace = self.namespace.clone().unwrap_or_else(|| home.default_namespace());
@@ -114,11 +119,10 @@ impl ObjectArgs {
             // A release may have objects in other namespaces, and cluster-scoped ones.
             whole_policies: bulk.helm_release.is_some(),
         };
-        let policies = home.policies().await?;
         if policies.is_empty() {
             return Err(NoPolicies("SyncPolicies").into());
         }
-        let mut result = query.run(home, &policies).await?;
+        let mut result = query.run(home, policies).await?;
         // The object that was meant may be under a policy that cannot be read.
         if let Some(last) = result.errors.pop() {
             for error in result.errors {
@@ -142,7 +146,7 @@ impl ObjectArgs {
             pairs.retain(|target| target.exclusion().is_none());
         }
         if let Some(application) = &application {
-            pairs = application.select(home, &policies, &query, pairs).await?;
+            pairs = application.select(home, policies, &query, pairs).await?;
         }
         if let Some(selector) = &bulk.selector {
             pairs.retain(|target| target.matches(selector));

@@ -1,12 +1,12 @@
 //! Takes many pairs through one operation, with one question. A pair that fails does not stop the others.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashMap},
+    rc::Rc,
     time::{Duration, Instant},
 };
 
 use anstyle::Style;
-use futures::{StreamExt, stream};
 
 use super::{
     pair_operation::PairOperation,
@@ -16,9 +16,10 @@ use super::{
 };
 use crate::cli::{
     Failure, confirm,
-    home::CONCURRENCY,
     lookup::PolicyPair,
     output::{self, GOOD, PLAIN, Text},
+    progress::Stage,
+    work,
 };
 
 /// A summary counts more objects than this, and does not give each a line.
@@ -54,7 +55,7 @@ impl BatchResult {
 impl<O: PairOperation> Batch<'_, O> {
     pub async fn run(&self, targets: Vec<PolicyPair>) -> Result<BatchResult, Failure> {
         let total = targets.len();
-        let prepared = for_each("Checking", targets, async |target| {
+        let prepared = work::map_or_report("Checking", targets, async |target| {
             let name = target.to_string();
             let prepared = PreparedWrites::new(&self.operation, target).await;
             prepared.map_err(|why| format!("cannot {} {name}: {why}", O::VERB))
@@ -94,23 +95,29 @@ impl<O: PairOperation> Batch<'_, O> {
 
     /// Returns the pairs that succeeded.
     async fn carry_out(&self, changes: Vec<PreparedWrites>) -> Result<Vec<PolicyPair>, Failure> {
-        let sent =
-            for_each("Writing", changes, async |prepared| match prepared.send(&self.operation).await {
-                Ok(()) => Ok(prepared.target),
+        watch(&changes).await;
+        let sent = work::map_or_report("Writing", changes, async |prepared| {
+            match prepared.send(&self.operation).await {
+                Ok(()) => Ok(prepared),
                 Err(why) => Err(format!("cannot {} {}: {why}", O::VERB, prepared.target)),
-            });
+            }
+        });
         let sent = sent.await;
         let Some(timeout) = self.timeout else {
+            let sent: Vec<_> = sent.into_iter().map(|prepared| prepared.target).collect();
             self.print_objects(GOOD, &sent, [O::SENT.unwrap_or(O::DONE); 2])?;
             return Ok(sent);
         };
         let start = Instant::now();
-        let done = for_each("Waiting for the operator", sent, async |target| {
-            match wait::until_settled(&self.operation, &target, start, timeout).await {
-                Ok(()) => Ok(target),
-                Err(why) => Err(format!("{target} is labelled, but {why}")),
-            }
-        });
+        let done =
+            work::map_or_report(
+                "Waiting for the operator",
+                sent,
+                async |prepared| match wait::until_settled(&self.operation, &prepared, start, timeout).await {
+                    Ok(()) => Ok(prepared.target),
+                    Err(why) => Err(format!("{} is labelled, but {why}", prepared.target)),
+                },
+            );
         let done = done.await;
         self.print_objects(GOOD, &done, [O::DONE; 2])?;
         Ok(done)
@@ -135,21 +142,13 @@ impl<O: PairOperation> Batch<'_, O> {
     }
 }
 
-/// Works through `items` under a progress bar, prints the errors, and returns the other results in order.
-pub async fn for_each<T, U>(
-    stage: &str,
-    items: Vec<T>,
-    work: impl AsyncFn(T) -> Result<U, String>,
-) -> Vec<U> {
-    let bar = output::progress(stage, items.len());
-    let mut results = stream::iter(items).map(|item| work(item)).buffered(CONCURRENCY);
-    let mut succeeded = Vec::new();
-    while let Some(result) = results.next().await {
-        bar.inc(1);
-        match result {
-            Ok(value) => succeeded.push(value),
-            Err(error) => bar.suspend(|| output::error(error)),
-        }
+/// The question may have stood for long, so this comes after it.
+async fn watch(changes: &[PreparedWrites]) {
+    let _stage = Stage::begin("Reading the objects again", 0);
+    let mut by_kind = HashMap::new();
+    for PreparedWrites { target, .. } in changes {
+        let (_, keys) = by_kind.entry(Rc::as_ptr(&target.snapshot)).or_insert((&target.snapshot, Vec::new()));
+        keys.push(&target.pair.key);
     }
-    succeeded
+    futures::future::join_all(by_kind.values().map(|(snapshot, keys)| snapshot.watch(keys))).await;
 }

@@ -7,7 +7,7 @@ mod prepared;
 mod summary;
 mod wait;
 
-pub use batch::{Batch, for_each};
+pub use batch::Batch;
 pub use pair_operation::PairOperation;
 pub use summary::Detail;
 pub use wait::{WaitArgs, parse_duration};

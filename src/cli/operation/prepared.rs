@@ -4,14 +4,14 @@ use super::pair_operation::PairOperation;
 use crate::{
     api::marks::Marks,
     cli::{Failure, lookup::PolicyPair},
-    object::Side,
+    object::{Object, Side},
     plan::Step,
     preview::Preview,
-    sync::{confirmed::Sent, reconcile::PairObjects},
+    sync::{
+        confirmed::{Sent, retry_if_stale},
+        reconcile::PairObjects,
+    },
 };
-
-/// How often a pair that changes under a write is read again.
-const MAX_ATTEMPTS: usize = 5;
 
 /// A pair with the writes that passed a dry run, and what the operator would do after them.
 pub struct PreparedWrites {
@@ -22,13 +22,15 @@ pub struct PreparedWrites {
 
 impl PreparedWrites {
     pub async fn new(operation: &impl PairOperation, mut target: PolicyPair) -> Result<Self, Failure> {
-        for _ in 0..MAX_ATTEMPTS {
-            if let Some((writes, preview)) = dry_run(operation, &target).await? {
-                return Ok(Self { target, writes, preview });
+        let tried = retry_if_stale(async || {
+            let tried = dry_run(operation, &target).await?;
+            if tried.is_none() {
+                target.pair = target.snapshot.pair(&target.pair.key).await?;
             }
-            target.pair = target.snapshot.pair(&target.pair.key).await?;
-        }
-        Err("it keeps changing; try again".into())
+            Ok::<_, Failure>(tried)
+        });
+        let (writes, preview) = tried.await?.ok_or("it keeps changing; try again")?;
+        Ok(Self { target, writes, preview })
     }
 
     pub fn changes_nothing(&self, operation: &impl PairOperation) -> bool {
@@ -43,19 +45,22 @@ impl PreparedWrites {
     /// Sends the writes. A pair that has changed meanwhile is prepared again, and must then need nothing
     /// that was not shown.
     pub async fn send(&self, operation: &impl PairOperation) -> Result<(), Failure> {
-        let (mut target, mut writes) = (self.target.clone(), self.writes.clone());
-        for _ in 0..MAX_ATTEMPTS {
-            if send_if_unchanged(&target, &writes).await? {
-                return Ok(());
+        const CHANGED: &str = "it has changed since it was shown; run the command again";
+        let mut newer = None;
+        let sent = retry_if_stale(async || {
+            let Self { target, writes, .. } = newer.as_ref().unwrap_or(self);
+            if send_if_unchanged(target, writes).await? {
+                return Ok(Some(()));
             }
-            target.pair = target.snapshot.pair(&target.pair.key).await?;
-            let again = Self::new(operation, target).await?;
+            let pair = target.snapshot.pair(&target.pair.key).await?;
+            let again = Self::new(operation, PolicyPair { pair, ..target.clone() }).await?;
             if !self.covers(&again) {
-                break;
+                return Err(Failure::from(CHANGED));
             }
-            (target, writes) = (again.target, again.writes);
-        }
-        Err("it has changed since it was shown; run the command again".into())
+            newer = Some(again);
+            Ok(None)
+        });
+        Ok(sent.await?.ok_or(CHANGED)?)
     }
 
     /// Whether somebody who agreed to these writes has also agreed to `later`.
@@ -106,8 +111,8 @@ async fn dry_run(
 /// Says whether the pair was still as it was read, so that every write was made.
 async fn send_if_unchanged(target: &PolicyPair, writes: &[Step]) -> Result<bool, Failure> {
     // A relabelling is conditional on the workspace object alone, and the question may have stood for long.
-    let live = target.snapshot.pair(&target.pair.key).await?;
-    if control_plane_version(&live) != control_plane_version(&target.pair) {
+    let latest = target.snapshot.latest(Side::ControlPlane, &target.pair.key).await?;
+    if version(latest.as_ref()) != version(target.pair.object(Side::ControlPlane)) {
         return Ok(false);
     }
     for write in writes {
@@ -122,8 +127,8 @@ fn workspace_uid(pair: &PairObjects) -> Option<&str> {
     Some(&pair.object(Side::Workspace)?.meta.uid)
 }
 
-fn control_plane_version(pair: &PairObjects) -> Option<&str> {
-    Some(&pair.object(Side::ControlPlane)?.meta.resource_version)
+fn version(object: Option<&Object>) -> Option<&str> {
+    Some(&object?.meta.resource_version)
 }
 
 fn displaced(pair: &PairObjects) -> Option<&str> {

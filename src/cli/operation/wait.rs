@@ -2,13 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use super::{pair_operation::PairOperation, prepared::is_settled};
-use crate::{
-    cli::{Failure, lookup::PolicyPair},
-    sync::confirmed::Sent,
+use super::{
+    pair_operation::PairOperation,
+    prepared::{PreparedWrites, is_settled},
 };
-
-const POLL_INTERVAL: Duration = Duration::from_millis(250);
+use crate::{
+    api::marks::Marks,
+    cli::{Failure, work::Poll},
+    object::Side,
+    sync::{confirmed::Sent, reconcile::PairObjects},
+};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -42,32 +45,45 @@ pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
 /// Returns once the operator has nothing left to do to the pair, and the operation's final write is made.
 pub async fn until_settled(
     operation: &impl PairOperation,
-    target: &PolicyPair,
+    prepared: &PreparedWrites,
     start: Instant,
     timeout: Duration,
 ) -> Result<(), Failure> {
+    let PreparedWrites { target, preview: expected, .. } = prepared;
     let snapshot = &target.snapshot;
     if snapshot.rules().suspend {
         return Err("the policy is suspended".into());
     }
-    loop {
-        let mut pair = snapshot.pair(&target.pair.key).await?;
+    let state = |pair: &PairObjects| Marks::of(pair.object(Side::ControlPlane)).state;
+    let has_operator_acted = |pair: &PairObjects| {
+        let has_new_problem =
+            pair.marked_problem().is_some_and(|problem| Some(problem) != target.pair.marked_problem());
+        state(pair) == state(&expected.after) || has_new_problem
+    };
+    let is_done = async |mut pair: PairObjects| -> Result<bool, Failure> {
         let preview = snapshot.preview(&mut pair).await?;
-        if is_settled(&preview) {
-            operation.check_outcome(&preview)?;
-            let Some(write) = snapshot.ask(&pair, |input| operation.final_write(input)) else {
-                return Ok(());
-            };
-            if snapshot.send(&pair, &write).await? == Sent::Done {
-                return Ok(());
-            }
+        if !is_settled(&preview) {
+            return Ok(false);
         }
-        if start.elapsed() >= timeout {
-            let policy = target.policy();
-            return Err(
-                format!("the operator has not acted in {timeout:?}; see `syncer status {policy}`").into()
-            );
+        operation.check_outcome(&preview)?;
+        match snapshot.ask(&pair, |input| operation.final_write(input)) {
+            Some(write) => Ok(snapshot.send(&pair, &write).await? == Sent::Done),
+            None => Ok(true),
         }
-        tokio::time::sleep(POLL_INTERVAL).await;
+    };
+    let mut poll = Poll::until(start + timeout);
+    loop {
+        // Until the operator has acted, a preview would only repeat the dry runs.
+        let pair = snapshot.latest_pair(&target.pair).await?;
+        if has_operator_acted(&pair) && is_done(pair).await? {
+            return Ok(());
+        }
+        if !poll.again().await {
+            break;
+        }
     }
+    if is_done(snapshot.pair(&target.pair.key).await?).await? {
+        return Ok(());
+    }
+    Err(format!("the operator has not acted in {timeout:?}; see `syncer status {}`", target.policy()).into())
 }

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use futures::{StreamExt, stream};
 use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -11,10 +10,10 @@ use crate::{
     api::{KindRef, NotReady, ObjectRef, ProblemReason, ReadyReason, SyncPolicy, SyncPolicySet, marks},
     cli::{
         Failure, diff,
-        home::{CONCURRENCY, HOME, Home},
+        home::{HOME, Home},
         input::{FanOutManifest, PolicyManifest},
         output::{self, BAD, BOLD, GOOD, NOTABLE, PLAIN, Text, cell},
-        sets,
+        sets, work,
     },
     cluster::{Cluster, Error, Resource, Selection, WriteMode},
     object::{Key, Object, Side, Write},
@@ -353,13 +352,10 @@ impl Lists {
         let members = fleet.workspaces().filter_map(|workspace| {
             Some((workspace, policies.iter().find(|policy| policy.name_any() == workspace.identity.policy)?))
         });
-        let reads = stream::iter(members)
-            .map(async |(workspace, policy)| (workspace.name.clone(), read(workspace, policy).await));
-        Ok(Self {
-            fan_out: rules.name.clone(),
-            control_plane,
-            workspaces: reads.buffer_unordered(CONCURRENCY).collect().await,
-        })
+        let reads = work::map("Reading the workspaces", members, async |(workspace, policy)| {
+            (workspace.name.clone(), read(workspace, policy).await)
+        });
+        Ok(Self { fan_out: rules.name.clone(), control_plane, workspaces: reads.await.into_iter().collect() })
     }
 
     /// The control-plane namespaces that have targets or may, each with the fan-out's sources in it.

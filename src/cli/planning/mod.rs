@@ -4,9 +4,8 @@ mod fan_out;
 mod row;
 mod warnings;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
-use futures::{StreamExt, TryStreamExt, stream};
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -14,10 +13,11 @@ pub use self::fan_out::FanOutPlan;
 use self::row::PlanRow;
 use crate::cli::{
     Failure,
-    home::{CONCURRENCY, ConnectedPolicy, HOME, Home},
+    home::{ConnectedPolicy, HOME, Home},
     input::PolicyManifest,
     names,
     output::{self, Text},
+    work,
 };
 use crate::{
     api::{KindRef, NotReady, ReadyReason, SyncPolicy},
@@ -26,7 +26,11 @@ use crate::{
     operator::ManagedScope,
     plan::{Action, Down, KindRules, PolicyIdentity, namespace},
     preview::{Connection, KindSnapshot},
-    sync::{ClusterPair, reconcile::writer},
+    sync::{
+        ClusterPair,
+        confirmed::retry_if_stale,
+        reconcile::{PairObjects, writer},
+    },
 };
 
 /// The policy as it would be once applied, if the API server would have it.
@@ -56,37 +60,34 @@ async fn dry_run_apply(
     };
     let mut body = json!(policy);
     let (resource, key) = (Resource::policies(), Key::new("", &name));
-    let mut conflicts = 0;
-    loop {
+    let answer = retry_if_stale(async || {
         match home.cluster().write(&resource, &key, &write(body.clone()), WriteMode::DryRun).await {
-            Ok(_) => break,
             // The operator has written the status meanwhile.
             Err(error) if error.code() == Some(409) => {
-                conflicts += 1;
-                if conflicts == 5 {
-                    return Err(format!(
-                        "SyncPolicy {name} keeps changing, so the API server could not check it; try again"
-                    )
-                    .into());
-                }
-                let live =
-                    home.cluster().get(&resource, &key).await.map_err(|error| error.not_ready(HOME))?;
+                let live = home.cluster().get(&resource, &key).await?;
                 body["metadata"]["resourceVersion"] = live.map(|live| live.meta.resource_version).into();
+                Ok(None)
             }
-            Err(error) if error.code() == Some(404) || error.kind() == ErrorKind::MissingRight => {
-                let why = if error.code() == Some(404) {
-                    "its CRD is not installed"
-                } else {
-                    "you may not write it"
-                };
-                output::note(format_args!("the API server has not checked SyncPolicy {name}, because {why}"));
-                break;
-            }
-            Err(error) if error.outcome() == WriteFailure::Rejected => {
-                return Err(manifest.locate(error.on(HOME)).into());
-            }
-            Err(error) => return Err(error.not_ready(HOME).into()),
+            answer => answer.map(Some),
         }
+    });
+    match answer.await {
+        Ok(Some(_)) => {}
+        Ok(None) => {
+            return Err(format!(
+                "SyncPolicy {name} keeps changing, so the API server could not check it; try again"
+            )
+            .into());
+        }
+        Err(error) if error.code() == Some(404) || error.kind() == ErrorKind::MissingRight => {
+            let why =
+                if error.code() == Some(404) { "its CRD is not installed" } else { "you may not write it" };
+            output::note(format_args!("the API server has not checked SyncPolicy {name}, because {why}"));
+        }
+        Err(error) if error.outcome() == WriteFailure::Rejected => {
+            return Err(manifest.locate(error.on(HOME)).into());
+        }
+        Err(error) => return Err(error.not_ready(HOME).into()),
     }
     Ok(policy)
 }
@@ -105,30 +106,42 @@ impl Plan {
     /// With `diff`, each row has its change line by line.
     pub async fn of(home: &Home, manifests: &[PolicyManifest], diff: bool) -> Result<Self, Failure> {
         let mut policies = home.installed_policies().await?.unwrap_or_default();
-        let mut applied = Vec::new();
-        for manifest in manifests {
+        let with_live = manifests.iter().map(|manifest| {
             let name = manifest.policy.name_any();
-            let live = policies.extract_if(.., |live| live.name_any() == name).next();
+            (manifest, policies.extract_if(.., |live| live.name_any() == name).next())
+        });
+        let applied = work::try_map("Checking the policies", with_live, async |(manifest, live)| {
             let policy = dry_run_apply(home, manifest, live).await?;
             if policy.pause().is_some() {
+                let name = policy.name_any();
                 output::note(format_args!(
                     "SyncPolicy {name} is paused by a restore; this is what resuming would do"
                 ));
             }
-            let policy = policy.resumed();
-            policies.push(policy.clone());
-            applied.push((manifest, policy));
-        }
-        let mut plan = Self::empty(manifests.len(), diff);
-        for (manifest, policy) in &applied {
-            match home.connect(policy, &policies).await {
-                Ok(connected) => plan.add_policy(Some(manifest), policy, connected).await?,
-                // One workspace that is down must not hide the plan for the rest of a fleet.
-                Err(error) if manifest.set.is_some() => {
-                    plan.skipped_kinds.push(format!("SyncPolicy {}: {error}", policy.name_any()))
+            Ok::<_, Failure>(policy.resumed())
+        });
+        let applied = applied.await?;
+        policies.extend(applied.iter().cloned());
+        let peers = home.peers(&policies);
+        let parts =
+            work::map_policies("Planning", manifests.iter().zip(&applied), async |(manifest, policy)| {
+                let mut part = Self::empty(1, diff);
+                match home.connect_among(policy, peers.clone()).await {
+                    Ok(connected) => part.add_policy(Some(manifest), policy, connected).await?,
+                    // One workspace that is down must not hide the plan for the rest of a fleet.
+                    Err(error) if manifest.set.is_some() => {
+                        part.skipped_kinds.push(format!("SyncPolicy {}: {error}", policy.name_any()))
+                    }
+                    Err(error) => return Err(Failure::from(manifest.locate(error))),
                 }
-                Err(error) => return Err(manifest.locate(error).into()),
-            }
+                Ok(part)
+            });
+        let mut plan = Self::empty(manifests.len(), diff);
+        for part in parts.await {
+            let Self { rows, skipped_kinds, unprotected, .. } = part?;
+            plan.rows.extend(rows);
+            plan.skipped_kinds.extend(skipped_kinds);
+            plan.unprotected.extend(unprotected);
         }
         Ok(plan.sorted())
     }
@@ -191,10 +204,20 @@ impl Plan {
                 .await
                 .map_err(|error| error.not_ready(Side::ControlPlane))?;
         }
-        for (index, rules) in rules.into_iter().enumerate() {
-            let kind = rules.kind.clone();
-            if let Err(not_ready) = self.add_kind(rules, &connection).await {
-                let hint = spelling_hint(&connection.clusters, &kind, &not_ready).await;
+        let read = async |rules: &KindRules| {
+            let snapshot = KindSnapshot::open(rules.clone(), &connection).await?;
+            let pairs = snapshot.pairs(None).await?;
+            Ok::<_, NotReady>((snapshot, pairs))
+        };
+        let kinds = work::map("Reading both clusters", &rules, read).await;
+        for (index, (rules, read)) in rules.iter().zip(kinds).enumerate() {
+            let kind = &rules.kind;
+            let added = match read {
+                Ok((snapshot, pairs)) => self.add_kind(&snapshot, pairs, &connection).await,
+                Err(not_ready) => Err(not_ready),
+            };
+            if let Err(not_ready) = added {
+                let hint = spelling_hint(&connection.clusters, kind, &not_ready).await;
                 let message = format!("{not_ready}{hint}");
                 self.skipped_kinds.push(match manifest {
                     Some(manifest) => manifest.at(&format!("spec.kinds[{index}].kind"), message),
@@ -241,12 +264,11 @@ impl Plan {
         };
         let (in_control_plane, in_workspace) =
             tokio::try_join!(list(Side::ControlPlane), list(Side::Workspace))?;
+        let by_name: HashMap<_, _> =
+            in_control_plane.iter().map(|namespace| (&namespace.meta.name, namespace)).collect();
         for workspace in &in_workspace {
             let name = identity.scope.name_on(Side::ControlPlane, &workspace.meta.name);
-            let Some(control_plane) = in_control_plane.iter().find(|namespace| namespace.meta.name == name)
-            else {
-                continue;
-            };
+            let Some(&control_plane) = by_name.get(&name) else { continue };
             let namespaces = PerSide { control_plane, workspace };
             let default = policy.spec.default_reconcile_policy;
             let decided = namespace::sync_labels(identity, &connection.peers, default, namespaces);
@@ -283,37 +305,37 @@ impl Plan {
         }
         let (cluster, name) = (&clusters.control_plane, policy.name_any());
         let pending = recorded.release(&spec, cluster.clone(), identity).pending().await?;
-        let rows = stream::iter(pending).map(async |(resource, object, step)| {
+        let rows = work::map("Checking releases", pending, async |(resource, object, step)| {
             let answer = writer::dry_run(&step, cluster, &resource).await;
             PlanRow::of_step(&name, &resource.kind, &object, &step, answer.err(), self.diff)
         });
-        let rows: Vec<_> = rows.buffered(CONCURRENCY).collect().await;
+        let rows = rows.await;
         self.rows.extend(rows);
         Ok(())
     }
 
-    async fn add_kind(&mut self, rules: KindRules, connection: &Connection) -> Result<(), NotReady> {
-        let (policy, snapshot) =
-            (rules.identity.policy.clone(), KindSnapshot::open(rules, connection).await?);
-        self.rows.extend(crd_row(&policy, &snapshot, &connection.clusters).await?);
-        let pairs = snapshot.pairs(None).await?;
-        let bar = output::progress(&snapshot.rules().kind, pairs.len());
-        let mut previews = stream::iter(pairs)
-            .map(async |mut pair| snapshot.preview(&mut pair).await.map(|preview| (pair, preview)))
-            .buffered(CONCURRENCY);
-        let mut namespaces = BTreeSet::new();
-        while let Some((pair, preview)) = previews.try_next().await? {
-            bar.inc(1);
-            for step in &preview.steps {
-                if step.action.creates_namespace() {
-                    let name = snapshot.rules().scope().name_on(step.action.side(), pair.key.namespace());
-                    if namespaces.insert(name.clone()) {
-                        self.rows.push(PlanRow::of_namespace(&policy, &name, step));
-                    }
-                }
+    async fn add_kind(
+        &mut self,
+        snapshot: &KindSnapshot,
+        pairs: Vec<PairObjects>,
+        connection: &Connection,
+    ) -> Result<(), NotReady> {
+        let rules = snapshot.rules();
+        let policy = &rules.identity.policy;
+        self.rows.extend(crd_row(policy, snapshot, &connection.clusters).await?);
+        let rows = work::try_map(&rules.kind, pairs, async |mut pair| {
+            let preview = snapshot.preview(&mut pair).await?;
+            let mut rows = Vec::new();
+            for step in preview.steps.iter().filter(|step| step.action.creates_namespace()) {
+                let name = rules.scope().name_on(step.action.side(), pair.key.namespace());
+                rows.push(PlanRow::of_namespace(policy, &name, step));
             }
-            self.rows.extend(PlanRow::of_pair(&snapshot, &pair, preview, self.diff));
-        }
+            rows.extend(PlanRow::of_pair(snapshot, &pair, preview, self.diff));
+            Ok::<_, NotReady>(rows)
+        });
+        // A namespace has a row for each of its pairs here, and only one once the plan is sorted.
+        let rows = rows.await?;
+        self.rows.extend(rows.into_iter().flatten());
         match snapshot.not_ready() {
             Some(not_ready) => Err(not_ready),
             None => Ok(()),

@@ -20,6 +20,14 @@ use super::error::UnusableKubeconfig;
 /// For a plugin that no person is answering.
 const DEADLINE: Duration = Duration::from_secs(60);
 
+/// Each plugin holds a read lock while it runs.
+static RUNNING: tokio::sync::RwLock<()> = tokio::sync::RwLock::const_new(());
+
+/// A plugin may use the terminal while it runs.
+pub fn is_plugin_running() -> bool {
+    RUNNING.try_write().is_err()
+}
+
 /// The status of an ExecCredential.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -71,6 +79,7 @@ async fn output(program: &str, plugin: &ExecConfig) -> io::Result<Output> {
     // Prompts and the plugin's own account of a failure go to standard error, as under kubectl.
     command.stdout(Stdio::piped()).stderr(Stdio::inherit()).kill_on_drop(true);
     let finished = command.spawn()?.wait_with_output();
+    let _running = RUNNING.read().await;
     if interactive { finished.await } else { tokio::time::timeout(DEADLINE, finished).await? }
 }
 

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 
 use crate::{
     api::KindRef,
@@ -17,7 +18,7 @@ type ParentsByName = HashMap<String, Vec<Arc<Relative>>>;
 
 /// Lists each namespace's parents once, so a reader that is kept shows them as they were then.
 #[derive(Default)]
-pub struct RelativeReader(Mutex<HashMap<String, Arc<ParentsByName>>>);
+pub struct RelativeReader(Mutex<HashMap<String, Arc<OnceCell<Arc<ParentsByName>>>>>);
 
 impl RelativeReader {
     pub async fn read(
@@ -63,9 +64,11 @@ impl RelativeReader {
     }
 
     async fn parents(&self, kind: &SyncedKind, namespace: &str) -> Result<Arc<ParentsByName>, (Side, Error)> {
-        if let Some(known) = self.0.lock().get(namespace) {
-            return Ok(known.clone());
-        }
+        let known = self.0.lock().entry(namespace.into()).or_default().clone();
+        known.get_or_try_init(|| Self::list_parents(kind, namespace)).await.cloned()
+    }
+
+    async fn list_parents(kind: &SyncedKind, namespace: &str) -> Result<Arc<ParentsByName>, (Side, Error)> {
         let (rules, mut by_name) = (&kind.rules, ParentsByName::new());
         for parent in &rules.parents {
             let mut pairs = HashMap::<Key, PerSide<Option<Object>>>::new();
@@ -90,8 +93,6 @@ impl RelativeReader {
                 }
             }
         }
-        let by_name = Arc::new(by_name);
-        self.0.lock().insert(namespace.into(), by_name.clone());
-        Ok(by_name)
+        Ok(Arc::new(by_name))
     }
 }

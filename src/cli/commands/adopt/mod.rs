@@ -69,13 +69,14 @@ impl Args {
             return Err("--managed-by is set after the handover, so it cannot go with --wait=false".into());
         }
         let home = self.home.open().await?;
-        let targets = self.objects.find(&home, &self.bulk).await?;
+        let policies = home.policies().await?;
+        let targets = self.objects.find(&home, &policies, &self.bulk).await?;
         let detail = if self.diff || targets.len() == 1 { Detail::Diff } else { Detail::Summary };
         let adoption = Adoption { keep: self.keep, managed_by: self.managed_by.as_deref() };
         let result =
             Batch { operation: adoption, confirm: &self.confirm, detail, timeout }.run(targets).await?;
         let keeps_managed_by = self.managed_by.is_some();
-        retire::steps(&home, &home.policies().await?, &result.succeeded, keeps_managed_by).print()?;
+        retire::steps(&home, &policies, &result.succeeded, keeps_managed_by).print()?;
         result.check()?;
         Ok(ExitCode::SUCCESS)
     }

@@ -16,8 +16,8 @@ use crate::{
         Failure, confirm,
         home::{self, Home},
         lookup::{FilterArgs, ObjectPattern, PolicyPair, Query},
-        operation::for_each,
         output::{self, GOOD, Text, cell},
+        work::{self, Poll},
     },
     object::{Key, Object, Side},
     plan::{
@@ -28,8 +28,6 @@ use crate::{
     preview::KindSnapshot,
     sync::confirmed::Sent,
 };
-
-const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Undo<'a> {
     home: &'a Home,
@@ -146,7 +144,7 @@ impl<'a> Undo<'a> {
             return Ok(());
         }
         let journal = Journal(self.home);
-        let saves = for_each("Saving", sources.iter().collect(), async |source: &Restoration| {
+        let saves = work::map_or_report("Saving", &sources, async |source: &Restoration| {
             journal.save(&source.saved).await.map_err(|why| format!("cannot save {source}: {why}"))
         });
         if saves.await.len() < total {
@@ -159,7 +157,7 @@ impl<'a> Undo<'a> {
             let count = group.len();
             let let_go =
                 async |source| source_step(source, "release", Restoration::let_go(source, timeout).await);
-            *group = for_each("Releasing", std::mem::take(group), let_go).await;
+            *group = work::map_or_report("Releasing", std::mem::take(group), let_go).await;
             if group.len() < count {
                 return Err(
                     "the undo is not finished, and no copy was deleted; put that right, and run this again"
@@ -172,7 +170,7 @@ impl<'a> Undo<'a> {
             let put_back = async |source| {
                 source_step(source, "put back", Restoration::put_back(source, &journal, deadline).await)
             };
-            done.extend(for_each("Putting back", group, put_back).await);
+            done.extend(work::map_or_report("Putting back", group, put_back).await);
         }
         let mut text = Text::default();
         for source in &done {
@@ -240,13 +238,14 @@ impl Restoration {
         deadline: Instant,
         decide: impl Fn(&PlanInput<'_>) -> Option<Step>,
     ) -> Result<(), Failure> {
+        let mut poll = Poll::until(deadline);
         loop {
             let pair = self.snapshot.pair(&self.saved.pair_key()).await?;
             let Some(step) = self.snapshot.ask(&pair, &decide) else { return Ok(()) };
             if self.snapshot.send(&pair, &step).await? == Sent::Done {
                 return Ok(());
             }
-            if Instant::now() >= deadline {
+            if !poll.again().await {
                 return Err("it keeps changing".into());
             }
         }
@@ -276,6 +275,7 @@ impl Restoration {
                 ));
             }
         }
+        let mut poll = Poll::until(deadline);
         loop {
             let pair = self.snapshot.pair(&saved.pair_key()).await?;
             let next = self.snapshot.ask(&pair, |input| saved.put_back(input));
@@ -296,10 +296,9 @@ impl Restoration {
                     format!("{obstacle}; let their controllers finish, or remove those finalizers")
                 }
             };
-            if Instant::now() >= deadline {
+            if !poll.again().await {
                 return Err(format!("in the control plane, {obstacle}").into());
             }
-            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 

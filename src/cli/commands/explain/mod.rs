@@ -57,10 +57,10 @@ async fn explain_pair(
     object: &ObjectArgs,
     rules: &OwnershipRules,
 ) -> Result<Explanation, Failure> {
-    let targets = object.find(home, &BulkArgs::default()).await?;
+    let policies = home.policies().await?;
+    let targets = object.find(home, &policies, &BulkArgs::default()).await?;
     let Ok([mut target]) = <[PolicyPair; 1]>::try_from(targets) else { return Err("name one object".into()) };
     let preview = target.snapshot.preview(&mut target.pair).await?;
-    let policies = home.policies().await?;
     let policy = home::select(&policies, Some(target.policy()))?[0];
     Ok(Explanation::of_pair(&target, policy, preview, rules))
 }

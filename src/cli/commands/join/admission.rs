@@ -1,6 +1,6 @@
 //! The admission policies that `join` installs.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use k8s_openapi::api::rbac::v1::RoleBinding;
 use kube::ResourceExt;
@@ -10,6 +10,7 @@ use crate::{
     cli::{
         Failure,
         joined::{HomeTag, Place},
+        work::Poll,
     },
     cluster::{ErrorKind, Resource, WriteMode},
     object::{Key, Write},
@@ -17,7 +18,6 @@ use crate::{
 
 /// An API server takes a second or so to load a new admission policy.
 const LOAD_DEADLINE: Duration = Duration::from_secs(30);
-const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The chart's protection policy and its binding, under a name of this home's own. So neither an uninstalled
 /// chart nor another hub's `leave` takes it away.
@@ -80,14 +80,14 @@ impl BindingLimit {
     /// Without the limit the agent could take rights in any namespace, so it gets none until this has returned.
     pub async fn wait_until_enforced(&self, place: &Place) -> Result<(), Failure> {
         let (key, create) = (Key::new("default", &self.probe.name_any()), Write::Create(json!(self.probe)));
-        let start = Instant::now();
-        while start.elapsed() < LOAD_DEADLINE {
+        let mut poll = Poll::within(LOAD_DEADLINE);
+        while poll.again().await {
             match place.cluster.write(&Resource::role_bindings(), &key, &create, WriteMode::DryRun).await {
                 Err(error) if error.kind() == ErrorKind::Refused => return Ok(()),
                 Err(error) if error.kind() != ErrorKind::NotFound => {
                     return Err(error.not_ready(place.name()).into());
                 }
-                _ => tokio::time::sleep(POLL_INTERVAL).await,
+                _ => {}
             }
         }
         Err(format!(

@@ -1,6 +1,6 @@
 //! Waits until the operator runs the policy that `join` has applied.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kube::ResourceExt;
 
@@ -9,15 +9,15 @@ use crate::{
     cli::{
         Failure,
         home::{self, HOME, Home},
-        output, sets,
+        progress::Stage,
+        sets,
+        work::Poll,
     },
     cluster::Resource,
     object::Key,
     operator::{ManagedScope, members},
     plan::PolicyIdentity,
 };
-
-const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// What `join` has applied.
 pub struct Expected<'a> {
@@ -30,8 +30,8 @@ pub struct Expected<'a> {
 
 /// Returns once the policy is as `expected`, is Ready, and has released the kinds and namespaces that left it.
 pub async fn until_ready(home: &Home, expected: &Expected<'_>, timeout: Duration) -> Result<(), Failure> {
-    let (name, start) = (expected.policy.name_any(), Instant::now());
-    let spinner = output::spinner("Waiting for the operator");
+    let (name, mut poll) = (expected.policy.name_any(), Poll::within(timeout));
+    let _stage = Stage::begin("Waiting for the operator", 0);
     let selection = Resource::policies().only(&Key::new("", &name));
     loop {
         // The set is read first, because it writes its policies before its status.
@@ -41,14 +41,12 @@ pub async fn until_ready(home: &Home, expected: &Expected<'_>, timeout: Duration
         let Some(why) = obstacle(home, expected, if is_set_current { live.as_ref() } else { None }) else {
             return Ok(());
         };
-        if start.elapsed() >= timeout {
+        if !poll.again().await {
             return Err(format!(
                 "SyncPolicy {name} is not Ready after {timeout:?}: {why}\nMend that, and run join again."
             )
             .into());
         }
-        spinner.tick();
-        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 

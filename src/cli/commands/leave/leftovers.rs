@@ -6,16 +6,17 @@ use std::{
     sync::Arc,
 };
 
-use futures::{StreamExt, stream};
+use futures::future::try_join_all;
 
 use super::connection::cluster_id;
 use crate::{
     api::{ClusterIds, Direction, KindRef, Mode, SyncPolicy, marks},
     cli::{
         Failure,
-        home::{self, CONCURRENCY, Home},
+        home::{self, Home},
         output,
         scan::MetadataOnly,
+        work,
     },
     cluster::{Cluster, Error, Resource, WriteFailure, WriteMode},
     object::{Key, Object, PerSide, Side},
@@ -28,8 +29,6 @@ use crate::{
     },
 };
 
-/// How often an object that changes under our write is read again.
-const MAX_ATTEMPTS: usize = 8;
 /// A controller may copy a mark to a child just after we took it off, so the search is repeated.
 const MAX_ROUNDS: usize = 5;
 
@@ -83,35 +82,43 @@ pub fn not_released(policy: &str, count: usize) -> Failure {
 
 /// The kinds of the other policies that have the same clusters and prefix. They take up the pairs that they cover
 /// once those are released, and need their marks.
-async fn successors(home: &Home, policy: &SyncPolicy, ids: &ClusterIds) -> Result<Vec<KindRules>, Failure> {
+async fn successors(
+    home: &Home,
+    policy: &SyncPolicy,
+    ids: &ClusterIds,
+    all: &[SyncPolicy],
+) -> Vec<KindRules> {
     let mut kinds = Vec::new();
-    for other in home.installed_policies().await?.unwrap_or_default() {
+    for other in all {
         if other.metadata.name == policy.metadata.name
             || other.metadata.deletion_timestamp.is_some()
             || other.spec.prefix() != policy.spec.prefix()
-            || cluster_id(home, &other, Side::Workspace).await.as_ref() != Some(&ids.workspace)
-            || cluster_id(home, &other, Side::ControlPlane).await.as_ref() != Some(&ids.control_plane)
+            || cluster_id(home, other, Side::Workspace).await.as_ref() != Some(&ids.workspace)
+            || cluster_id(home, other, Side::ControlPlane).await.as_ref() != Some(&ids.control_plane)
         {
             continue;
         }
         // Without peers, because an overlap with the policy that leaves is about to end.
         kinds.extend(
-            plan::compile(&other, ids.clone(), &home.namespace, &Peers::default()).unwrap_or_default(),
+            plan::compile(other, ids.clone(), &home.namespace, &Peers::default()).unwrap_or_default(),
         );
     }
-    Ok(kinds)
+    kinds
 }
 
 impl Leftovers {
     pub async fn open(home: &Home, policy: &SyncPolicy, delete_mirrors: bool) -> Result<Self, Failure> {
-        let (control_plane, workspace) =
-            tokio::try_join!(home.side(policy, Side::ControlPlane), home.side(policy, Side::Workspace))?;
+        let (control_plane, workspace, others) = tokio::try_join!(
+            home.side(policy, Side::ControlPlane),
+            home.side(policy, Side::Workspace),
+            home.installed_policies()
+        )?;
         let ids = ClusterIds {
             control_plane: control_plane.id().await?.into(),
             workspace: workspace.id().await?.into(),
         };
-        let successors = successors(home, policy, &ids).await?;
-        let others = home.installed_policies().await?.unwrap_or_default();
+        let others = others.unwrap_or_default();
+        let successors = successors(home, policy, &ids, &others).await;
         Ok(Self {
             peers: Peers::new(&home.namespace, others.iter().chain([policy])),
             successors,
@@ -158,12 +165,11 @@ impl Leftovers {
 
     pub async fn find(&self) -> Result<SearchResult, Failure> {
         let (mut result, mut deleting) = (SearchResult::default(), 0);
-        let bar = output::progress("Reading both clusters", self.kinds.len());
-        for kind in &self.kinds {
+        let listed = work::try_map("Reading both clusters", &self.kinds, async |kind| {
             let list = async |side| self.list(side, kind).await.map_err(|error| error.not_ready(side));
-            let (in_control_plane, in_workspace) =
-                tokio::try_join!(list(Side::ControlPlane), list(Side::Workspace))?;
-
+            tokio::try_join!(list(Side::ControlPlane), list(Side::Workspace))
+        });
+        for (kind, (in_control_plane, in_workspace)) in self.kinds.iter().zip(listed.await?) {
             // Another policy between the same clusters writes the same marks, and only its label tells.
             let mut held_by_others = HashSet::new();
             for (pair_key, (resource, object)) in in_control_plane {
@@ -197,7 +203,6 @@ impl Leftovers {
             if let Some(children) = child_kind(kind) {
                 self.find_children(&children, &owners, &mut result).await?;
             }
-            bar.inc(1);
         }
         if self.identity.scope.syncs_labels() {
             let (resource, cluster) = (Resource::namespaces(), &self.clusters.workspace);
@@ -260,15 +265,16 @@ impl Leftovers {
         let identity = self.identity_for(kind);
         let (cluster, scope, mut objects) = (&self.clusters[side], &identity.scope, BTreeMap::new());
         let Some(resource) = cluster.discover_any_version(kind).await? else { return Ok(objects) };
-        for namespace in sync::namespaces_to_read(scope, &resource) {
+        let list = async |namespace: String| {
             let selection = resource.within(&scope.name_on(side, &namespace));
-            for listed in home::list_as::<MetadataOnly>(cluster, &selection).await? {
-                let object = Object::from(listed);
-                if let Some(pair_key) = scope.pair_of(side, &object.key())
-                    && scope.admits_name(pair_key.namespace())
-                {
-                    objects.insert(pair_key, (resource.clone(), object));
-                }
+            home::list_metadata_as::<MetadataOnly>(cluster, &selection).await
+        };
+        let lists = try_join_all(sync::namespaces_to_read(scope, &resource).into_iter().map(list)).await?;
+        for object in lists.into_iter().flatten().map(Object::from) {
+            if let Some(pair_key) = scope.pair_of(side, &object.key())
+                && scope.admits_name(pair_key.namespace())
+            {
+                objects.insert(pair_key, (resource.clone(), object));
             }
         }
         Ok(objects)
@@ -349,25 +355,19 @@ impl Leftovers {
 
     /// Returns a message for each write that failed.
     async fn write_all(&self, stage: &str, leftovers: Vec<&Leftover>, mode: WriteMode) -> Vec<String> {
-        let bar = output::progress(stage, leftovers.len());
-        let write = async |leftover: &Leftover| (leftover.object.key(), self.write(leftover, mode).await);
-        let mut results = stream::iter(leftovers).map(write).buffer_unordered(CONCURRENCY);
-        let mut errors = Vec::new();
-        while let Some((key, result)) = results.next().await {
-            bar.inc(1);
-            if let Err(error) = result {
-                errors.push(format!("{key}: {error}"));
-            }
-        }
-        errors
+        let errors = work::map(stage, leftovers, async |leftover| {
+            let error = self.write(leftover, mode).await.err()?;
+            Some(format!("{}: {error}", leftover.object.key()))
+        });
+        errors.await.into_iter().flatten().collect()
     }
 
     /// An object that keeps changing is left for the next round.
     async fn write(&self, leftover: &Leftover, mode: WriteMode) -> Result<(), String> {
         let (cluster, key) = (&self.clusters[leftover.side], leftover.object.key());
         let mut object = leftover.object.clone();
-        for _ in 0..MAX_ATTEMPTS {
-            let Some(step) = self.write_for(leftover, &object) else { break };
+        let attempt = async || {
+            let Some(step) = self.write_for(leftover, &object) else { return Ok(Some(())) };
             let sent = if mode == WriteMode::DryRun {
                 match writer::dry_run(&step, cluster, &leftover.resource).await {
                     Ok(_) => Sent::Done,
@@ -379,14 +379,15 @@ impl Leftovers {
                     .await?
             };
             if sent == Sent::Done {
-                break;
+                return Ok(Some(()));
             }
             match cluster.get(&leftover.resource, &key).await.map_err(|error| error.on(leftover.side))? {
                 // Another policy may have claimed a mirror meanwhile.
                 Some(live) if live.label(marks::POLICY).is_none() => object = live,
-                _ => break,
+                _ => return Ok(Some(())),
             }
-        }
-        Ok(())
+            Ok(None)
+        };
+        confirmed::retry_if_stale(attempt).await.map(drop)
     }
 }

@@ -12,7 +12,7 @@ use std::{
     io::Write as _,
     path::PathBuf,
     process::ExitCode,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use kube::ResourceExt;
@@ -30,13 +30,13 @@ use crate::{
         input,
         operation::parse_duration,
         output::{self, GOOD, PLAIN, Text, cell},
+        progress::Stage,
         sets,
+        work::Poll,
     },
     cluster::{Resource, WriteMode},
     object::{Key, Side, Write},
 };
-
-const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -198,8 +198,8 @@ impl Args {
     }
 
     async fn wait_for_release(&self, home: &Home, policy: &SyncPolicy) -> Result<(), Failure> {
-        let (name, start) = (policy.name_any(), Instant::now());
-        let spinner = output::spinner("Waiting for the operator to release its objects");
+        let (name, mut poll) = (policy.name_any(), Poll::within(self.timeout));
+        let _stage = Stage::begin("Waiting for the operator to release its objects", 0);
         loop {
             let live = home.cluster().get(&Resource::policies(), &Key::new("", &name)).await;
             let Some(live) = live.map_err(|error| error.not_ready(HOME))? else { return Ok(()) };
@@ -209,7 +209,7 @@ impl Args {
                 )
                 .into());
             }
-            if start.elapsed() >= self.timeout {
+            if !poll.again().await {
                 return Err(format!(
                     "SyncPolicy {name} is being deleted, but was not released in {:?}, so the workspace is \
                      unchanged; see `syncer status {name}`. If no operator runs, run `syncer release {name}`, and \
@@ -218,8 +218,6 @@ impl Args {
                 )
                 .into());
             }
-            spinner.tick();
-            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }

@@ -22,6 +22,7 @@ use crate::{
         Failure,
         home::{self, HOME, Home},
         output::{self, BAD, BOLD, Format, GOOD, NOTABLE, PLAIN, Text, cell},
+        progress,
         sets::{self, Named, NoSuchPolicy},
     },
     cluster::{Informers, Resource},
@@ -84,6 +85,7 @@ impl Args {
         if !self.render(&shown)?.print()? || !self.watch {
             return Ok(ExitCode::SUCCESS);
         }
+        progress::end();
         let changed = Arc::new(Notify::new());
         let notify = changed.clone();
         let _watch =
@@ -117,8 +119,8 @@ impl Args {
 
     async fn read(&self, home: &Home) -> Result<View, Failure> {
         let Some(name) = &self.policy else { return self.read_all(home).await };
-        let policies = home.policies().await?;
-        let leases = Leases::read(home).await;
+        let (policies, leases) = tokio::join!(home.policies(), Leases::read(home));
+        let policies = policies?;
         let is_fan_out = name.to_lowercase().starts_with("syncfanout") && name.contains('/');
         let set = match sets::select(home, &policies, name).await {
             Ok(Named::Policy(policy)) if !is_fan_out => {
