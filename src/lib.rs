@@ -7,8 +7,8 @@
 //!                                              └─ report ─ policy ─ SyncPolicy status
 //! ```
 //!
-//! Imports point one way: `cli → operator → sync → {plan, cluster} → api`. The product's interface is
-//! its CRD, marks and command line; the library offers only [`main`].
+//! Imports point one way: `cli → {operator, preview, server} → sync → {plan, cluster} → {api, object}`.
+//! The product's interface is its CRDs, marks and command line; the library offers only [`main`].
 
 mod api;
 mod backoff;

@@ -35,6 +35,7 @@ mod scope;
 mod secrecy;
 mod shared_fields;
 mod shared_watches;
+mod silence;
 mod soak;
 mod status;
 mod tenants;

@@ -1,4 +1,4 @@
-//! Every write is conditional on the state that decided it. A gate holds the write while that state changes.
+//! A write to an object that exists is conditional on the state that decided it. A gate holds the write while that state changes.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 

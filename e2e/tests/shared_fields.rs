@@ -45,9 +45,10 @@ async fn an_autoscalers_replicas_stand_until_the_sources_change() -> Result<()> 
     let replicas = |count: u32| json!({"spec": {"replicas": count}});
     t.push(DEPLOYMENT, "web", merged(deployment("web:1"), replicas(1))).await?;
     ws.by("autoscaler").patch_at("web", "/scale", replicas(2)).await?;
-    cp.patch("web", json!({"spec": {"minReadySeconds": 1}})).await?;
+    let generation =
+        cp.patch("web", json!({"spec": {"minReadySeconds": 1}})).await?["metadata"]["generation"].take();
     check(&ws.wait_for("web", json!({"spec": {"minReadySeconds": 1}})).await?, &replicas(2))?;
-    cp.wait_for("web", json!({"status": {"replicas": 2, "observedGeneration": 2}})).await?;
+    cp.wait_for("web", json!({"status": {"replicas": 2, "observedGeneration": generation}})).await?;
     t.assert_silent_restart(&mut operator).await?;
     ws.assert("web", replicas(2)).await?;
 

@@ -102,15 +102,15 @@ pub struct KindSpec {
     /// Only pairs whose source has these labels are in scope.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<LabelSelector>,
-    /// JSON pointers, such as /spec/replicas, to fields that are sent when a full copy is created and left to the workspace afterwards. * stands for every list item.
+    /// JSON pointers, such as /spec/engineVersion, to fields that are sent when a full copy is created and left to the workspace afterwards. * stands for every list item or map value.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), inner(length(max = 512), pattern(POINTER)))]
     pub ignore_fields: Vec<String>,
-    /// JSON pointers to fields that are ignored by default, such as /spec/crossplane/compositionRevisionRef, and that should follow the source like any other.
+    /// JSON pointers to fields that are ignored by default, such as /metadata/annotations/crossplane.io~1external-name, and that should follow the source like any other.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), inner(length(max = 512), pattern(POINTER)))]
     pub manage_fields: Vec<String>,
-    /// Copies the workspace's CRD to the control plane and keeps it current. A CRD that is already there is never changed.
+    /// Copies the workspace's CRD to the control plane and keeps it current. A CRD that somebody else installed there is never changed.
     #[serde(default, rename = "publishCRD")]
     pub publish_crd: bool,
     /// Overrides the policy's orphans setting for this kind.
@@ -201,7 +201,7 @@ pub struct RelatedSpec {
     pub kind: RelatedKind,
     /// down: an input, which is sent before its parent. up: made in the workspace, and mirrored.
     pub direction: Direction,
-    /// Its name. {name} is the parent's name, and {/pointer} a string in the parent. * in a pointer gives one name for each list item.
+    /// Its name. {name} is the parent's name, and {/pointer} a string in the parent. * in a pointer gives one name for each list item or map value.
     #[schemars(length(max = 253), pattern(r"^([-a-z0-9.]|\{name\}|\{(/([^/~{}]|~[01])+)+\})+$"))]
     pub name: String,
     /// Up only: the keys that the mirror has. The default is all.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     duration::Span,
     kind::{KindRef, KindSpec, Orphans},
+    reason::ReadyReason,
     selector::{LabelSelector, label_map},
     status::SyncPolicyStatus,
 };
@@ -81,7 +83,7 @@ pub struct SyncPolicySpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), inner(length(min = 1, max = 128)))]
     pub take_over_from: Vec<String>,
-    /// Stops all writes to synced objects, release aside. Counts stay current.
+    /// Stops all writes to synced objects. Deleting the policy still removes its finalizers, and its counts stay current.
     #[serde(default)]
     pub suspend: bool,
     /// Keeps a SyncReport in the control plane, with this policy's health and a heartbeat each minute.
@@ -209,6 +211,12 @@ impl SyncPolicy {
             Side::ControlPlane => &ids.control_plane,
             Side::Workspace => &ids.workspace,
         })
+    }
+
+    /// Since when the status has said that the policy is not ready, if it gives this reason.
+    pub fn not_ready_since(&self, reason: ReadyReason) -> Option<Timestamp> {
+        let ready = self.status.as_ref()?.ready().filter(|ready| ready.reason == reason.as_str())?;
+        Some(ready.last_transition_time.0)
     }
 
     /// Whether both are the same policy with the same spec. The generation alone would not tell, since a

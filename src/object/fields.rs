@@ -147,6 +147,11 @@ impl FieldSet {
                     }
                     // An empty list has no items to own.
                     (None, Some(_)) => desired.as_array().is_some_and(Vec::is_empty),
+                    // Servers differ in the nulls that they keep, such as a template's `creationTimestamp`.
+                    (Some(_), None) if desired.is_null() => {
+                        owned += 1;
+                        true
+                    }
                     (_, None) => false,
                 });
                 all_held && owned == self.children().count()

@@ -9,7 +9,7 @@ use super::{
     marking::{self, ReleasedBy},
     matrix::{Behaviour, Label},
     related::{self, RelatedRole},
-    scope_check::{ScopeCheck, check_place},
+    scope_check::{self, ScopeCheck, check_place},
     step::RefusedStep,
 };
 use crate::{
@@ -86,7 +86,7 @@ fn decide_with(input: &PlanInput<'_>, policy: ReconcilePolicy) -> Decision {
     let role = related::role(input);
     match check_scope_as(input, &role) {
         ScopeCheck::InScope => {}
-        ScopeCheck::Excluded(_) => return release(input),
+        ScopeCheck::Excluded(_) => return never_synced(input).unwrap_or_else(|| release(input)),
         ScopeCheck::NamespaceNotCached => return without_namespace(input),
     }
     if input.is_source_outdated() {
@@ -126,7 +126,10 @@ fn decide_with(input: &PlanInput<'_>, policy: ReconcilePolicy) -> Decision {
         };
     }
     if let Some(problem) = workspace_claim {
-        return report_only(problem);
+        // The source is ours, and must say why it does not go down. Its other marks stay as they are.
+        let step =
+            input.control_plane.and_then(|source| marking::show_problem(input, source, Some(&problem)));
+        return Decision { step, ..report_only(problem) };
     }
     if let Some(mode) = forbidden_mode {
         // A workspace object that the policy may not mirror is none of its business.
@@ -201,6 +204,17 @@ fn without_namespace(input: &PlanInput<'_>) -> Decision {
         }
         _ => Decision::default(),
     }
+}
+
+/// Somebody has labelled `full` an object that no policy ever syncs, and must be told so.
+fn never_synced(input: &PlanInput<'_>) -> Option<Decision> {
+    let why = scope_check::why_full_is_in_vain(input)?;
+    let message = format!("it is labelled full, but {why}; remove the label, or use another object");
+    let problem = Problem::new(ProblemReason::NeverSynced, message);
+    if input.control_plane.is_some_and(Object::is_deleting) || input.control_plane_claim().is_some() {
+        return None;
+    }
+    Some(leave_alone(input, Some(problem)))
 }
 
 /// The pair is out of scope, so our marks come off.

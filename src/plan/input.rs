@@ -89,6 +89,29 @@ impl Decision {
 }
 
 impl<'a> PlanInput<'a> {
+    /// A pair that has no objects, and to which nothing has happened.
+    pub fn empty(rules: &'a KindRules, key: &'a Key, peers: &'a Peers, relatives: &'a Relatives) -> Self {
+        Self {
+            rules,
+            key,
+            control_plane: None,
+            workspace: None,
+            tombstone: None,
+            control_plane_namespace: None,
+            workspace_namespace: None,
+            status_subresource: true,
+            deletion: DeletionFacts::default(),
+            peers,
+            relatives,
+            refusals: &[],
+            contested: None,
+            last_applied: LastApplied::default(),
+            conflicts: 0,
+            known_unsent: false,
+            now: Timestamp::UNIX_EPOCH,
+        }
+    }
+
     pub fn object(&self, side: Side) -> Option<&'a Object> {
         match side {
             Side::ControlPlane => self.control_plane,

@@ -44,7 +44,7 @@ impl<'a> PlanInput<'a> {
     }
 
     /// Whether the copy was last made from, or adopted by, another source of this name.
-    pub(super) fn has_copy_of_another_source(&self) -> bool {
+    pub fn has_copy_of_another_source(&self) -> bool {
         let uid = self.control_plane.map(|source| source.meta.uid.as_str());
         self.made_from().is_some_and(|made_from| Some(made_from.uid) != uid)
     }

@@ -131,6 +131,8 @@ pub fn mark_from(
 /// The step that makes `object` show `problem`, or none, and leaves its other marks as they are.
 pub fn show_problem(input: &PlanInput<'_>, object: &Object, problem: Option<&Problem>) -> Option<Step> {
     let mut meta = object.meta.clone();
+    // The object may have no marks yet, and a release finds it by this label.
+    meta.labels.insert(marks::POLICY.into(), input.rules.identity.policy.clone());
     set_problem(&mut meta, problem);
     input.offer(input.up(Up::Mark, request::patch_marks(object, &meta)?))
 }

@@ -20,6 +20,7 @@ pub mod manual;
 mod marking;
 mod matrix;
 pub mod namespace;
+pub mod outage;
 mod parent;
 pub mod related;
 mod relatives;

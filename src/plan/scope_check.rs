@@ -1,8 +1,8 @@
 //! Whether a pair is one that its policy syncs.
 
-use super::{builtin, input::PlanInput};
+use super::{builtin, input::PlanInput, matrix::Label};
 use crate::{
-    api::{KindRef, marks},
+    api::{KindRef, marks::Marks},
     object::{Key, Object, Side},
 };
 
@@ -24,7 +24,7 @@ pub fn never_synced(
     objects: [Option<&Object>; 2],
 ) -> Option<&'static str> {
     let objects = || objects.into_iter().flatten();
-    if objects().any(|object| object.label(marks::IGNORE) == Some("true")) {
+    if objects().any(|object| Marks::of(object).is_ignored) {
         return Some("it has the label sync.entigo.com/ignore=true");
     }
     let is_credential =
@@ -37,11 +37,31 @@ pub fn never_synced(
 
 /// Whether the pair is in the policy's namespaces, and is none of the objects that are never synced.
 pub fn check_place(input: &PlanInput<'_>) -> ScopeCheck {
-    let (rules, scope) = (input.rules, input.rules.scope());
     let objects = Side::BOTH.map(|side| input.object(side));
-    if let Some(reason) = never_synced(input, &rules.kind, input.key, objects) {
-        return ScopeCheck::Excluded(reason);
+    match never_synced(input, &input.rules.kind, input.key, objects) {
+        Some(reason) => ScopeCheck::Excluded(reason),
+        None => check_namespace(input),
     }
+}
+
+/// Why the pair is never synced, if it is in the policy's namespaces and one of its objects asks to be. The
+/// `ignore` label is as deliberate as `full`, and wins.
+pub fn why_full_is_in_vain(input: &PlanInput<'_>) -> Option<&'static str> {
+    let objects = Side::BOTH.map(|side| input.object(side));
+    let asks_for_full = Label::of(input.control_plane) == Label::Full
+        || Label::of_workspace(input.control_plane, input.workspace) == Label::Full;
+    if !asks_for_full
+        || !input.rules.is_in_spec()
+        || objects.into_iter().any(|object| Marks::of(object).is_ignored)
+        || check_namespace(input) != ScopeCheck::InScope
+    {
+        return None;
+    }
+    never_synced(input, &input.rules.kind, input.key, objects)
+}
+
+fn check_namespace(input: &PlanInput<'_>) -> ScopeCheck {
+    let scope = input.rules.scope();
     if !scope.admits_name(input.key.namespace()) {
         return ScopeCheck::Excluded("spec.namespaces leaves its namespace out");
     }

@@ -59,6 +59,12 @@ impl SideCaches {
     fn all(&self) -> impl Iterator<Item = &Subscription> {
         self.objects.values().chain(&self.namespaces)
     }
+
+    /// Each cache, with the namespace that rests on it, or the empty name if all do.
+    fn by_namespace(&self) -> impl Iterator<Item = (&str, &Subscription)> {
+        let objects = self.objects.iter().map(|(namespace, cache)| (namespace.as_str(), cache));
+        objects.chain(self.namespaces.iter().map(|cache| ("", cache)))
+    }
 }
 
 pub struct KindCaches {
@@ -99,16 +105,9 @@ impl Subscriber<'_> {
         translate: impl Fn(&str, &WatchEvent) -> Option<Notice> + Clone + Send + 'static,
     ) -> SideCaches {
         let rules = &self.kind.rules;
-        // Tokens are sensitive and Helm's releases are large, and no decision reads either. Of a kind that
-        // is only related, most objects are out of scope, and the others are read when they are needed.
-        let keep = if rules.knows_as_listed(&resource.kind) {
-            Keep::WholeExceptTypes(plan::own_types(&resource.kind))
-        } else {
-            Keep::Metadata
-        };
         let mut caches = SideCaches::default();
         for namespace in namespaces_to_read(rules.scope(), resource) {
-            let selection = Selection { keep, ..resource.within(&rules.scope().name_on(side, &namespace)) };
+            let selection = selection(rules, side, resource, &namespace);
             let (translate, watched) = (translate.clone(), namespace.clone());
             caches
                 .objects
@@ -191,8 +190,7 @@ impl KindCaches {
         let mut health = CacheHealth::default();
         let mut failures = Vec::new();
         for (side, caches) in self.all_caches() {
-            let objects = caches.objects.iter().map(|(namespace, cache)| (namespace.as_str(), cache));
-            for (namespace, cache) in objects.chain(caches.namespaces.iter().map(|cache| ("", cache))) {
+            for (namespace, cache) in caches.by_namespace() {
                 match cache.health() {
                     Health::Live => {}
                     Health::Syncing | Health::CatchingUp => health.syncing += 1,
@@ -204,6 +202,20 @@ impl KindCaches {
         health.not_ready =
             failures.into_iter().min_by(|a, b| (a.reason, &a.message).cmp(&(b.reason, &b.message)));
         health
+    }
+
+    /// Why the kind cannot see its own objects in the workspace, and in which namespaces. The empty name
+    /// stands for all.
+    pub fn workspace_outage(&self) -> Option<(ReadyReason, Vec<String>)> {
+        let mut failures = Vec::new();
+        for (namespace, cache) in self.sides.workspace.by_namespace() {
+            if let Health::Failed(error) = cache.health() {
+                failures.push((namespace.to_owned(), error.not_ready(Side::Workspace).reason));
+            }
+        }
+        failures.sort();
+        let cause = failures.first()?.1;
+        Some((cause, failures.into_iter().map(|(namespace, _)| namespace).collect()))
     }
 
     /// A namespace's deletion takes our Role in it along, and a new one cannot be granted there.
@@ -307,6 +319,18 @@ impl KindCaches {
             cache.written(result, json);
         }
     }
+}
+
+/// What is watched of `resource` on `side`, in one of the [`namespaces_to_read`].
+pub fn selection(rules: &KindRules, side: Side, resource: &Resource, namespace: &str) -> Selection {
+    // Tokens are sensitive and Helm's releases are large, and no decision reads either. Of a kind that
+    // is only related, most objects are out of scope, and the others are read when they are needed.
+    let keep = if rules.knows_as_listed(&resource.kind) {
+        Keep::WholeExceptTypes(plan::own_types(&resource.kind))
+    } else {
+        Keep::Metadata
+    };
+    Selection { keep, ..resource.within(&rules.scope().name_on(side, namespace)) }
 }
 
 /// The workspace namespaces to list a resource in. An empty name stands for all. Named namespaces are

@@ -12,6 +12,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use super::{
     context::{ClusterPair, PolicyContext},
     controller::{Controller, ControllerLinks},
+    outage::{Outage, OutageReporter},
     publish,
     report::{KindReport, KindSummary, Reporter},
     served::{self, Served, SyncedKind, Unserved},
@@ -172,11 +173,18 @@ impl Supervisor {
     async fn wait_until_served(&self) -> Served {
         let started = Instant::now();
         let mut work = Some(self.context.pending.begin());
+        let mut outage = None;
         loop {
             let unserved = match self.discover().await {
                 Ok(served) => return served,
                 Err(unserved) => unserved,
             };
+            match &unserved {
+                Unserved::WorkspaceAway(why) => {
+                    outage.get_or_insert_with(|| self.report_outage(why.reason));
+                }
+                Unserved::InControlPlane(_) | Unserved::Otherwise(_) => outage = None,
+            }
             // A kind that the control plane does not serve at any version has no sources, so it hides no deletion.
             let has_no_sources = matches!(unserved, Unserved::InControlPlane(_))
                 && matches!(
@@ -193,6 +201,14 @@ impl Supervisor {
             drop(work.take());
             sleep(delay).await;
         }
+    }
+
+    fn report_outage(&self, cause: ReadyReason) -> OutageReporter {
+        let control_plane = self.clusters.control_plane.clone();
+        OutageReporter::start(
+            Outage::new(self.rules.clone(), control_plane, self.context.clone(), cause),
+            Vec::new(),
+        )
     }
 
     fn fail(&self, not_ready: NotReady, scan: Scan) {

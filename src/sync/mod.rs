@@ -6,7 +6,7 @@
 //! `status_index`, whose summary travels to the policy as a `report`.
 //!
 //! Beside the controller run the tasks for `publishCRD` (`publish`), `events` (`event_relay`) and
-//! `namespaces.syncLabels` (`namespace_labels`).
+//! `namespaces.syncLabels` (`namespace_labels`), and the one that tells sources of an `outage`.
 
 mod bulk;
 mod caches;
@@ -18,6 +18,7 @@ mod crd_deletion;
 mod event_relay;
 mod kind;
 mod namespace_labels;
+mod outage;
 mod pause;
 mod publish;
 mod queue;
@@ -36,6 +37,7 @@ pub use context::{ClusterPair, PolicyContext, SeenPolicy};
 pub use crd_deletion::release_when_crds_are_deleted;
 pub use kind::RunningKind;
 pub use namespace_labels::NamespaceLabels;
+pub use outage::{Outage, OutageReporter};
 pub use publish::publication;
 pub use release::Release;
 pub use report::{KindReport, KindSummary};

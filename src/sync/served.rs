@@ -59,6 +59,8 @@ pub fn not_served(rules: &KindRules, side: Side) -> NotReady {
 pub enum Unserved {
     /// The control plane does not serve it at the policy's version.
     InControlPlane(NotReady),
+    /// The workspace did not say what it serves.
+    WorkspaceAway(NotReady),
     Otherwise(NotReady),
 }
 
@@ -71,7 +73,9 @@ impl From<NotReady> for Unserved {
 impl From<Unserved> for NotReady {
     fn from(unserved: Unserved) -> Self {
         match unserved {
-            Unserved::InControlPlane(not_ready) | Unserved::Otherwise(not_ready) => not_ready,
+            Unserved::InControlPlane(not_ready)
+            | Unserved::WorkspaceAway(not_ready)
+            | Unserved::Otherwise(not_ready) => not_ready,
         }
     }
 }
@@ -94,7 +98,7 @@ pub(super) async fn find(
     let clusters = PerSide { control_plane, workspace };
     let (control_plane, workspace) = tokio::join!(control_plane.discover(kind), workspace.discover(kind));
     let control_plane = control_plane.map_err(|error| error.not_ready(Side::ControlPlane))?;
-    let workspace = workspace.map_err(|error| error.not_ready(Side::Workspace))?;
+    let workspace = workspace.map_err(|error| Unserved::WorkspaceAway(error.not_ready(Side::Workspace)))?;
     let Some(control_plane) = control_plane else {
         let has_nothing_to_publish = workspace.is_none() && rules.publish_crd;
         let side = if has_nothing_to_publish { Side::Workspace } else { Side::ControlPlane };

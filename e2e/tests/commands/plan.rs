@@ -129,7 +129,8 @@ async fn what_it_lists_is_what_the_operator_then_does() -> Result<()> {
     mentions(diff(&plan, "drifted"), &["-  extra: true\n"])?;
     let (_, down) =
         diff(&plan, "restored").split_once("--- workspace").context("no change in the workspace")?;
-    mentions(down, &["-  size: 2\n", "+  colour: blue\n"])
+    // The source never had a size, so the workspace's stays.
+    mentions(down, &["+  colour: blue\n   size: 2\n"])
 }
 
 #[tokio::test]

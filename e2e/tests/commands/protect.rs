@@ -84,5 +84,5 @@ async fn events_tell_of_a_repaired_and_of_a_recreated_copy() -> Result<()> {
     let event = cp.wait_event("a", "DriftRepaired").await?;
     mentions(&event, &["Normal", "kubectl-edit", ".spec.size"])?;
     ws.delete("a").await?;
-    mentions(cp.wait_event("a", "Recreated").await?, &["Warning", "protectCopies"])
+    mentions(cp.wait_event("a", "Recreated").await?, &["Warning", "new UID"])
 }

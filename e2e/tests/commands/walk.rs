@@ -90,7 +90,7 @@ async fn a_helm_release_is_observed_adopted_edited_and_left() -> Result<()> {
     let table = squeezed(&t.syncer_here("get deploy,svc").await?.success()?);
     mentions(table, &["Deployment walk/web walk observed Helm (Release walk/shop) <none>\n"])?;
 
-    mentions(t.syncer_here("adopt --helm-release shpo").await?.failure()?, &["did you mean walk/shop?"])?;
+    mentions(t.syncer_here("adopt --helm-release shpo").await?.failure()?, &["did you mean", "walk/shop"])?;
     mentions(t.syncer_here("adopt --helm-release shop").await?.failure()?, &["add full to its modes"])?;
     for kind in policy["spec"]["kinds"].as_array_mut().into_iter().flatten() {
         kind["modes"] = json!(["observed", "full"]);

@@ -65,7 +65,7 @@ pub enum Command {
     Release(release::Args),
     /// Print the least RBAC that a policy needs in one cluster
     Rbac(rbac::Args),
-    /// Print the SyncPolicy CustomResourceDefinition
+    /// Print the CustomResourceDefinitions
     Crd(crd::Args),
     /// Serve the admission webhook and the editability API
     Webhook(webhook::Args),

@@ -13,13 +13,15 @@ use crate::{
 pub fn of_policy(policy: &SyncPolicy, rules: &[KindRules]) -> Vec<String> {
     let mut warnings = Vec::new();
     // An object's annotation can override defaultReconcilePolicy, so only the modes rule deletes out.
-    let can_delete = rules.iter().any(|rules| rules.may_be(Mode::Full));
-    let holds_deletions = rules.iter().any(|rules| rules.hold_deletions != HoldDeletions::Never);
-    if can_delete && !holds_deletions && policy.spec.deletion_guard.is_none() {
+    let is_unheld =
+        |rules: &&KindRules| rules.may_be(Mode::Full) && rules.hold_deletions == HoldDeletions::Never;
+    let unheld: Vec<_> = rules.iter().filter(is_unheld).map(|rules| rules.kind.kind.as_str()).collect();
+    if !unheld.is_empty() && policy.spec.deletion_guard.is_none() {
         warnings.push(format!(
-            "SyncPolicy {} has no deletionGuard, and no kind with holdDeletions: deleting a control-plane namespace \
-             would delete all its workspace copies at once",
-            policy.name_any()
+            "SyncPolicy {} has no deletionGuard, and sets holdDeletions: never for {}: deleting a control-plane \
+             namespace would delete all those workspace copies at once",
+            policy.name_any(),
+            unheld.join(", ")
         ));
     }
     for rules in rules {

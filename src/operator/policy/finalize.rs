@@ -82,7 +82,7 @@ impl RunningPolicy {
     /// The policy is being deleted: releases all that it holds, then lets it go.
     pub(super) async fn finalize(&mut self, policy: &Arc<SyncPolicy>) -> Result<(), ReconcileError> {
         self.kinds.stop_all();
-        self.crd_deletions = None;
+        (self.crd_deletions, self.outage) = (None, None);
         if self.kinds.is_draining() {
             // The last kind to stop triggers a reconcile.
             return Ok(());

@@ -12,6 +12,7 @@ mod finalize;
 mod kinds;
 mod managed_scope;
 mod namespaces;
+mod outage;
 mod protection;
 mod registry;
 mod releases;

@@ -11,6 +11,7 @@ use super::{
     connect::{Connected, Connector},
     kinds::Kinds,
     managed_scope::ManagedScope,
+    outage::OutageReporters,
     protection::ProtectionWatch,
     releases::{CrdDeletionWatch, Releasing},
     report::ReportKeeper,
@@ -38,6 +39,7 @@ pub struct RunningPolicy {
     pub(super) kinds: Kinds,
     pub(super) releasing: Option<Releasing>,
     pub(super) crd_deletions: Option<CrdDeletionWatch>,
+    pub(super) outage: Option<OutageReporters>,
     pub(super) report: Option<ReportKeeper>,
     pub(super) bindings: Option<BindingKeeper>,
     pub(super) protection: Option<ProtectionWatch>,
@@ -113,6 +115,7 @@ impl RunningPolicy {
             kinds: Kinds::default(),
             releasing: None,
             crd_deletions: None,
+            outage: None,
             report: None,
             bindings: None,
             protection: None,
@@ -133,6 +136,7 @@ impl RunningPolicy {
     pub fn stop(&mut self) {
         (self.releasing, self.crd_deletions, self.report) = (None, None, None);
         (self.bindings, self.protection) = (None, None);
+        self.outage = None;
         self.kinds.stop_all();
         self.series.set_policy_ready(false);
     }
@@ -166,6 +170,7 @@ impl RunningPolicy {
             workspace.connect(&self.operator, &policy)
         );
         self.note_connection(&[&connected.0, &connected.1]);
+        self.report_outage(&policy, &connected.0, &connected.1);
         let control_plane = connected.0.clone().ok().flatten().map(|side| side.cluster);
         let desired = match connected {
             (Ok(Some(control_plane)), Ok(Some(workspace))) => self.compile(&policy, control_plane, workspace),

@@ -7,7 +7,10 @@ use serde_json::Value;
 
 use super::update::{Comparison, CopyUpdate};
 use crate::{
-    api::{Problem, ProblemReason, State, marks},
+    api::{
+        Problem, ProblemReason, State,
+        marks::{self, Marks},
+    },
     object::{Object, Side, Write},
     plan::{
         builtin::{duplicates, service},
@@ -46,7 +49,7 @@ pub fn decide(
         let adopted = if displaced.is_some() { AdoptedContent::Displaced } else { AdoptedContent::Workspace };
         let co_own = CopyUpdate::to_co_own(input, copy, adopted);
         if co_own.compare() == Comparison::Differs {
-            return take_step(input, mirror, pair_status, co_own.write(Down::CoOwn, writable));
+            return take_step(input, mirror, pair_status, co_own.write(Down::CoOwn, writable).into_step());
         }
     }
 
@@ -57,7 +60,7 @@ pub fn decide(
 
 /// The content that the mirror replaced, which adoption brings back.
 fn displaced_content(mirror: &Object) -> Result<Option<Value>, Problem> {
-    let Some(json) = mirror.annotation(marks::DISPLACED) else { return Ok(None) };
+    let Some(json) = Marks::of(mirror).displaced else { return Ok(None) };
     match content::parse_saved(json) {
         Some(content) => Ok(Some(content)),
         None => {
@@ -85,7 +88,7 @@ fn turn_into_source(
         (None, _) => None,
     };
     if let Some(copy) = input.workspace
-        && (mirror.annotation(marks::REDACTED).is_some() || !redact::fields_in(input.rules, copy).is_empty())
+        && (Marks::of(mirror).redacted.is_some() || !redact::fields_in(input.rules, copy).is_empty())
     {
         let content = new_content.get_or_insert_with(|| content::of(kind, mirror, Side::ControlPlane));
         redact::fill(

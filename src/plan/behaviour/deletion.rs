@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{full, status, update::CopyUpdate};
+use super::{delivery::SlowDeletion, full, status, update::CopyUpdate};
 use crate::{
     api::{
         Mode, Problem, ProblemReason, ReconcilePolicy, State,
@@ -63,8 +63,34 @@ pub fn decide(
     if step.is_none() && !source.too_deep && !copy.too_deep {
         step = status::copy(input, source, copy, false);
     }
+    let (overdue, requeue_at) =
+        SlowDeletion::review(what_it_waits_for(input, source, copy, policy), input.now);
+    let pair_status = PairStatus { problem: pair_status.problem.or(overdue), ..pair_status };
     let step = step.or_else(|| marking::mark(input, source, &pair_status));
-    Decision::new(pair_status, step)
+    Decision { pair_status, step, requeue_at }
+}
+
+/// What keeps the deleted `source` from going, if that is neither a hold nor a write of ours.
+fn what_it_waits_for(
+    input: &PlanInput<'_>,
+    source: &Object,
+    copy: &Object,
+    policy: ReconcilePolicy,
+) -> Option<SlowDeletion> {
+    if policy != ReconcilePolicy::Manage {
+        return None;
+    }
+    if copy.is_deleting() {
+        return SlowDeletion::of_copy(copy);
+    }
+    let InputUse::ByCopy(parent) = related::input_use(input) else { return None };
+    if input.deletion_hold().is_some() {
+        return None;
+    }
+    let message = format!(
+        "the workspace copy of {parent} still uses it; delete that object, or have it name another input"
+    );
+    SlowDeletion::new(source, Problem::new(ProblemReason::DeletionBlocked, message))
 }
 
 /// Whether the copy will be deleted once nothing holds that up, and is as it was until then.

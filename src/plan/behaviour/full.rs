@@ -1,7 +1,9 @@
 //! A full pair: the finalizer first, then content down, then status up.
 
 use super::{
-    adopt, status,
+    adopt,
+    delivery::{self, Delivery, SlowDeletion, Withheld},
+    status,
     update::{self, Comparison, CopyUpdate},
 };
 use crate::{
@@ -27,46 +29,65 @@ pub fn decide(
     policy: ReconcilePolicy,
     writable: Writable,
 ) -> Decision {
-    let credential_problem = input.credential().err();
-    // Under `skip`, or with no usable credential, the workspace is only read.
-    let is_read_only = policy == ReconcilePolicy::Skip || credential_problem.is_some();
-    let mut writable = if is_read_only { None } else { Some(writable) };
+    let mut access = match input.credential() {
+        Err(problem) => Err(Withheld::Problem(problem)),
+        Ok(_) if policy == ReconcilePolicy::Skip => Err(Withheld::Skipped),
+        Ok(_) => Ok(writable),
+    };
     let marks = Marks::of(source);
     if marks.has_been_mirrored() || marks.displaced.is_some() {
-        return adopt::decide(input, source, writable, credential_problem);
+        return adopt::decide(input, source, access.ok(), input.credential().err());
     }
 
-    let mut obstacle = credential_problem.or_else(|| redact::problem(input.rules, source));
-    if obstacle.is_none() && writable.is_some() && input.workspace.is_none() {
+    if let (Ok(_) | Err(Withheld::Skipped), Some(problem)) = (&access, redact::problem(input.rules, source)) {
+        access = Err(Withheld::Problem(problem));
+    }
+    if access.is_ok() && input.workspace.is_none() {
         match parent::inputs(input, source) {
             Inputs::Ready => {}
-            // The source is not marked yet, since a marked source counts as one that may have been sent.
+            // The input either arrives or gets a problem, and both wake this pair. The source is not marked
+            // yet, since a marked source counts as one that may have been sent.
             Inputs::Pending => return Decision::new(input.pair_status(Some(State::Full), None), None),
-            Inputs::Blocked(problem) => obstacle = Some(problem),
+            Inputs::Blocked(problem) => access = Err(Withheld::Problem(problem)),
         }
     }
-    if obstacle.is_some() {
-        writable = None;
-    }
-    let (problem, step) = match input.workspace {
-        None => match provision(input, source, policy, writable) {
-            Ok(step) => (obstacle, step),
-            Err(problem) => (Some(problem), None),
-        },
-        Some(copy) => {
-            let (problem, step) = keep_in_step(input, source, copy, writable);
-            (obstacle.or(problem), step)
-        }
+    let Progress { delivery, ignored_edit, status_step } = match input.workspace {
+        None => Progress::from(provision(input, source, policy, access)),
+        Some(copy) => keep_in_step(input, source, copy, access),
     };
-    let problem = problem.or_else(|| input.refusal_problem()).or_else(|| parent::problem(input, source));
+    let (content_step, problem) = delivery.into_parts();
+    let managed_copy = input.workspace.filter(|_| policy != ReconcilePolicy::Skip);
+    let (terminating, requeue_at) =
+        SlowDeletion::review(managed_copy.and_then(SlowDeletion::of_copy), input.now);
+    let problem = problem
+        .or(terminating)
+        .or(ignored_edit)
+        .or_else(|| input.refusal_problem())
+        .or_else(|| parent::problem(input, source));
     let pair_status = input.pair_status(Some(State::Full), problem);
     // Nothing goes down before the finalizer and the claim are on. The other marks wait for the step's
     // outcome, so that a problem is not taken off and put back with each retry.
-    if step.is_some() && is_claimed(input, source) {
-        return Decision::new(pair_status, step);
+    let step = content_step
+        .or(status_step)
+        .filter(|_| is_claimed(input, source))
+        .or_else(|| marking::mark(input, source, &pair_status));
+    Decision { pair_status, step, requeue_at }
+}
+
+/// Permission to write in the workspace, or why it may only be read.
+type Access = Result<Writable, Withheld>;
+
+struct Progress {
+    delivery: Delivery,
+    /// An edit of the source that does not go down with the rest, because its field is ignored.
+    ignored_edit: Option<Problem>,
+    status_step: Option<Step>,
+}
+
+impl From<Delivery> for Progress {
+    fn from(delivery: Delivery) -> Self {
+        Self { delivery, ignored_edit: None, status_step: None }
     }
-    let step = marking::mark(input, source, &pair_status);
-    Decision::new(pair_status, step)
 }
 
 /// Whether `source` has our finalizer, and names this policy and this copy.
@@ -77,36 +98,37 @@ fn is_claimed(input: &PlanInput<'_>, source: &Object) -> bool {
         && source.annotation(marks::RESOURCE_ID) == Some(&identity.resource_id(Side::ControlPlane, input.key))
 }
 
-/// The next step towards a copy that does not exist, or why there cannot be one.
-fn provision(
-    input: &PlanInput<'_>,
-    source: &Object,
-    policy: ReconcilePolicy,
-    writable: Option<Writable>,
-) -> Result<Option<Step>, Problem> {
+/// The way to a copy that does not exist.
+fn provision(input: &PlanInput<'_>, source: &Object, policy: ReconcilePolicy, access: Access) -> Delivery {
     let not_found = |why: &str| {
-        Err(Problem::new(ProblemReason::NotFound, format!("the workspace has no copy, and {why}")))
+        Delivery::blocked(Problem::new(
+            ProblemReason::NotFound,
+            format!("the workspace has no copy, and {why}"),
+        ))
     };
     let kind = &input.rules.kind;
-    match builtin::next_run(kind, source, input.is_unsent()) {
-        NextRun::NotNeeded => return Ok(None),
-        NextRun::Refused(why) => return not_found(why),
-        NextRun::Allowed if policy == ReconcilePolicy::Skip => {
+    let writable = match (builtin::next_run(kind, source, input.is_unsent()), access) {
+        (NextRun::Refused(why), _) => return not_found(why),
+        (NextRun::Allowed, _) if policy == ReconcilePolicy::Skip => {
             return not_found("the reconcile policy is skip; set it to manage to make one");
         }
-        NextRun::Allowed => {}
-    }
-    let Some(writable) = writable else { return Ok(None) };
+        (_, Err(withheld)) => return Delivery::Withheld(withheld),
+        (NextRun::NotNeeded, Ok(_)) => return Delivery::Withheld(Withheld::Finished),
+        (NextRun::Allowed, Ok(writable)) => writable,
+    };
     let desired = update::new_copy(input, source);
     if let Some(duplicate) = duplicates::find(kind, &desired) {
-        return Err(duplicate.problem(Side::ControlPlane));
+        return Delivery::blocked(duplicate.problem(Side::ControlPlane));
     }
-    let namespace_to_create = input.namespace_to_create(Side::Workspace)?;
+    let namespace_to_create = match input.namespace_to_create(Side::Workspace) {
+        Ok(write) => write,
+        Err(problem) => return Delivery::blocked(problem),
+    };
     if !is_claimed(input, source) {
-        return Ok(None);
+        return Delivery::Withheld(Withheld::MarksFirst);
     }
     if let Some(namespace) = namespace_to_create {
-        return Ok(input.offer(input.down(writable, Down::CreateNamespace, namespace)));
+        return Delivery::attempt(input, input.down(writable, Down::CreateNamespace, namespace));
     }
     // A Job's `never-sent` must come off before it is sent. The dry run keeps that from coming off, and going
     // back on, with every retry of a Job that the workspace still refuses.
@@ -117,31 +139,30 @@ fn provision(
     } else {
         Down::Create
     };
-    Ok(input.offer(update::creation(input, source, desired, action, writable)))
+    Delivery::attempt(input, update::creation(input, source, desired, action, writable))
 }
 
-/// The problem of a pair whose copy exists, and its next step: content down, or else status up.
-fn keep_in_step(
-    input: &PlanInput<'_>,
-    source: &Object,
-    copy: &Object,
-    writable: Option<Writable>,
-) -> (Option<Problem>, Option<Step>) {
+/// Content goes down to a copy that exists. Status comes up when there is no content to send.
+fn keep_in_step(input: &PlanInput<'_>, source: &Object, copy: &Object, access: Access) -> Progress {
     let update = CopyUpdate::from_source(input, source, copy);
-    let (comparison, unsent_edit) = (update.compare(), update.unsent_edit.clone());
-    let mut step = match writable {
-        Some(writable) if !copy.is_deleting() => update.next_step(&comparison, writable),
-        _ => None,
+    let (comparison, ignored_edit) = (update.compare(), update.unsent_edit.clone());
+    let in_step = comparison == Comparison::InStep && ignored_edit.is_none();
+    let delivery = match (access, comparison) {
+        (Err(Withheld::Problem(problem)), _) | (_, Comparison::Blocked(problem)) => {
+            Delivery::blocked(problem)
+        }
+        (Err(withheld), _) => Delivery::Withheld(withheld),
+        (Ok(_), Comparison::InStep) if copy.is_deleting() => Delivery::Arrived,
+        (Ok(_), Comparison::Differs) if copy.is_deleting() => {
+            Delivery::blocked(delivery::copy_terminating(copy))
+        }
+        (Ok(writable), comparison) => update.deliver(comparison, writable),
     };
-    let in_step = comparison == Comparison::InStep && unsent_edit.is_none();
-    let problem = match comparison {
-        Comparison::Blocked(problem) => Some(problem),
-        Comparison::InStep | Comparison::Differs => unsent_edit,
+    let status_step = match delivery {
+        Delivery::Next(_) => None,
+        Delivery::Arrived | Delivery::Withheld(_) => status::copy(input, source, copy, in_step),
     };
-    if step.is_none() {
-        step = status::copy(input, source, copy, in_step);
-    }
-    (problem, step)
+    Progress { delivery, ignored_edit, status_step }
 }
 
 /// The next step that brings the content of `source` down to `copy`, unless it is there.
@@ -156,5 +177,5 @@ pub fn update_copy(
     }
     let update = CopyUpdate::from_source(input, source, copy);
     let comparison = update.compare();
-    update.next_step(&comparison, writable)
+    update.deliver(comparison, writable).into_step()
 }

@@ -4,6 +4,7 @@
 
 mod adopt;
 pub mod deletion;
+mod delivery;
 pub mod full;
 pub mod observe;
 pub mod orphan;

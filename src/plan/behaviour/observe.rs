@@ -153,7 +153,7 @@ impl Mirroring<'_> {
         let mut pair_status = self.pair_status(redact::exposed_in_saved_content(input.rules, mirror));
         // With the finalizer on, our own delete could later pass for a wish to delete the workspace object.
         if self.must_be_replaced(mirror) && !mirror.has_finalizer(marks::OBJECT_FINALIZER) {
-            if mirror.annotation(marks::DISPLACED).is_some() {
+            if Marks::of(mirror).displaced.is_some() {
                 // Replacing takes two writes, and a crash between them would lose what was saved.
                 pair_status.problem = Some(cannot_replace(pair_status.problem));
             } else {

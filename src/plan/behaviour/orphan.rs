@@ -5,7 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::{
-    api::{OrphanReason, State, marks},
+    api::{
+        OrphanReason, State,
+        marks::{self, Marks},
+    },
     object::Object,
     plan::{
         content::redact,
@@ -16,7 +19,7 @@ use crate::{
 };
 
 pub fn decide(input: &PlanInput<'_>, reason: OrphanReason) -> Decision {
-    let marked = input.control_plane.and_then(|object| object.annotation(marks::ORPHANED_AT)?.parse().ok());
+    let marked = Marks::of(input.control_plane).orphaned_at.and_then(|since| since.parse().ok());
     let since = marked.unwrap_or(input.now);
     let problem = input.control_plane.and_then(|object| redact::exposed_in_orphan(input.rules, object));
     let mut pair_status = input.pair_status(Some(State::Orphaned), problem);
@@ -48,8 +51,9 @@ fn expiry(input: &PlanInput<'_>, orphan: &Object, since: Timestamp) -> Option<Ti
 /// Whether the syncer made the object and nobody else ever wrote to it.
 pub fn is_pure_mirror(object: &Object) -> bool {
     let writers = &object.meta.managed_fields;
-    object.annotation(marks::MIRRORED_UID).is_some()
-        && object.annotation(marks::DISPLACED).is_none()
+    let marks = Marks::of(object);
+    marks.mirrored_uid.is_some()
+        && marks.displaced.is_none()
         && !writers.is_empty()
         && writers.iter().all(|entry| entry.manager == marks::FIELD_MANAGER)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value};
 
 use crate::{
-    api::marks,
+    api::marks::{self, Marks},
     object::{Object, fields},
     plan::{
         builtin,
@@ -73,7 +73,7 @@ pub fn has_partial_status(input: &PlanInput<'_>) -> bool {
 /// `status`, changed to get round each refusal in turn. None if one of them leaves nothing to change.
 fn accepted_part(input: &PlanInput<'_>, target: &Object, mut status: Value) -> Option<Value> {
     let shown = target.status.as_ref().unwrap_or(&Value::Null);
-    let is_mirror = target.annotation(marks::MIRRORED_UID).is_some();
+    let is_mirror = Marks::of(target).has_been_mirrored();
     let mut may_convert = true;
     for refusal in refusals(input) {
         let before = status.clone();

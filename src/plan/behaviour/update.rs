@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::delivery::Delivery;
 use crate::{
     api::{
         Mode, Problem, ProblemReason,
@@ -169,11 +170,13 @@ impl<'a> CopyUpdate<'a> {
         Comparison::Blocked(Problem::new(ProblemReason::Rejected, message))
     }
 
-    /// The next write towards the desired content, if any is needed and has not been refused.
-    pub fn next_step(self, comparison: &Comparison, writable: Writable) -> Option<Step> {
-        if let Comparison::Blocked(_) = comparison {
-            return None;
-        }
+    /// The next write towards the desired content, if one is needed.
+    pub fn deliver(self, comparison: Comparison, writable: Writable) -> Delivery {
+        let is_in_step = match comparison {
+            Comparison::Blocked(problem) => return Delivery::blocked(problem),
+            Comparison::InStep => true,
+            Comparison::Differs => false,
+        };
         if let Some(entries) = self.takeover().and_then(|takeover| takeover.managed_fields()) {
             if self.is_busy() {
                 // The patch removes the fields itself, whoever owns them.
@@ -181,21 +184,23 @@ impl<'a> CopyUpdate<'a> {
             }
             let write = request::patch_metadata(self.copy.object, json!({"managedFields": entries}));
             // If that is refused, the apply must wait. It would give up the fields, and they would stay for good.
-            return self.input.offer(self.input.down(writable, Down::TakeFields, write));
+            return Delivery::attempt(self.input, self.input.down(writable, Down::TakeFields, write));
         }
-        if *comparison == Comparison::InStep { None } else { self.write(Down::Update, writable) }
+        if is_in_step { Delivery::Arrived } else { self.write(Down::Update, writable) }
     }
 
-    /// The write that gives the copy the desired content, unless it has been refused.
-    pub fn write(mut self, action: Down, writable: Writable) -> Option<Step> {
+    /// The write that gives the copy the desired content.
+    pub fn write(mut self, action: Down, writable: Writable) -> Delivery {
         let (input, desired_hash) = (self.input, self.desired_hash);
-        set_made_from(&mut self.desired, MadeFrom::new(input.control_plane?, input.rules.epoch));
+        if let Some(source) = input.control_plane {
+            set_made_from(&mut self.desired, MadeFrom::new(source, input.rules.epoch));
+        }
         let write = if self.is_busy() {
             self.patch(action)
         } else {
             request::apply(&input.rules.kind, self.copy.object, self.desired)
         };
-        input.offer(input.down(writable, action, write).with_desired_hash(desired_hash))
+        Delivery::attempt(input, input.down(writable, action, write).with_desired_hash(desired_hash))
     }
 
     /// An apply must carry the resourceVersion, as nothing else keeps it off an object that was handed

@@ -37,10 +37,14 @@ pub struct Permit<'a> {
 impl<'a> Permit<'a> {
     /// The permit for a step that needs no live read, or `None` if it needs one.
     pub fn without_reads(step: &'a Step) -> Option<Self> {
-        // A deleted Pod is deleted again only to end its grace period.
-        // A person who deletes a mirror has seen it at the version that the delete is conditional on.
+        // A deleted Pod is deleted again only to end its grace period. A person who deletes a mirror has seen
+        // it at the version that the delete is conditional on. A related mirror whose kind has left the
+        // policy holds nothing that the workspace lacks.
         let deletes = matches!(step.proposed_write(), Write::Delete(_))
-            && !matches!(step.action(), Action::Up(Up::RemoveFinalizer) | Action::Manual(Manual::Delete));
+            && !matches!(
+                step.action(),
+                Action::Up(Up::RemoveFinalizer | Up::DropRelatedMirror) | Action::Manual(Manual::Delete)
+            );
         if step.check().is_some() || deletes { None } else { Some(Self { step, time_left: None }) }
     }
 

@@ -9,7 +9,7 @@ mod namespace;
 mod odd_content;
 mod promises;
 mod related;
-
+mod silence;
 mod tables;
 mod vendors;
 
@@ -77,22 +77,10 @@ fn with_input<T>(
 ) -> T {
     let namespace = Object::default();
     ask(PlanInput {
-        rules,
-        key: &Key::new("ns", "a"),
         control_plane,
         workspace,
-        tombstone: None,
         control_plane_namespace: Some(&namespace),
         workspace_namespace: Some(&namespace),
-        status_subresource: true,
-        deletion: Default::default(),
-        peers: &Peers::default(),
-        relatives: &Default::default(),
-        conflicts: 0,
-        known_unsent: false,
-        refusals: &[],
-        contested: None,
-        last_applied: LastApplied::default(),
-        now: jiff::Timestamp::UNIX_EPOCH,
+        ..PlanInput::empty(rules, &Key::new("ns", "a"), &Peers::default(), &Default::default())
     })
 }

@@ -111,6 +111,8 @@ impl World {
                     tombstone: self.tombstone.as_ref(),
                     refusals: &self.refusals,
                     contested: self.contested.as_ref(),
+                    // Long after the model's deletions.
+                    now: jiff::Timestamp::MAX,
                     ..input
                 };
                 (decide(&input).step, decide_from_tombstone(&input).is_some())
@@ -260,8 +262,10 @@ impl World {
             }
             (Some(source), copy) => (source, copy),
         };
+        let shows_problem = source.get(ANNOTATIONS, marks::PROBLEM).is_some();
         if source.deleting {
-            return assert!(copy.is_some_and(|copy| copy.deleting), "the finalizer is stuck");
+            assert!(copy.is_some_and(|copy| copy.deleting), "the finalizer is stuck");
+            return assert!(shows_problem, "the deletion waits in silence");
         }
         let skipped = source.get(ANNOTATIONS, marks::RECONCILE_POLICY) == Some("skip");
         let state = match (label(source), copy.map(label)) {
@@ -279,6 +283,7 @@ impl World {
         if state == Some("observed") || !(skipped || copy.deleting) {
             assert_eq!(source.spec(), copy.spec());
         }
+        assert!(source.spec() == copy.spec() || skipped || shows_problem, "an edit is dropped in silence");
         let control_plane = source.object();
         if source.status["observedGeneration"] == control_plane.meta.generation {
             assert!(

@@ -1,4 +1,5 @@
-//! What is special about other people's tools. Each has a file here, and no rule elsewhere names one.
+//! What is special about other people's tools. Each has a file here, with its marks and its rules about
+//! content. `ownership::manager` and `syncer adopt` read those marks to name the tool.
 //!
 //! Most of what we know about a tool is data: its [`Vendor`]. To add a tool, give it a file with such a
 //! constant, and list that in [`VENDORS`]. A rule that is not data is a function in the tool's file, which a

@@ -22,6 +22,7 @@ use super::{
     caches::{CacheHealth, KindCaches, Notice},
     context::PolicyContext,
     event_relay,
+    outage::{Outage, OutageReporter},
     pause::SweepUnderWay,
     queue::Lane,
     reconcile::{Environment, ReconcileResult},
@@ -65,6 +66,7 @@ pub struct Controller<'a> {
     /// The deleted sources that the guard has yet to hear of, since the last gap in the kind's view.
     unregistered_deletions: HashSet<Key>,
     sweep: Option<SweepUnderWay>,
+    outage: Option<Box<OutageReporter>>,
     peers: Arc<Peers>,
     /// When the report that a change calls for is due.
     report_due: Option<Instant>,
@@ -88,6 +90,7 @@ impl<'a> Controller<'a> {
             series: Series::of_kind(&env.kind.rules.identity.policy, &env.kind.rules.kind),
             pairs: Pairs::new(env.clone(), &links.reporter.last_summary()),
             sweep: None,
+            outage: None,
             peers: env.context.peers(),
             work: Some(env.context.pending.begin()),
             env,
@@ -146,7 +149,7 @@ impl<'a> Controller<'a> {
         self.take_last_tombstones();
         env.context.tombstones.lock().insert(env.kind.rules.kind.clone(), self.pairs.into_tombstones());
         // It uses the same series.
-        drop((self.series, event_relay, self.sweep));
+        drop((self.series, event_relay, self.sweep, self.outage));
         while self.reconciles.join_next().await.is_some() {}
     }
 
@@ -224,6 +227,7 @@ impl<'a> Controller<'a> {
             self.links.reporter.set_not_ready(not_ready.clone());
         }
         self.health = health;
+        self.review_outage();
         self.pairs.resume(self.env.is_policy_in_force());
 
         // Any gap may have hidden deletions, so each that is there now must reach the guard first.
@@ -238,6 +242,23 @@ impl<'a> Controller<'a> {
         }
         self.update_scan();
         self.report_due = Some(Instant::now());
+    }
+
+    fn review_outage(&mut self) {
+        let kind = &self.env.kind;
+        let outage = match kind.served.workspace {
+            Some(_) => self.env.caches.workspace_outage(),
+            None => Some((ReadyReason::KindNotServed, vec![String::new()])),
+        };
+        let Some((cause, namespaces)) = outage.filter(|_| self.env.is_policy_in_force()) else {
+            self.outage = None;
+            return;
+        };
+        if !self.outage.as_ref().is_some_and(|reporter| reporter.is_for(cause, &namespaces)) {
+            let (control_plane, context) = (kind.clusters.control_plane.clone(), self.env.context.clone());
+            let outage = Outage { rules: kind.rules.clone(), control_plane, context, cause, namespaces };
+            self.outage = Some(Box::new(OutageReporter::start(outage, self.pairs.undelivered())));
+        }
     }
 
     /// Whether the kind sees all that it can see for now: every cache is live, or has failed.

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::relations::RelationIndex;
 use crate::{
-    api::{KindRef, marks},
+    api::{KindRef, marks::Marks},
     cluster::Stored,
     metrics::Series,
     object::{Key, PerSide, Side},
@@ -102,7 +102,7 @@ impl Pairs {
         // A tombstone matters only to a source. During an outage the cache may not have that yet, but
         // the tombstone of a copy names it.
         let names_source =
-            |last: &Stored| last.parse().is_ok_and(|last| last.annotation(marks::RESOURCE_ID).is_some());
+            |last: &Stored| last.parse().is_ok_and(|last| Marks::of(&last).resource_id.is_some());
         let tombstone = tombstone.filter(|last| objects.control_plane.is_some() || names_source(last));
         let pair = self.tracked.entry(key.clone()).or_default();
         pair.changes = pair.changes.saturating_add(1);
@@ -333,6 +333,22 @@ impl Pairs {
         {
             self.forget(&key);
         }
+    }
+
+    /// The pairs whose source has changed since a reconcile last ended well.
+    pub fn undelivered(&self) -> Vec<Key> {
+        let is_undelivered = |key: &Key, pair: &TrackedPair| {
+            let version = self.env.caches.object(Side::ControlPlane, key).map(|stored| stored.version());
+            pair.state.sighting == Sighting::Known
+                && (pair.state.retries.has_failed()
+                    || self.queue.is_running(key)
+                    || version != Some(pair.state.versions.control_plane))
+        };
+        self.tracked
+            .iter()
+            .filter(|(key, pair)| is_undelivered(key, pair))
+            .map(|(key, _)| key.clone())
+            .collect()
     }
 
     /// The tombstones that have not been acted on.

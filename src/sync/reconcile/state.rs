@@ -88,7 +88,7 @@ pub struct PairState {
     pub waiting: Option<Box<Waiting>>,
     /// No version of the source can have passed unseen since the last reconcile.
     pub has_seen_every_version: bool,
-    /// Its copy is made again once every kind has been swept.
+    /// Its next write in the workspace waits until every kind has been swept.
     pub awaits_sweeps: bool,
     /// A write that made its copy again got no answer. If a copy appears, that is reported.
     pub may_have_recreated: bool,

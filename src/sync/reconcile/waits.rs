@@ -93,17 +93,21 @@ impl LiveExecutor<'_> {
         Ok(steps.deletion.is_in_bulk)
     }
 
-    /// Defers the steps towards making a copy again, while a restore could still come to light.
+    /// Defers the steps that make a copy again, or give it to another source, while a restore could still come
+    /// to light.
     pub(super) fn wait_for_proof(&mut self, steps: &mut StepLoop<'_>, step: &Step) -> Result<(), StepError> {
-        let has_no_copy = step.target().side == Side::Workspace && steps.pair.objects.workspace.is_none();
-        if !has_no_copy || steps.ask(|input| input.is_unsent()) {
+        let has_copy = steps.pair.objects.workspace.is_some();
+        let is_in_doubt =
+            steps.ask(|input| if has_copy { input.has_copy_of_another_source() } else { !input.is_unsent() });
+        if step.target().side != Side::Workspace || !is_in_doubt {
             return Ok(());
         }
         if !self.env.context.has_seen_every_pair() {
             steps.state.awaits_sweeps = true;
             return Err(StepError::Deferred);
         }
-        if steps.ask(|input| input.is_from_backup())
+        if !has_copy
+            && steps.ask(|input| input.is_from_backup())
             && let Some(source) = steps.pair.object(Side::ControlPlane)
         {
             let ends_at = Waiting::of(&mut steps.state.waiting, source).since + BACKUP_WAIT;

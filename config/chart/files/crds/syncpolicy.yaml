@@ -162,8 +162,9 @@ spec:
                       type: string
                     ignoreFields:
                       description: >-
-                        JSON pointers, such as /spec/replicas, to fields that are sent when a full copy
-                        is created and left to the workspace afterwards. * stands for every list item.
+                        JSON pointers, such as /spec/engineVersion, to fields that are sent when a full
+                        copy is created and left to the workspace afterwards. * stands for every list
+                        item or map value.
                       items:
                         maxLength: 512
                         pattern: ^(/([^/~]|~[01])+)+$
@@ -178,7 +179,8 @@ spec:
                     manageFields:
                       description: >-
                         JSON pointers to fields that are ignored by default, such as
-                        /spec/crossplane/compositionRevisionRef, and that should follow the source like any other.
+                        /metadata/annotations/crossplane.io~1external-name, and that should follow the source like any
+                        other.
                       items:
                         maxLength: 512
                         pattern: ^(/([^/~]|~[01])+)+$
@@ -238,7 +240,7 @@ spec:
                       default: false
                       description: >-
                         Copies the workspace's CRD to the control plane and keeps it current. A CRD
-                        that is already there is never changed.
+                        that somebody else installed there is never changed.
                       type: boolean
                     redact:
                       description: "JSON pointers to fields that mirrors hide: a string becomes (redacted), and any other value is left out. * stands for every list item or map value."
@@ -282,7 +284,7 @@ spec:
                           name:
                             description: >-
                               Its name. {name} is the parent's name, and {/pointer} a string in the parent. *
-                              in a pointer gives one name for each list item.
+                              in a pointer gives one name for each list item or map value.
                             maxLength: 253
                             pattern: ^([-a-z0-9.]|\{name\}|\{(/([^/~{}]|~[01])+)+\})+$
                             type: string
@@ -533,7 +535,9 @@ spec:
                 type: object
               suspend:
                 default: false
-                description: Stops all writes to synced objects, release aside. Counts stay current.
+                description: >-
+                  Stops all writes to synced objects. Deleting the policy still removes its
+                  finalizers, and its counts stay current.
                 type: boolean
               takeOverFrom:
                 description: >-
