@@ -8,7 +8,6 @@ spec:
   kinds:
     - apiVersion: database.example.com/v1
       kind: Postgres
-      holdDeletions: onNamespaceDeletion
       events: warnings
       related:
         - {kind: Secret, direction: up, name: "{name}-app", keys: [username, password]}

@@ -1,11 +1,11 @@
-//! The clusters, the operator, and a shell in which kubectl reaches both.
+//! The clusters, the operator, and a shell in which kubectl and syncer reach both.
 
 use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::harness::prelude::*;
-use crate::harness::{Launch, Operator, run, scratch_dir};
+use crate::harness::{Launch, Operator, SYNCER, run, scratch_dir};
 
 pub const POSTGRES: Kind = Kind::namespaced("database.example.com/v1", "Postgres", "postgreses");
 pub const TEAM: &str = "team-a";
@@ -49,8 +49,9 @@ impl Stage {
     /// The line that sets a shell up as [`Self::show`] has it.
     pub fn exports(&self) -> Result<String> {
         let kubectl = Tool::Kubectl.path()?;
-        let folder = kubectl.parent().context("kubectl is in no folder")?;
-        Ok(format!(r#"export KUBECONFIG="{}" PATH="{}:$PATH""#, self.kubeconfig.display(), folder.display()))
+        let folder = |program: &Path| program.parent().unwrap_or(program).display().to_string();
+        let folders = [folder(&kubectl), folder(Path::new(SYNCER))].join(":");
+        Ok(format!(r#"export KUBECONFIG="{}" PATH="{folders}:$PATH""#, self.kubeconfig.display()))
     }
 
     /// Prints a shell command, runs it, and prints what it printed.

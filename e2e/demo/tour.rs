@@ -5,6 +5,7 @@ use crate::stage::{POSTGRES, Stage, TEAM, heading};
 
 const CONTROL_PLANE: &str = "kubectl --context control-plane";
 const WORKSPACE: &str = "kubectl --context workspace";
+const DELETIONS: &str = "syncer deletions --context workspace";
 
 pub async fn give(stage: &Stage) -> Result<()> {
     let (cp, ws) =
@@ -57,7 +58,36 @@ pub async fn give(stage: &Stage) -> Result<()> {
     ws.wait_for("billing", merged(storage("100Gi"), json!({"metadata": {"uid": uid}}))).await?;
     stage.show(&format!("{WORKSPACE} get postgres")).await?;
     counted(json!({"full": 2, "observed": 1, "orphaned": 1, "problems": 0})).await?;
+
+    undo_mistake(stage).await?;
+    let summary = json!({"full": 3, "observed": 1, "orphaned": 1, "problems": 0});
+    policies.wait_for("databases", json!({"status": {"summary": summary, "heldDeletions": null}})).await?;
     stage.show(&format!("{WORKSPACE} get syncpolicies")).await
+}
+
+async fn undo_mistake(stage: &Stage) -> Result<()> {
+    let (cp, ws) =
+        (stage.pair.control_plane.objects(POSTGRES, TEAM), stage.pair.workspace.objects(POSTGRES, TEAM));
+    heading(
+        "A mistake: a selector that matches every database. Deletions in bulk are held, with no option set.",
+    );
+    stage.show(&apply(CONTROL_PLANE, &postgres("scratch", "1Gi"))).await?;
+    ws.wait_for("scratch", json!({})).await?;
+    let copies = ws.list().await?;
+    stage.show(&format!("{CONTROL_PLANE} delete postgres -l {STATE}=full --wait=false")).await?;
+    let held = json!({"status": {"heldDeletions": {"count": copies.len()}}});
+    stage.pair.workspace.objects(SYNC_POLICY, "").wait_for("databases", held).await?;
+    stage.show(&format!("{DELETIONS} databases")).await?;
+
+    heading("Undo puts the sources back. The databases in the workspace are the same ones as before.");
+    stage.show(&format!("{DELETIONS} databases --undo --yes")).await?;
+    for copy in &copies {
+        let name = copy["metadata"]["name"].as_str().context("it has no name")?;
+        let is_back = json!({"metadata": {"deletionTimestamp": null}, "spec": copy["spec"]});
+        cp.wait_for(name, merged(is_back, state("full"))).await?;
+        ws.assert(name, same_uid(copy)).await?;
+    }
+    stage.show(&format!("{WORKSPACE} get postgres")).await
 }
 
 async fn deliver_connection_secret(stage: &Stage) -> Result<()> {
@@ -111,6 +141,7 @@ pub fn invite(stage: &Stage) -> Result<()> {
 {WORKSPACE} delete postgres orders    # drift: it comes back
 {CONTROL_PLANE} label postgres reports {MANAGEMENT_POLICY}=full --overwrite    # provision the orphan
 {CONTROL_PLANE} create configmap settings --from-literal=colour=green
+{CONTROL_PLANE} delete postgres scratch    # one deliberate delete goes through
 {WORKSPACE} get postgres,configmaps
 tail -f {log}    # the operator's log",
         exports = stage.exports()?,
