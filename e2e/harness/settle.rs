@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use http::Method;
 use serde_json::Value;
 
-use super::kinds::LEASE;
+use super::kinds::{LEASE, SYNC_REPORT};
 use super::metrics::Metrics;
 use super::{Audit, Cluster, Operator, Scenario, TEST_LABEL, eventually};
 
@@ -213,9 +213,10 @@ async fn list(cluster: &Cluster, path: &str) -> Result<(u64, Versions)> {
     Ok((list.metadata.resource_version.parse()?, objects.collect()))
 }
 
+/// A Lease and a report are heartbeats, and do not count.
 async fn assert_no_writes(audit: &Audit) -> Result<()> {
     let mut writes = audit.writes().await?;
-    writes.retain(|write| write.resource != LEASE.plural);
+    writes.retain(|write| ![LEASE.plural, SYNC_REPORT.plural].contains(&&*write.resource));
     ensure!(writes.is_empty(), "the operator wrote: {writes:#?}");
     Ok(())
 }
