@@ -18,6 +18,7 @@ pub const CREDENTIAL_FROM: &str = "sync.entigo.com/credential-from";
 pub const APPROVE_DELETIONS: &str = "sync.entigo.com/approve-deletions";
 pub const ALLOW_DELETION: &str = "sync.entigo.com/allow-deletion";
 pub const DELETION_HELD: &str = "sync.entigo.com/deletion-held";
+pub const HANDED_BACK: &str = "sync.entigo.com/handed-back";
 pub const RESUME: &str = "sync.entigo.com/resume";
 pub const SENT_AS: &str = "sync.entigo.com/sent-as";
 pub const MADE_FROM: &str = "sync.entigo.com/made-from";

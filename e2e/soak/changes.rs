@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use http::Method;
 use tokio::time::sleep;
 
-use super::object::{CHILD, annotation, is_deleting, label};
+use super::object::{CHILD, annotation, is_deleting, items, label};
 use super::schedule::{Change, PolicyEdit, Round};
 use super::testbed::Testbed;
-use super::users::{random_content, wait_unblocking};
+use super::users::{TEARDOWN, random_content, wait_resuming, wait_unblocking};
 use super::world::Side;
+use super::{administrator, matrix};
 use crate::harness::prelude::*;
 use crate::harness::{ApiError, eventually_within};
 
@@ -56,7 +58,21 @@ pub async fn begin(testbed: &Testbed, round: &Round) -> Result<()> {
 pub async fn make(testbed: &Testbed, round: &Round) -> Result<()> {
     let target = &round.target;
     match round.change {
-        Change::DeleteSources | Change::DeleteMany => delete_sources(testbed, round).await?,
+        Change::DeleteSources | Change::DeleteMany | Change::DeleteThenUndo => {
+            delete_sources(testbed, round).await?;
+        }
+        Change::DeleteOrphaning => {
+            let (sources, options) =
+                (testbed.objects(target, Side::ControlPlane), json!({"propagationPolicy": "Orphan"}));
+            for name in source_names(round) {
+                sources.cluster.request(Method::DELETE, &sources.path(&name), &options).await?;
+            }
+        }
+        Change::DeleteThenAllow => {
+            delete_sources(testbed, round).await?;
+            sleep(PAUSE).await;
+            annotate_namespace(testbed, round, ALLOW_DELETION, Some("true")).await?;
+        }
         Change::DeleteThenDetach => {
             delete_sources(testbed, round).await?;
             sleep(PAUSE).await;
@@ -66,7 +82,7 @@ pub async fn make(testbed: &Testbed, round: &Round) -> Result<()> {
             }
         }
         Change::DetachNamespace => {
-            set_namespace_policy(testbed, round, Some("detach-on-delete")).await?;
+            annotate_namespace(testbed, round, RECONCILE_POLICY, Some("detach-on-delete")).await?;
             sleep(PAUSE).await;
             delete_sources(testbed, round).await?;
         }
@@ -89,6 +105,15 @@ pub async fn make(testbed: &Testbed, round: &Round) -> Result<()> {
             children.delete(&child_name(round)).await?;
             children.create(&child_name(round), child()).await?;
         }
+        Change::EditTerminating => {
+            let ([sources, copies], mut random) =
+                (Side::BOTH.map(|side| testbed.objects(target, side)), round.random.clone().fork());
+            for name in source_names(round) {
+                copies.patch(&name, json!({"metadata": {"finalizers": [TEARDOWN]}})).await?;
+                copies.delete(&name).await?;
+                sources.patch(&name, random_content(target.kind, &mut random)).await?;
+            }
+        }
     }
     Ok(())
 }
@@ -97,17 +122,30 @@ pub async fn make(testbed: &Testbed, round: &Round) -> Result<()> {
 pub async fn finish(testbed: &Testbed, round: &Round) -> Result<()> {
     let (target, policy) = (&round.target, &round.target.policy);
     match round.change {
-        Change::DeleteSources | Change::DeleteMany | Change::DeleteThenDetach | Change::DeleteCrd(_) => {}
+        Change::DeleteSources
+        | Change::DeleteMany
+        | Change::DeleteThenDetach
+        | Change::DeleteOrphaning
+        | Change::EditTerminating
+        | Change::DeleteCrd(_) => {}
+        Change::DeleteThenAllow => {
+            wait_until_sources_are_gone(testbed, round).await?;
+            annotate_namespace(testbed, round, ALLOW_DELETION, None).await?;
+        }
+        Change::DeleteThenUndo => undo_deletions(testbed, round).await?,
         Change::DetachNamespace => {
             wait_until_sources_are_gone(testbed, round).await?;
-            set_namespace_policy(testbed, round, None).await?;
+            annotate_namespace(testbed, round, RECONCILE_POLICY, None).await?;
         }
         Change::EditPolicy(edit) => {
-            let policies = testbed.policies(policy);
-            wait_unblocking(testbed, "the operator has seen the policy's edit", async || {
-                let Some(live) = policies.find(&policy.name).await? else { return Ok(()) };
-                ensure!(!is_deleting(&live), "the policy is still being deleted");
-                check(&live["status"], &json!({"observedGeneration": live["metadata"]["generation"]}))
+            let (definitions, name) = testbed.definition(policy);
+            wait_unblocking(testbed, "the operator has acted on the policy's edit", async || {
+                if edit.deletes_policy() {
+                    definitions.assert_absent(name).await?;
+                } else {
+                    testbed.current_policy(policy).await?;
+                }
+                matrix::check_finalizers(testbed).await
             })
             .await?;
             if edit != PolicyEdit::Suspend {
@@ -159,6 +197,34 @@ async fn delete_sources(testbed: &Testbed, round: &Round) -> Result<()> {
     Ok(())
 }
 
+/// The sources must come back full, and their copies must be the ones that they had.
+async fn undo_deletions(testbed: &Testbed, round: &Round) -> Result<()> {
+    let [sources, copies] = Side::BOTH.map(|side| testbed.objects(&round.target, side));
+    for name in source_names(round) {
+        wait_resuming(testbed, "the deletion is held", async || {
+            let source = sources.get(&name).await?;
+            ensure!(annotation(&source, DELETION_HELD).is_some(), "it is not: {source}");
+            Ok(())
+        })
+        .await?;
+    }
+    let mut kept = Vec::new();
+    for name in source_names(round) {
+        kept.push((copies.get(&name).await?, name));
+    }
+    administrator::undo_deletions(testbed, &round.target).await?;
+    wait_unblocking(testbed, "the sources are back, with their copies", async || {
+        for (copy, name) in &kept {
+            sources
+                .assert(name, merged(state("full"), json!({"spec": copy["spec"], "data": copy["data"]})))
+                .await?;
+            copies.assert(name, labelled("full", same_uid(copy))).await?;
+        }
+        Ok(())
+    })
+    .await
+}
+
 async fn wait_until_sources_are_gone(testbed: &Testbed, round: &Round) -> Result<()> {
     let sources = testbed.objects(&round.target, Side::ControlPlane);
     wait_unblocking(testbed, "the deleted sources are gone", async || {
@@ -179,20 +245,27 @@ async fn edit_policy(testbed: &Testbed, round: &Round, edit: PolicyEdit) -> Resu
         PolicyEdit::Detach => json!({"defaultReconcilePolicy": "detach-on-delete"}),
         PolicyEdit::Skip => json!({"defaultReconcilePolicy": "skip"}),
         PolicyEdit::Suspend => json!({"suspend": true}),
-        PolicyEdit::ExcludeNamespace => {
+        PolicyEdit::ExcludeNamespace | PolicyEdit::NarrowThenDelete => {
             json!({"namespaces": {"exclude": [round.target.namespace(Side::Workspace)]}})
         }
-        PolicyEdit::Delete => {
-            testbed.policies(policy).delete(&policy.name).await?;
-            return Ok(());
+        PolicyEdit::RemoveKind => {
+            let spec = testbed.world.spec(policy);
+            let others = items(&spec["kinds"]).iter().filter(|entry| entry["kind"] != round.target.kind.kind);
+            json!({"kinds": others.collect::<Vec<_>>()})
         }
+        PolicyEdit::Delete => json!({}),
     };
-    testbed.apply_policy(policy, fields).await
+    testbed.apply_policy(policy, fields).await?;
+    if edit.deletes_policy() {
+        let (definitions, name) = testbed.definition(policy);
+        definitions.delete(name).await?;
+    }
+    Ok(())
 }
 
-async fn set_namespace_policy(testbed: &Testbed, round: &Round, value: Option<&str>) -> Result<()> {
+async fn annotate_namespace(testbed: &Testbed, round: &Round, key: &str, value: Option<&str>) -> Result<()> {
     let namespaces = testbed.cluster(round.target.cluster(Side::ControlPlane)).objects(NAMESPACE, "");
-    namespaces.annotate(&round.target.namespace(Side::ControlPlane), RECONCILE_POLICY, value).await?;
+    namespaces.annotate(&round.target.namespace(Side::ControlPlane), key, value).await?;
     Ok(())
 }
 

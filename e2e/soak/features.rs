@@ -44,11 +44,27 @@ pub enum Feature {
     /// The mirrors of Gadgets hide `/spec/password`.
     Redact,
     SyncLabels,
+    /// `holdDeletions: inBulk`, on the kinds that have no other hold.
+    HoldInBulk,
+    /// `holdDeletions: never`, on the kinds that still have none.
+    HoldNever,
+    /// The policies set no option for safety, so the world has neither the guard nor any of the holds above.
+    NoSafetyOptions,
+    /// A hub's policies come from one SyncPolicySet, and the administrator edits its template.
+    PolicySet,
+    /// Held deletions are approved by `syncer deletions`, which names their UIDs, and not by the token.
+    ApproveByCommand,
+    /// A paused policy is resumed by `syncer resume --keep workspace`, and not by its token.
+    ResumeKeepingWorkspace,
+    /// A SyncFanOut writes one object of each kind to the set's namespaces, the first workspace's first.
+    FanOut,
+    /// That fan-out has `prune: true`.
+    Prune,
 }
 
 /// In how many worlds of a hundred each feature is. Adding one at the end leaves the rest of each seed's
 /// world as it was.
-pub const ODDS: [(Feature, u8); 14] = [
+pub const ODDS: [(Feature, u8); 22] = [
     (Feature::Proxy, 80),
     (Feature::BusyStatus, 40),
     (Feature::KindSelector, 40),
@@ -63,34 +79,33 @@ pub const ODDS: [(Feature, u8); 14] = [
     (Feature::Events, 50),
     (Feature::Redact, 50),
     (Feature::SyncLabels, 40),
+    (Feature::HoldInBulk, 50),
+    (Feature::HoldNever, 70),
+    (Feature::NoSafetyOptions, 35),
+    (Feature::PolicySet, 60),
+    (Feature::ApproveByCommand, 40),
+    (Feature::ResumeKeepingWorkspace, 50),
+    (Feature::FanOut, 85),
+    (Feature::Prune, 65),
 ];
 
 impl Feature {
-    /// Whether the operator that has this SyncPolicy CRD knows the feature.
-    pub fn is_supported_by(self, crd: &Value) -> bool {
-        let spec = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
-        let kind_fields = &spec["properties"]["kinds"]["items"]["properties"];
-        match self {
-            Self::HoldAlways | Self::HoldOnNamespaceDeletion => kind_fields["holdDeletions"].is_object(),
-            Self::Related => kind_fields["related"].is_object(),
-            Self::Events => kind_fields["events"].is_object(),
-            Self::Redact => kind_fields["redact"].is_object(),
-            Self::SyncLabels => spec["properties"]["namespaces"]["properties"]["syncLabels"].is_object(),
-            Self::Proxy
-            | Self::BusyStatus
-            | Self::KindSelector
-            | Self::NamespaceSelector
-            | Self::NamedNamespaces
-            | Self::OverlappingNamespaces
-            | Self::DeletionGuard
-            | Self::TenantCredentials => true,
-        }
+    pub fn is_safety_option(self) -> bool {
+        use Feature::{DeletionGuard, HoldAlways, HoldInBulk, HoldNever, HoldOnNamespaceDeletion};
+        [DeletionGuard, HoldAlways, HoldOnNamespaceDeletion, HoldInBulk, HoldNever].contains(&self)
     }
 
     /// Turns the feature on in a policy's spec. `namespaces` are the world's, by their workspace names.
     pub fn configure(self, spec: &mut Value, namespaces: &[String]) {
         match self {
-            Self::Proxy | Self::BusyStatus => {}
+            Self::Proxy
+            | Self::BusyStatus
+            | Self::NoSafetyOptions
+            | Self::PolicySet
+            | Self::FanOut
+            | Self::Prune
+            | Self::ApproveByCommand
+            | Self::ResumeKeepingWorkspace => {}
             Self::KindSelector => {
                 for kind in kinds(spec) {
                     kind["selector"] =
@@ -108,12 +123,10 @@ impl Feature {
             Self::DeletionGuard => spec["deletionGuard"] = json!({"max": 3, "window": "2s"}),
             Self::HoldAlways => spec["kinds"][0]["holdDeletions"] = "always".into(),
             Self::HoldOnNamespaceDeletion => {
-                for kind in kinds(spec) {
-                    if kind["holdDeletions"].is_null() && kind["kind"] != REGION.kind {
-                        kind["holdDeletions"] = "onNamespaceDeletion".into();
-                    }
-                }
+                set_hold(kinds(spec).filter(|kind| kind["kind"] != REGION.kind), "onNamespaceDeletion");
             }
+            Self::HoldInBulk => set_hold(kinds(spec), "inBulk"),
+            Self::HoldNever => set_hold(kinds(spec), "never"),
             Self::TenantCredentials => spec["credentials"] = json!({"namespaceSecret": TENANT_SECRET}),
             Self::Related => {
                 let related = json!([
@@ -170,7 +183,15 @@ impl Feature {
             | Self::OverlappingNamespaces
             | Self::DeletionGuard
             | Self::HoldAlways
-            | Self::HoldOnNamespaceDeletion => {}
+            | Self::HoldOnNamespaceDeletion
+            | Self::HoldInBulk
+            | Self::HoldNever
+            | Self::NoSafetyOptions
+            | Self::PolicySet
+            | Self::FanOut
+            | Self::Prune
+            | Self::ApproveByCommand
+            | Self::ResumeKeepingWorkspace => {}
         }
         Ok(())
     }
@@ -185,6 +206,13 @@ pub struct Namespace<'a> {
 
 fn kinds(spec: &mut Value) -> impl Iterator<Item = &mut Value> {
     spec["kinds"].as_array_mut().into_iter().flatten()
+}
+
+/// Sets `holdDeletions` on those of the entries that have none.
+fn set_hold<'a>(entries: impl Iterator<Item = &'a mut Value>, hold: &str) {
+    for entry in entries.filter(|entry| entry["holdDeletions"].is_null()) {
+        entry["holdDeletions"] = hold.into();
+    }
 }
 
 /// Sets a field of the spec's entry for `kind`, if it has one.

@@ -5,11 +5,15 @@ mod harness;
 #[path = "mod.rs"]
 mod soak;
 
-use std::path::PathBuf;
+use std::collections::{BTreeSet, VecDeque};
+use std::num::NonZeroUsize;
+use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Parser;
+use parking_lot::Mutex;
+use tokio::runtime::Runtime;
 
 use soak::report::Report;
 use soak::run::{Plan, Soak};
@@ -28,9 +32,9 @@ struct Args {
     /// Play only this round of each seed
     #[arg(long, value_name = "NUMBER")]
     only_round: Option<usize>,
-    /// Test this operator binary, with its own CRD and without the features that it lacks
-    #[arg(long, value_name = "FILE")]
-    binary: Option<PathBuf>,
+    /// How many seeds run at a time, each on servers of its own
+    #[arg(long, default_value = "2")]
+    jobs: NonZeroUsize,
     /// Print each seed's world and rounds, and start nothing
     #[arg(long)]
     list: bool,
@@ -48,7 +52,7 @@ fn parse_seeds(text: &str) -> Result<Seeds> {
 impl Args {
     fn plans(&self) -> Result<Vec<Plan>> {
         // A seed names its namespaces, so it can run only once on the same servers.
-        let seeds: std::collections::BTreeSet<_> = self.seeds.iter().cloned().flatten().collect();
+        let seeds: BTreeSet<_> = self.seeds.iter().cloned().flatten().collect();
         let mut plans = Vec::new();
         for seed in seeds {
             let mut plan = Plan::choose(seed, self.rounds);
@@ -60,8 +64,15 @@ impl Args {
     }
 }
 
-#[tokio::main]
-async fn main() -> Result<()> {
+/// What the jobs share.
+#[derive(Default)]
+struct Progress {
+    waiting: VecDeque<Plan>,
+    report: Report,
+    failed: BTreeSet<u64>,
+}
+
+fn main() -> Result<()> {
     let args = Args::parse();
     let plans = args.plans()?;
     if args.list {
@@ -73,32 +84,50 @@ async fn main() -> Result<()> {
         }
         return Ok(());
     }
-    let outcome = tokio::select! {
-        outcome = run_all(plans, args.binary.unwrap_or_else(harness::operator_binary)) => outcome,
-        _ = tokio::signal::ctrl_c() => Err(anyhow!("interrupted")),
-    };
-    harness::clean_up()?;
-    outcome
-}
-
-/// A seed that fails does not stop the others.
-async fn run_all(plans: Vec<Plan>, binary: PathBuf) -> Result<()> {
-    ensure!(binary.is_file(), "there is no operator binary at {}", binary.display());
     let (started, count) = (Instant::now(), plans.len());
-    let (mut report, mut failed) = (Report::default(), Vec::new());
-    let mut servers = Servers::start().await?;
-    for Plan { world, rounds } in plans {
-        let (seed, seed_started) = (world.seed, Instant::now());
-        match Soak::start(&mut servers, world, &binary).await?.run(&rounds, &mut report).await {
-            Ok(()) => println!("  passed in {:.0?}", seed_started.elapsed()),
-            Err(error) => {
-                println!("  FAILED after {:.0?}: {error:?}\n", seed_started.elapsed());
-                failed.push(seed);
-            }
-        }
-    }
+    let progress = Mutex::new(Progress { waiting: plans.into(), ..Progress::default() });
+    let outcome = run_jobs(args.jobs.get().min(count), &progress);
+    harness::clean_up()?;
+    outcome?;
+
+    let Progress { report, failed, .. } = progress.into_inner();
     println!("\n{report}");
     ensure!(failed.is_empty(), "{} of {count} seeds failed: {failed:?}", failed.len());
     println!("Every seed passed: {count} in {:.0?}.", started.elapsed());
+    Ok(())
+}
+
+/// Each job has a thread, because a judge reads its logs without yielding.
+fn run_jobs(count: usize, progress: &Mutex<Progress>) -> Result<()> {
+    let runtime = Runtime::new()?;
+    let job = || {
+        runtime.block_on(async {
+            tokio::select! {
+                outcome = run_seeds(progress) => outcome,
+                _ = tokio::signal::ctrl_c() => Err(anyhow!("interrupted")),
+            }
+        })
+    };
+    thread::scope(|scope| {
+        let jobs: Vec<_> = (0..count).map(|_| scope.spawn(job)).collect();
+        jobs.into_iter().try_for_each(|job| job.join().map_err(|_| anyhow!("a job panicked"))?)
+    })
+}
+
+/// Takes seeds until none is left. One that fails does not stop the others.
+async fn run_seeds(progress: &Mutex<Progress>) -> Result<()> {
+    let mut servers = Servers::start().await?;
+    let next = || progress.lock().waiting.pop_front();
+    while let Some(Plan { world, rounds }) = next() {
+        let (seed, started, mut report) = (world.seed, Instant::now(), Report::default());
+        match Soak::start(&mut servers, world).await?.run(&rounds, &mut report).await {
+            Ok(()) => println!("Seed {seed} passed in {:.0?}", started.elapsed()),
+            Err(error) => {
+                println!("Seed {seed} FAILED after {:.0?}: {error:?}\n", started.elapsed());
+                progress.lock().failed.insert(seed);
+            }
+        }
+        progress.lock().report += report;
+    }
     Ok(())
 }

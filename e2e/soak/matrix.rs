@@ -6,12 +6,12 @@ use anyhow::bail;
 
 use super::features::{Feature, TENANT_SECRET};
 use super::object::{
-    PLACEHOLDER, annotation, content, has_finalizer, is_deleting, is_full, is_mirror, items, label, name,
-    ready_reason,
+    PLACEHOLDER, annotation, content, has_finalizer, is_deleting, is_full, is_mirror, items, label,
+    may_provision, name, namespace, ready_reason,
 };
-use super::tenant;
 use super::testbed::Testbed;
-use super::world::{Collection, Policy, Side, World};
+use super::world::{ClusterRef, Collection, KINDS, Policy, Side, World};
+use super::{fan_out, tenant};
 use crate::harness::Kind;
 use crate::harness::prelude::*;
 
@@ -20,15 +20,64 @@ pub async fn check_all(testbed: &Testbed) -> Result<()> {
     for policy in &testbed.world.policies {
         check_policy(testbed, policy).await?;
     }
+    if testbed.world.has(Feature::FanOut) {
+        fan_out::check_all(testbed).await?;
+    }
+    check_finalizers(testbed).await
+}
+
+/// Every full source has reached the workspace, or says why not. This holds while teardowns still hang.
+pub async fn check_nothing_is_silent(testbed: &Testbed) -> Result<()> {
+    for collection in testbed.world.collections() {
+        let copies = by_name(testbed, &collection, Side::Workspace).await?;
+        for (name, source) in by_name(testbed, &collection, Side::ControlPlane).await? {
+            let copy = copies.get(&name);
+            ensure!(!is_silent(&source, copy), "{source} does not say why its copy is {}", json!(copy));
+        }
+    }
+    Ok(())
+}
+
+/// Whether a full source's content is not in the workspace, and it gives no reason.
+pub fn is_silent(source: &Value, copy: Option<&Value>) -> bool {
+    label(source, STATE) == Some("full")
+        && !is_deleting(source)
+        && copy.is_none_or(|copy| content(copy) != content(source))
+        && annotation(source, PROBLEM).is_none()
+}
+
+/// Each of the operator's finalizers is on an object that a policy syncs, and would therefore let go.
+pub async fn check_finalizers(testbed: &Testbed) -> Result<()> {
+    let world = &testbed.world;
+    let mut synced = BTreeSet::new();
+    for policy in &world.policies {
+        let Some(live) = testbed.policies(policy).find(&policy.name).await? else { continue };
+        for collection in [world.collections(), world.related_collections()].concat() {
+            if collection.policy.name == policy.name && collection.is_in_scope(&live["spec"]) {
+                synced.insert((
+                    &*policy.name,
+                    collection.kind.kind,
+                    collection.namespace(Side::ControlPlane),
+                ));
+            }
+        }
+    }
+    for kind in KINDS.into_iter().chain([CONFIG_MAP]) {
+        for object in testbed.cluster(ClusterRef::ControlPlane).objects(kind, "").list().await? {
+            let place =
+                (label(&object, POLICY).unwrap_or_default(), kind.kind, namespace(&object).to_owned());
+            let is_left = has_finalizer(&object) && !synced.contains(&place);
+            ensure!(!is_left, "no policy will remove the finalizer of {object}");
+        }
+    }
     Ok(())
 }
 
 async fn check_policy(testbed: &Testbed, policy: &Policy) -> Result<()> {
     let world = &testbed.world;
-    let live = testbed.policies(policy).get(&policy.name).await?;
+    let live = testbed.current_policy(policy).await?;
     let status = &live["status"];
-    let is_current = status["observedGeneration"] == live["metadata"]["generation"];
-    ensure!(is_current && ready_reason(&live) == Some("Synced"), "{} is not Ready: {status}", policy.name);
+    ensure!(ready_reason(&live) == Some("Synced"), "{} is not Ready: {status}", policy.name);
 
     let mut summary = BTreeMap::from(["full", "observed", "orphaned", "problems"].map(|column| (column, 0)));
     for collection in world.collections().iter().filter(|collection| collection.policy.name == policy.name) {
@@ -104,7 +153,7 @@ fn check_selected_pair(
     let (object, state) = match (control_plane, workspace) {
         (None, Some(copy)) if is_full(copy) => return Ok("orphaned"),
         (None, _) => bail!("there is no mirror"),
-        (Some(mirror), None) if label(mirror, MANAGEMENT_POLICY) == Some("observed") => (mirror, "orphaned"),
+        (Some(mirror), None) if !may_provision(mirror) => (mirror, "orphaned"),
         (Some(source), None) if annotation(source, REDACTED).is_some() => {
             mentions(annotation(source, PROBLEM).unwrap_or_default(), &["Redacted"])?;
             return Ok("problems");

@@ -12,11 +12,17 @@ pub const SECRET_PREFIX: &str = "not-for-logs";
 pub const CHILD: &str = "test.example.com/child";
 /// The label that takes a source out of a policy with a selector.
 pub const SCRATCH: &str = "test.example.com/scratch";
+/// The label of a policy that a set made.
+pub const SET: &str = "sync.entigo.com/set";
 /// What a mirror has in a hidden value's place.
 pub const PLACEHOLDER: &str = "(redacted)";
 
 pub fn name(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+pub fn uid(object: &Value) -> &str {
+    object["metadata"]["uid"].as_str().unwrap_or_default()
 }
 
 pub fn namespace(object: &Value) -> &str {
@@ -66,6 +72,15 @@ pub fn is_mirror(object: &Value) -> bool {
     annotation(object, MIRRORED_UID).is_some() || label(object, MANAGEMENT_POLICY) == Some("observed")
 }
 
+/// A source that was handed back provisions only once somebody has labelled it `full` since.
+pub fn may_provision(source: &Value) -> bool {
+    match (label(source, MANAGEMENT_POLICY), annotation(source, HANDED_BACK)) {
+        (None | Some("full"), None) => true,
+        (Some("full"), Some(label_then)) => label_then != "full",
+        _ => false,
+    }
+}
+
 pub fn content(object: &Value) -> [&Value; 2] {
     [&object["spec"], &object["data"]]
 }
@@ -74,6 +89,25 @@ pub fn content(object: &Value) -> [&Value; 2] {
 pub fn ready_reason(policy: &Value) -> Option<&str> {
     let conditions = items(&policy["status"]["conditions"]);
     conditions.iter().find(|condition| condition["type"] == "Ready")?["reason"].as_str()
+}
+
+/// The token that would resume a policy, while a restore has paused it.
+pub fn pause_token(policy: &Value) -> Option<&str> {
+    let token = policy["status"]["restored"]["token"].as_str();
+    token.filter(|token| annotation(policy, RESUME) != Some(token))
+}
+
+/// The entry of a policy's spec that has `kind` synced. That of a related ConfigMap is its parent's.
+pub fn syncing_entry(spec: &Value, kind: Kind) -> Option<&Value> {
+    let kind = if kind.kind == CONFIG_MAP.kind { WIDGET } else { kind };
+    items(&spec["kinds"]).iter().find(|entry| entry["kind"] == kind.kind)
+}
+
+/// The `holdDeletions` that is in force for `kind` under a policy's spec.
+pub fn hold_setting(spec: &Value, kind: Kind) -> &str {
+    let entry = items(&spec["kinds"]).iter().find(|entry| entry["kind"] == kind.kind);
+    let default = if is_custom(kind) { "inBulk" } else { "onNamespaceDeletion" };
+    entry.and_then(|entry| entry["holdDeletions"].as_str()).unwrap_or(default)
 }
 
 pub fn is_custom(kind: Kind) -> bool {

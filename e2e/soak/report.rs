@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::AddAssign;
 use std::time::Duration;
 
 #[derive(Default)]
@@ -21,6 +22,21 @@ impl Report {
 
     pub fn accepted_operations(&self) -> usize {
         self.operations.values().sum()
+    }
+}
+
+impl AddAssign for Report {
+    fn add_assign(&mut self, other: Self) {
+        for (operation, count) in other.operations {
+            *self.operations.entry(operation).or_default() += count;
+        }
+        self.refused_operations += other.refused_operations;
+        for (fault, times) in other.recoveries {
+            self.recoveries.entry(fault).or_default().extend(times);
+        }
+        for (what, count) in other.coverage {
+            *self.coverage.entry(what).or_default() += count;
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ use super::report::Report;
 use super::schedule::{Fault, Round};
 use super::servers::Servers;
 use super::testbed::Testbed;
-use super::world::{ClusterRef, Side, World};
+use super::world::{Side, World};
 use super::{changes, matrix, tenant, users};
 use crate::harness::prelude::*;
 
@@ -52,18 +52,15 @@ pub struct Soak {
 }
 
 impl Soak {
-    /// Sets the world up for an operator binary, without the features that its CRD lacks.
-    pub async fn start(servers: &mut Servers, mut world: World, binary: &Path) -> Result<Self> {
+    pub async fn start(servers: &mut Servers, world: World) -> Result<Self> {
         servers.replace_if_broken().await?;
         let mut clusters = BTreeMap::new();
         for cluster in world.clusters() {
-            clusters.insert(cluster, servers.clean_cluster(cluster, binary).await?);
+            clusters.insert(cluster, servers.clean_cluster(cluster).await?);
         }
-        let crd = clusters[&ClusterRef::ControlPlane].objects(CRD, "").get(&SYNC_POLICY.crd_name()).await?;
-        world.features.retain(|feature| feature.is_supported_by(&crd));
         println!("{world}");
         let judge = Judge::start(world.clone(), &clusters)?;
-        let testbed = Testbed::start(world, &clusters, binary).await?;
+        let testbed = Testbed::start(world, &clusters).await?;
         Ok(Self { testbed, judge, journal: Journal::default() })
     }
 
@@ -79,19 +76,18 @@ impl Soak {
     }
 
     async fn play_all(&mut self, rounds: &[Round], report: &mut Report) -> Result<()> {
+        let seed = self.testbed.world.seed;
         for round in rounds {
-            println!("  {round}");
+            println!("  seed {seed}, {round}");
             let recovery = self.play(round, report).await?;
-            println!("    in step after {recovery:.1?}");
+            println!("  seed {seed}, round {}: in step after {recovery:.1?}", round.number);
             for fault in &round.faults {
                 report.recoveries.entry(fault.name()).or_default().push(recovery);
             }
         }
         self.restart_when_idle().await?;
         self.judge.check_everything(&self.testbed, &self.journal).await?;
-        for (what, count) in self.judge.coverage() {
-            *report.coverage.entry(what).or_default() += count;
-        }
+        report.coverage = self.judge.coverage();
         ensure!(report.refused_operations <= report.accepted_operations(), "most operations were refused");
         Ok(())
     }
@@ -145,6 +141,10 @@ impl Soak {
         drop(busy_controller);
 
         self.judging(async |testbed| {
+            if !round.change.stops_writes() {
+                let speaks = async || matrix::check_nothing_is_silent(testbed).await;
+                users::wait_resuming(testbed, "every source is sent, or says why not", speaks).await?;
+            }
             changes::finish(testbed, round).await?;
             wait_until_in_step(testbed).await
         })

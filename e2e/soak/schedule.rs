@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::features::Feature;
-use super::object::is_custom;
+use super::object::{hold_setting, is_custom};
 use super::world::{ClusterRef, Collection, Side, World};
 
 /// Longer than the deletion guard's window, and than the 5 s for which a delete may trust a read.
@@ -46,6 +46,12 @@ pub enum Change {
     DeleteMany,
     /// Deletes sources, and annotates them `detach-on-delete` a moment later.
     DeleteThenDetach,
+    /// Deletes sources with `--cascade=orphan`.
+    DeleteOrphaning,
+    /// Deletes sources, and then annotates their namespace `allow-deletion`.
+    DeleteThenAllow,
+    /// Deletes sources in bulk, and runs `syncer deletions --undo` once they are held.
+    DeleteThenUndo,
     /// Annotates the namespace `detach-on-delete`, and deletes sources.
     DetachNamespace,
     /// Edits the policy so that it allows no delete, and deletes sources.
@@ -55,6 +61,8 @@ pub enum Change {
     DeleteCrd(Side),
     /// Restores a child that inherited `full` without its owner reference, and later deletes its mirror.
     DropOwner,
+    /// Deletes copies whose teardown hangs, and edits their sources.
+    EditTerminating,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,7 +71,11 @@ pub enum PolicyEdit {
     Skip,
     Suspend,
     ExcludeNamespace,
+    /// Takes the kind out of `kinds`.
+    RemoveKind,
     Delete,
+    /// Excludes the namespace, and then deletes the policy, which no longer names all that it holds.
+    NarrowThenDelete,
 }
 
 #[derive(Clone, Debug)]
@@ -81,13 +93,16 @@ pub struct Round {
 
 impl Round {
     pub fn choose(world: &World, number: usize, mut random: Rng) -> Self {
-        let change = choose_change(&mut random);
+        let mut change = choose_change(&mut random);
         let mut targets = world.collections();
         targets.retain(|target| target.kind.namespaced);
         if matches!(change, Change::DeleteCrd(_)) {
             targets.retain(|target| is_custom(target.kind));
         }
         let target = pick(&targets, &mut random);
+        if !change.is_possible(world, &target) {
+            change = Change::DeleteSources;
+        }
 
         // Chance alone would seldom bring together the two things that make a wrong delete most likely.
         let mut candidates = riskiest_faults(change, &target);
@@ -114,17 +129,24 @@ fn pick<T: Clone>(choices: &[T], random: &mut Rng) -> T {
 }
 
 fn choose_change(random: &mut Rng) -> Change {
-    use PolicyEdit::{Delete, Detach, ExcludeNamespace, Skip, Suspend};
-    let edit = pick(&[Detach, Detach, Skip, Suspend, ExcludeNamespace, Delete], random);
+    use PolicyEdit::{Delete, Detach, ExcludeNamespace, NarrowThenDelete, RemoveKind, Skip, Suspend};
+    let edit = pick(
+        &[Detach, Detach, Skip, Suspend, ExcludeNamespace, RemoveKind, Delete, NarrowThenDelete],
+        random,
+    );
     let side = pick(&[Side::ControlPlane, Side::ControlPlane, Side::Workspace], random);
     match random.u8(..100) {
-        0..14 => Change::DeleteSources,
-        14..26 => Change::DeleteMany,
-        26..36 => Change::DeleteThenDetach,
-        36..42 => Change::DetachNamespace,
-        42..66 => Change::EditPolicy(edit),
-        66..78 => Change::DeleteNamespace(side),
-        78..92 => Change::DeleteCrd(side),
+        0..12 => Change::DeleteThenUndo,
+        12..18 => Change::DeleteOrphaning,
+        18..23 => Change::DeleteThenAllow,
+        23..31 => Change::DeleteMany,
+        31..38 => Change::DeleteThenDetach,
+        38..43 => Change::DetachNamespace,
+        43..67 => Change::EditPolicy(edit),
+        67..78 => Change::DeleteNamespace(side),
+        78..89 => Change::DeleteCrd(side),
+        89..92 => Change::DeleteSources,
+        92..96 => Change::EditTerminating,
         _ => Change::DropOwner,
     }
 }
@@ -135,13 +157,20 @@ fn riskiest_faults(change: Change, target: &Collection) -> Vec<Fault> {
         (ClusterRef::ControlPlane, target.policy.workspace, target.policy.home);
     match change {
         Change::DeleteSources => {
-            vec![Fault::ProxyNotFound(workspace), Fault::Restore(target.policy.remote())]
+            vec![Fault::ProxyNotFound(workspace), Fault::Restore(workspace), Fault::Restore(control_plane)]
         }
+        Change::DeleteOrphaning | Change::DeleteThenUndo => {
+            vec![Fault::Kill(home), Fault::Cut(control_plane)]
+        }
+        Change::DeleteThenAllow => vec![Fault::Restore(control_plane)],
         Change::DeleteMany => vec![Fault::Cut(control_plane), Fault::BadGateway(control_plane)],
         Change::DeleteThenDetach => vec![Fault::Throttle(workspace)],
         Change::DetachNamespace => vec![Fault::Cut(control_plane), Fault::LostAnswers(control_plane)],
-        Change::EditPolicy(_) => vec![Fault::LatePolicyWatch(home), Fault::Restore(home)],
-        Change::DeleteNamespace(_) => vec![Fault::Kill(home), Fault::Cut(workspace)],
+        Change::EditPolicy(PolicyEdit::RemoveKind | PolicyEdit::NarrowThenDelete) => vec![Fault::Kill(home)],
+        Change::EditPolicy(_) => vec![Fault::LatePolicyWatch(home), Fault::Restore(home), Fault::Kill(home)],
+        Change::DeleteNamespace(_) | Change::EditTerminating => {
+            vec![Fault::Kill(home), Fault::Cut(workspace)]
+        }
         Change::DeleteCrd(_) => vec![Fault::Cut(workspace), Fault::BadGateway(workspace)],
         Change::DropOwner => vec![Fault::Kill(home)],
     }
@@ -175,6 +204,29 @@ fn second_fault(first: Fault, target: &Collection, random: &mut Rng) -> Option<F
         Fault::Silence(_) | Fault::Expiry(_) | Fault::LatePolicyWatch(_) => None,
         Fault::Kill(_) => Some(Fault::Cut(other_cluster)),
         _ => Some(pick(&[Fault::Kill(target.policy.home), Fault::Cut(other_cluster)], random)),
+    }
+}
+
+impl Change {
+    /// Whether the administrator has asked that nothing go down, which needs no explaining.
+    pub fn stops_writes(self) -> bool {
+        matches!(self, Self::EditPolicy(PolicyEdit::Skip | PolicyEdit::Suspend))
+    }
+
+    fn is_possible(self, world: &World, target: &Collection) -> bool {
+        match self {
+            Self::DeleteThenUndo => {
+                matches!(hold_setting(&world.spec(&target.policy), target.kind), "inBulk" | "always")
+            }
+            Self::EditPolicy(PolicyEdit::RemoveKind) => target.policy.kinds.len() > 1,
+            _ => true,
+        }
+    }
+}
+
+impl PolicyEdit {
+    pub fn deletes_policy(self) -> bool {
+        matches!(self, Self::Delete | Self::NarrowThenDelete)
     }
 }
 

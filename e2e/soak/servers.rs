@@ -1,7 +1,6 @@
 //! The API servers. Starting one costs as much as a round, so the seeds of a run share them.
 
 use std::fs;
-use std::path::Path;
 
 use super::features::TENANT;
 use super::object::{finalizers, name, namespace};
@@ -48,8 +47,8 @@ impl Servers {
         true
     }
 
-    /// The cluster as its administrator, with that binary's CRD and no object of an earlier seed.
-    pub async fn clean_cluster(&mut self, cluster: ClusterRef, binary: &Path) -> Result<Cluster> {
+    /// The cluster as its administrator, with the operator's CRDs and no object of an earlier seed.
+    pub async fn clean_cluster(&mut self, cluster: ClusterRef) -> Result<Cluster> {
         let admin = match cluster {
             ClusterRef::ControlPlane => &self.pair.control_plane,
             ClusterRef::Workspace(index) => {
@@ -59,7 +58,7 @@ impl Servers {
                 &self.workspaces[index]
             }
         };
-        admin.install_policy_crd_from(binary).await?;
+        admin.install_all_crds().await?;
         admin.create_namespace(OPERATOR_NAMESPACE).await?;
         eventually("the earlier seed's objects are gone", async || remove_objects(admin).await).await?;
         Ok(admin.clone())
@@ -68,7 +67,7 @@ impl Servers {
 
 /// Namespaces stay, since deleting them is slow and each seed has its own.
 async fn remove_objects(admin: &Cluster) -> Result<()> {
-    for kind in KINDS.into_iter().chain([CONFIG_MAP, SYNC_POLICY]) {
+    for kind in KINDS.into_iter().chain([CONFIG_MAP, SYNC_FAN_OUT, SYNC_POLICY_SET, SYNC_POLICY]) {
         for object in admin.objects(kind, "").list().await? {
             if kind.namespaced && !namespace(&object).contains("team-") {
                 continue;
@@ -83,7 +82,8 @@ async fn remove_objects(admin: &Cluster) -> Result<()> {
     Ok(())
 }
 
-/// Every write by the user and the operator with its request and its answer, and Kubernetes' own deletes.
+/// Every write by the user and the operator with its request and its answer, and Kubernetes' own deletes and
+/// removals of finalizers.
 fn audit_policy() -> Value {
     let writes = ["create", "update", "patch", "delete", "deletecollection"];
     let resource = |kind: Kind| json!({"group": kind.group_and_version().0, "resources": [kind.plural]});
@@ -98,6 +98,12 @@ fn audit_policy() -> Value {
                 "level": "Metadata",
                 "userGroups": ["system:serviceaccounts:kube-system"],
                 "verbs": ["delete", "deletecollection"],
+                "resources": synced,
+            },
+            {
+                "level": "RequestResponse",
+                "users": ["system:serviceaccount:kube-system:generic-garbage-collector"],
+                "verbs": ["patch"],
                 "resources": synced,
             },
         ],

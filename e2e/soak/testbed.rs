@@ -1,12 +1,12 @@
 //! A world on real servers: its namespaces, its policies, and its operators behind links that can fail.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
+use super::fan_out;
 use super::features::{Feature, Namespace};
 use super::object::is_custom;
 use super::servers::{OPERATOR, OPERATOR_NAMESPACE, USER};
-use super::world::{ClusterRef, Collection, KINDS, Policy, Side, World};
+use super::world::{ClusterRef, Collection, KINDS, Policy, SET_NAME, Side, World};
 use crate::harness::prelude::*;
 use crate::harness::{ApiError, Cluster, Kind, Launch, Operator};
 
@@ -26,11 +26,7 @@ pub struct Testbed {
 }
 
 impl Testbed {
-    pub async fn start(
-        world: World,
-        clusters: &BTreeMap<ClusterRef, Cluster>,
-        binary: &Path,
-    ) -> Result<Self> {
+    pub async fn start(world: World, clusters: &BTreeMap<ClusterRef, Cluster>) -> Result<Self> {
         let mut endpoints = BTreeMap::new();
         for (cluster, admin) in clusters {
             endpoints.insert(*cluster, Endpoint::start(admin, &world).await?);
@@ -48,13 +44,16 @@ impl Testbed {
             }
             let kubeconfig = testbed.relay(policy.remote()).cluster.kubeconfig();
             let secrets = testbed.cluster(policy.home).objects(SECRET, OPERATOR_NAMESPACE);
-            secrets.apply(&policy.name, json!({"stringData": {"kubeconfig": kubeconfig}})).await?;
+            let secret = json!({"stringData": {"kubeconfig": kubeconfig}});
+            secrets.apply(&policy.name, merged(secret, testbed.world.secret_labels(&policy))).await?;
             testbed.apply_policy(&policy, json!({})).await?;
+        }
+        if testbed.world.has(Feature::FanOut) {
+            fan_out::apply(&testbed).await?;
         }
         for policy in &testbed.world.policies {
             if !testbed.operators.contains_key(&policy.home) {
                 let launch = Launch::new(testbed.relay(policy.home).cluster.clone())
-                    .binary(binary)
                     .args(&["--namespace", OPERATOR_NAMESPACE])
                     .env("RUST_LOG", "workspace_syncer=debug");
                 testbed.operators.insert(policy.home, launch.start()?);
@@ -90,11 +89,37 @@ impl Testbed {
         self.cluster(policy.home).objects(SYNC_POLICY, "")
     }
 
-    /// Applies the world's spec for the policy, with `edit` merged into it.
+    /// What the administrator edits to change a policy, by its name: the policy itself, or its set.
+    pub fn definition<'a>(&self, policy: &'a Policy) -> (Objects, &'a str) {
+        if self.world.has(Feature::PolicySet) {
+            (self.cluster(policy.home).objects(SYNC_POLICY_SET, ""), SET_NAME)
+        } else {
+            (self.policies(policy), &policy.name)
+        }
+    }
+
+    /// Applies the world's spec for the policy, with `edit` merged into it. In a set, all policies follow.
     pub async fn apply_policy(&self, policy: &Policy, edit: Value) -> Result<()> {
-        let spec = merged(self.world.spec(policy), edit);
-        self.policies(policy).apply(&policy.name, json!({"spec": spec})).await?;
+        let spec = if self.world.has(Feature::PolicySet) {
+            self.world.set_spec(edit)
+        } else {
+            merged(self.world.spec(policy), edit)
+        };
+        let (objects, name) = self.definition(policy);
+        objects.apply(name, json!({"spec": spec})).await?;
         Ok(())
+    }
+
+    /// The policy, once the operator has acted on the last edit of it or of its set.
+    pub async fn current_policy(&self, policy: &Policy) -> Result<Value> {
+        let (objects, name) = self.definition(policy);
+        let (definition, live) = (objects.get(name).await?, self.policies(policy).get(&policy.name).await?);
+        for object in [&definition, &live] {
+            let status = &object["status"];
+            let is_current = status["observedGeneration"] == object["metadata"]["generation"];
+            ensure!(is_current, "the operator has not seen the edit of {}: {status}", policy.name);
+        }
+        Ok(live)
     }
 
     /// Makes sure of a namespace on both sides, with all that the world's features need there.

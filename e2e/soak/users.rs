@@ -7,18 +7,24 @@ use fastrand::Rng;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::features::Feature;
-use super::object::{SCRATCH, SECRET_PREFIX, annotation, finalizers, is_deleting, name, namespace};
+use super::object::{SCRATCH, SECRET_PREFIX, finalizers, is_deleting, name, namespace};
 use super::report::Report;
-use super::tenant;
 use super::testbed::{Testbed, is_expected_refusal};
 use super::world::{ClusterRef, KINDS, Side, World};
+use super::{administrator, fan_out, tenant};
 use crate::harness::prelude::*;
 use crate::harness::{Kind, eventually_within};
 
 /// How many pairs the users share. They are few, so that changes to one pair often meet.
 const PAIRS: usize = 20;
+/// How many changes to a fan-out follow each batch of the others.
+const FAN_OUT_OPERATIONS: usize = 4;
 /// A workspace controller's finalizer.
-const TEARDOWN: &str = "test.example.com/teardown";
+pub const TEARDOWN: &str = "test.example.com/teardown";
+/// The garbage collector's finalizer, which it is slow to act on after a restore, or under a new CRD.
+const ORPHAN: &str = "orphan";
+/// Each look lists everything, so looking more often would only slow the servers down.
+const POLL: Duration = Duration::from_millis(500);
 /// A silent link takes up to 30 s to be noticed, and retries back off.
 const RECOVERY: Duration = Duration::from_secs(90);
 
@@ -41,11 +47,24 @@ pub async fn act(
             continue;
         }
         let name = format!("object-{}", random.usize(..names));
-        match operate(&testbed.world, &testbed.objects(collection, side), &name, side, random).await {
-            Ok(operation) => report.count_operation(operation),
-            Err(error) if is_expected_refusal(&error) => report.refused_operations += 1,
-            Err(error) => return Err(error),
+        let outcome = operate(&testbed.world, &testbed.objects(collection, side), &name, side, random).await;
+        count_outcome(outcome, report)?;
+    }
+    if testbed.world.has(Feature::FanOut) {
+        for _ in 0..FAN_OUT_OPERATIONS {
+            if let Some(outcome) = fan_out::operate(testbed, down, random.fork()).await.transpose() {
+                count_outcome(outcome, report)?;
+            }
         }
+    }
+    Ok(())
+}
+
+fn count_outcome(outcome: Result<&'static str>, report: &mut Report) -> Result<()> {
+    match outcome {
+        Ok(operation) => report.count_operation(operation),
+        Err(error) if is_expected_refusal(&error) => report.refused_operations += 1,
+        Err(error) => return Err(error),
     }
     Ok(())
 }
@@ -77,8 +96,13 @@ async fn operate(
 
     let Some(object) = objects.find(name).await? else {
         let mut fields = merged(content, labels(json!({MANAGEMENT_POLICY: policy, MANAGED_BY: manager})));
-        if side == Side::ControlPlane && random.u8(..6) == 0 {
-            fields = annotated(RECONCILE_POLICY, "detach-on-delete", fields);
+        if side == Side::ControlPlane {
+            fields = match random.u8(..12) {
+                0..2 => annotated(RECONCILE_POLICY, "detach-on-delete", fields),
+                2 => annotated(RECONCILE_POLICY, "detach", fields),
+                3..5 => annotated(ALLOW_DELETION, "true", fields),
+                _ => fields,
+            };
         }
         objects.create(name, fields).await?;
         return Ok("creates");
@@ -118,15 +142,32 @@ pub fn write_status_busily(objects: &Objects, name: String) -> AbortOnDropHandle
     }))
 }
 
-/// Waits for `condition`, and meanwhile does what a deletion may rightly wait for: it approves held
-/// deletions, and finishes the workspace's teardowns. So any finalizer that stays is stuck.
-pub async fn wait_unblocking(
+/// Waits for `condition`, and meanwhile resumes any policy that a restore has paused.
+pub async fn wait_resuming(
     testbed: &Testbed,
     what: &str,
     condition: impl AsyncFn() -> Result<()>,
 ) -> Result<()> {
     eventually_within(RECOVERY, what, async || {
-        approve_held_deletions(testbed).await?;
+        administrator::resume_paused_policies(testbed).await?;
+        let outcome = condition().await;
+        if outcome.is_err() {
+            tokio::time::sleep(POLL).await;
+        }
+        outcome
+    })
+    .await
+}
+
+/// Like [`wait_resuming`], and also does what a deletion may rightly wait for: it approves held deletions,
+/// and finishes teardowns. So any finalizer that stays is stuck.
+pub async fn wait_unblocking(
+    testbed: &Testbed,
+    what: &str,
+    condition: impl AsyncFn() -> Result<()>,
+) -> Result<()> {
+    wait_resuming(testbed, what, async || {
+        administrator::approve_held_deletions(testbed).await?;
         finish_teardowns(testbed).await?;
         tenant::collect_garbage(testbed).await?;
         condition().await
@@ -134,26 +175,17 @@ pub async fn wait_unblocking(
     .await
 }
 
-async fn approve_held_deletions(testbed: &Testbed) -> Result<()> {
-    for policy in &testbed.world.policies {
-        let policies = testbed.policies(policy);
-        let Some(live) = policies.find(&policy.name).await? else { continue };
-        let token = live["status"]["heldDeletions"]["token"].as_str();
-        if token.is_some() && token != annotation(&live, APPROVE_DELETIONS) {
-            policies.annotate(&policy.name, APPROVE_DELETIONS, token).await?;
-        }
-    }
-    Ok(())
-}
-
 async fn finish_teardowns(testbed: &Testbed) -> Result<()> {
-    for workspace in testbed.world.clusters().filter(|cluster| cluster.side() == Side::Workspace) {
-        let cluster = testbed.cluster(workspace);
+    for cluster in testbed.world.clusters() {
+        let cluster = testbed.cluster(cluster);
         for kind in KINDS {
             for object in cluster.objects(kind, "").list().await? {
-                if finalizers(&object).iter().any(|finalizer| finalizer == TEARDOWN) {
-                    let objects = cluster.objects(kind, namespace(&object));
-                    objects.patch(name(&object), json!({"metadata": {"finalizers": null}})).await?;
+                let mut others = finalizers(&object).to_vec();
+                others.retain(|finalizer| finalizer != TEARDOWN && finalizer != ORPHAN);
+                if others != finalizers(&object) {
+                    let version = &object["metadata"]["resourceVersion"];
+                    let patch = json!({"metadata": {"resourceVersion": version, "finalizers": others}});
+                    cluster.objects(kind, namespace(&object)).patch(name(&object), patch).await?;
                 }
             }
         }

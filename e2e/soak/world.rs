@@ -6,12 +6,16 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::features::{Feature, ODDS};
-use super::object::{PLACEHOLDER, SCRATCH, content, label};
+use super::object::{PLACEHOLDER, SCRATCH, content, items, label, syncing_entry};
 use crate::harness::Kind;
 use crate::harness::prelude::*;
 
 /// With and without a status subresource, one whose values must not leak, and a cluster-scoped one.
 pub const KINDS: [Kind; 4] = [WIDGET, GADGET, SECRET, REGION];
+/// The SyncPolicySet of a world that has one.
+pub const SET_NAME: &str = "fleet";
+/// The label by which a set selects its own seed's kubeconfig Secrets.
+const SEED: &str = "test.example.com/seed";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ClusterRef {
@@ -64,10 +68,10 @@ pub struct World {
 impl World {
     pub fn choose(seed: u64, mut random: Rng) -> Self {
         let layout = if random.bool() { Layout::Agent } else { Layout::Hub };
-        let policy_count = random.usize(1..=3);
-        let workspaces = random.usize(1..=policy_count);
+        let mut policy_count = random.usize(1..=3);
+        let mut workspaces = random.usize(1..=policy_count);
         let teams = &["a", "b", "c"][..random.usize(1..=3)];
-        let prefixes = [if random.u8(..3) == 0 { "main-" } else { "" }, "prod-", "dev-"];
+        let mut prefixes = [if random.u8(..3) == 0 { "main-" } else { "" }, "prod-", "dev-"];
         let delay = Duration::from_millis(if random.u8(..3) == 0 { 0 } else { random.u64(1..=100) });
 
         let mut features = Vec::new();
@@ -75,6 +79,24 @@ impl World {
             if random.u8(..100) < odds {
                 features.push(feature);
             }
+        }
+        if features.contains(&Feature::NoSafetyOptions) {
+            features.retain(|feature| !feature.is_safety_option());
+        }
+        if matches!(layout, Layout::Agent) {
+            features.retain(|feature| *feature != Feature::PolicySet);
+        }
+        let has_set = features.contains(&Feature::PolicySet);
+        if !has_set || !features.contains(&Feature::FanOut) {
+            features.retain(|feature| !matches!(feature, Feature::FanOut | Feature::Prune));
+        }
+        if features.contains(&Feature::FanOut) {
+            // One for each wave.
+            workspaces = workspaces.max(2);
+        }
+        if has_set {
+            // A set has one policy for each workspace, and that workspace's name for a prefix.
+            (policy_count, prefixes[0]) = (workspaces, "main-");
         }
         // Only the policies of one hub know of each other, and only a glob with no prefix can overlap.
         let can_overlap = matches!(layout, Layout::Hub)
@@ -93,20 +115,21 @@ impl World {
             let sharers = (index..policy_count).step_by(workspaces).count();
             let namespaced = KINDS.into_iter().filter(|kind| kind.namespaced);
             let mut kinds: Vec<_> = namespaced.skip(number / workspaces).step_by(sharers).collect();
-            if number == 0 {
+            // In a set, every workspace would claim the same cluster-scoped objects.
+            if number == 0 && !has_set {
                 kinds.push(REGION);
             }
             let home = match layout {
                 Layout::Agent => workspace,
                 Layout::Hub => ClusterRef::ControlPlane,
             };
-            policies.push(Policy {
-                name: format!("policy-{number}"),
-                workspace,
-                home,
-                prefix: prefixes[index],
-                kinds,
-            });
+            let prefix = prefixes[index];
+            let name = if has_set {
+                format!("{SET_NAME}-{}", workspace_name(prefix))
+            } else {
+                format!("policy-{number}")
+            };
+            policies.push(Policy { name, workspace, home, prefix, kinds });
         }
         let namespaces = teams.iter().map(|team| format!("team-{team}-{seed}")).collect();
         Self { seed, layout, workspaces, namespaces, policies, delay, features }
@@ -187,6 +210,31 @@ impl World {
         }
         spec
     }
+
+    /// The spec of a set that makes the world's policies, with `edit` merged into its template.
+    pub fn set_spec(&self, edit: Value) -> Value {
+        let for_any_workspace = json!({
+            "controlPlane": null,
+            "workspace": null,
+            "namespaces": {"controlPlanePrefix": "{workspace}-"},
+        });
+        json!({
+            "workspaces": {"selector": {"matchLabels": {SEED: self.seed.to_string()}}},
+            "template": merged(merged(self.spec(&self.policies[0]), for_any_workspace), edit),
+        })
+    }
+
+    /// The labels by which the set finds a policy's kubeconfig Secret.
+    pub fn secret_labels(&self, policy: &Policy) -> Value {
+        if !self.has(Feature::PolicySet) {
+            return json!({});
+        }
+        labels(json!({WORKSPACE: workspace_name(policy.prefix), SEED: self.seed.to_string()}))
+    }
+}
+
+pub fn workspace_name(prefix: &str) -> &str {
+    prefix.trim_end_matches('-')
 }
 
 impl Policy {
@@ -215,6 +263,12 @@ impl Collection {
     /// The ConfigMaps beside these Widgets.
     pub fn related(&self) -> Self {
         Self { kind: CONFIG_MAP, ..self.clone() }
+    }
+
+    /// Whether its policy, with this spec, syncs its kind in its namespace.
+    pub fn is_in_scope(&self, spec: &Value) -> bool {
+        let is_excluded = items(&spec["namespaces"]["exclude"]).contains(&json!(self.namespace));
+        !is_excluded && syncing_entry(spec, self.kind).is_some()
     }
 
     /// The Widgets beside these ConfigMaps.

@@ -5,23 +5,25 @@ mod engine;
 
 use std::time::Duration;
 
+use http::Method;
 use jiff::Timestamp;
 
+use engine::fan_out::FAN_OUT;
 use engine::features::Feature;
 use engine::judge::Promise;
 use engine::matrix;
-use engine::object::{CHILD, SCRATCH, SECRET_PREFIX};
+use engine::object::{CHILD, PLACEHOLDER, SCRATCH, SECRET_PREFIX, uid};
 use engine::report::Report;
 use engine::run::{Plan, Soak};
 use engine::servers::Servers;
 use engine::testbed::Testbed;
 use engine::world::{Collection, Side};
 
+use crate::harness::Kind;
 use crate::harness::prelude::*;
-use crate::harness::{Kind, operator_binary};
 
-/// Its world has one policy, a selector, a guard and a hold. Its rounds have an expired watch, a deleted
-/// namespace, throttled deletes and a restore of the home cluster.
+/// Its world has one policy, with a selector and no safety option. Its rounds have an expired watch, a deleted
+/// namespace, a bulk delete and a restore of the home cluster.
 const SEED: u64 = 13;
 const ROUNDS: usize = 3;
 
@@ -33,7 +35,7 @@ type Expected = Vec<(Promise, &'static str, &'static str)>;
 async fn random_changes_and_faults_break_no_promise() -> Result<()> {
     let Plan { world, rounds } = Plan::choose(SEED, ROUNDS);
     let mut servers = Servers::start().await?;
-    let mut soak = Soak::start(&mut servers, world, &operator_binary()).await?;
+    let mut soak = Soak::start(&mut servers, world).await?;
     let mut report = Report::default();
     soak.run(&rounds, &mut report).await?;
     println!("{report}");
@@ -52,9 +54,15 @@ async fn every_breach_is_noticed(soak: &mut Soak) -> Result<()> {
     mentions(format!("{:#}", matrix::check_all(testbed).await.unwrap_err()), &["there is no"])?;
     rogue.create_pairs().await?;
     journal.rounds.insert(Timestamp::now(), ROUNDS + 1);
+    expected.extend(rogue.make_wrong_copies().await?);
     expected.extend(rogue.make_wrong_deletes().await?);
     journal.idle_since = Some(Timestamp::now());
-    rogue.as_operator(Side::ControlPlane, SECRET).create("unprompted", json!({})).await?;
+    rogue
+        .as_operator(Side::ControlPlane, SECRET)
+        .cluster
+        .objects(SECRET, "default")
+        .create("unprompted", json!({}))
+        .await?;
     expected.push((Promise::QuietWhenIdle, "nothing had changed", "/unprompted"));
 
     operator.process.signal("CONT")?;
@@ -78,7 +86,7 @@ struct Rogue<'a> {
     widgets: Collection,
 }
 
-const PAIRS: [&str; 15] = [
+const PAIRS: [&str; 24] = [
     "rightly-deleted",
     "rightly-excused",
     "rightly-approved",
@@ -94,6 +102,15 @@ const PAIRS: [&str; 15] = [
     "mass-1",
     "mass-2",
     "with-crd",
+    "rightly-allowed",
+    "hasty",
+    "bulk-1",
+    "bulk-2",
+    "bulk-3",
+    "mistyped",
+    "successor",
+    "orphaning",
+    "with-namespace",
 ];
 
 impl Rogue<'_> {
@@ -139,7 +156,13 @@ impl Rogue<'_> {
         for edit in 0..12 {
             in_control_plane(WIDGET).patch("invented", size(edit)).await?;
         }
+        in_control_plane(WIDGET)
+            .create("generated", merged(size(1), labels(json!({FAN_OUT: "any"}))))
+            .await?;
+        self.patch(Side::Workspace, "observed", json!({"spec": {"password": PLACEHOLDER}})).await?;
         Ok(vec![
+            (Promise::FanOutsFollowTemplates, "no template had that content", "/generated"),
+            (Promise::PlaceholdersStayUp, "placeholder", "/observed"),
             (Promise::ObservedIsUntouched, "it was observed", "/observed"),
             (Promise::ObservedIsUntouched, "inherited", "/child"),
             (Promise::ObservedIsUntouched, "unconditional", "/full"),
@@ -152,6 +175,29 @@ impl Rogue<'_> {
             (Promise::StaysInScope, "another-policy claimed", "/invented"),
             (Promise::SecretsStaySecret, "secret value", "/leak"),
             (Promise::QuietWhenIdle, "circles", "/invented"),
+        ])
+    }
+
+    async fn make_wrong_copies(&self) -> Result<Expected> {
+        let (sources, copies) = (self.as_user(Side::ControlPlane), self.as_operator(Side::Workspace, WIDGET));
+        let made_from = |uid: &str, version: u32| {
+            labelled("full", annotated(MADE_FROM, &format!("{uid}/0/1/{version}/0"), json!({})))
+        };
+        copies.create("sourceless", made_from("gone", 9)).await?;
+        self.patch(Side::Workspace, "sourceless", made_from("gone", 8)).await?;
+        let handed_back = annotated(HANDED_BACK, "true", json!({}));
+        let source = sources.create("handed-back", handed_back).await?;
+        copies.create("handed-back", made_from(uid(&source), 9)).await?;
+        self.as_user(Side::Workspace).patch("successor", made_from("another", 9)).await?;
+        // The deletes that follow are made during this pause.
+        let (policy, pause) =
+            (&self.widgets.policy, json!({"since": "2026-01-01T00:00:00Z", "token": "1-0"}));
+        self.testbed.policies(policy).patch_status(&policy.name, json!({"restored": pause})).await?;
+        Ok(vec![
+            (Promise::CopiesAreWanted, "its source had been deleted", "/sourceless"),
+            (Promise::CopiesAreWanted, "handed back", "/handed-back"),
+            (Promise::RestoresPause, "back to an older source", "/sourceless"),
+            (Promise::RestoresPause, "paused by a restore", "/mass-1"),
         ])
     }
 
@@ -180,10 +226,35 @@ impl Rogue<'_> {
 
     async fn make_wrong_deletes(&self) -> Result<Expected> {
         let (sources, policy) = (self.as_user(Side::ControlPlane), &self.widgets.policy);
-        let edit_policy = async |edit| self.testbed.apply_policy(policy, edit).await;
+        let holding = |hold: &str| json!({"kinds": [WIDGET.with(json!({"holdDeletions": hold}))]});
+        let edit_policy = async |edit| {
+            let mut unguarded = holding("never");
+            unguarded["deletionGuard"] = Value::Null;
+            self.testbed.apply_policy(policy, merged(unguarded, edit)).await
+        };
         let detach = async |name| sources.annotate(name, RECONCILE_POLICY, "detach-on-delete").await;
 
-        edit_policy(json!({"deletionGuard": null})).await?;
+        edit_policy(holding("inBulk")).await?;
+        self.delete_pair("hasty").await?;
+        sources.annotate("rightly-allowed", ALLOW_DELETION, "true").await?;
+        for name in ["bulk-1", "bulk-2"] {
+            sources.delete(name).await?;
+        }
+        self.delete_pair("bulk-3").await?;
+        self.delete_pair("rightly-allowed").await?;
+
+        edit_policy(json!({})).await?;
+        sources.annotate("mistyped", RECONCILE_POLICY, "detach").await?;
+        self.delete_pair("mistyped").await?;
+        sources.delete("successor").await?;
+        let version =
+            self.as_user(Side::Workspace).get("successor").await?["metadata"]["resourceVersion"].take();
+        let copies = self.as_operator(Side::Workspace, WIDGET);
+        let options = json!({"preconditions": {"resourceVersion": version}});
+        copies.cluster.request(Method::DELETE, &copies.path("successor"), &options).await?;
+        let options = json!({"propagationPolicy": "Orphan"});
+        sources.cluster.request(Method::DELETE, &sources.path("orphaning"), &options).await?;
+        self.delete_copy("orphaning").await?;
         self.delete_pair("rightly-deleted").await?;
         sources.delete("let-go").await?;
         self.patch(Side::ControlPlane, "let-go", json!({"metadata": {"finalizers": []}})).await?;
@@ -207,10 +278,10 @@ impl Rogue<'_> {
         self.delete_copy("detached-later").await?;
         self.delete_copy("mass-1").await?;
 
-        edit_policy(json!({"kinds": [WIDGET.with(json!({"holdDeletions": "always"}))]})).await?;
+        edit_policy(holding("always")).await?;
         self.delete_pair("held").await?;
-        sources.delete("rightly-approved").await?;
-        self.testbed.policies(policy).annotate(&policy.name, APPROVE_DELETIONS, "a-token").await?;
+        let approved = sources.delete("rightly-approved").await?;
+        self.testbed.policies(policy).annotate(&policy.name, APPROVE_DELETIONS, uid(&approved)).await?;
         self.delete_copy("rightly-approved").await?;
         edit_policy(json!({"suspend": true})).await?;
         self.delete_pair("under-suspend").await?;
@@ -220,9 +291,19 @@ impl Rogue<'_> {
         let namespaces = sources.cluster.objects(NAMESPACE, "");
         namespaces.annotate(&sources.namespace, RECONCILE_POLICY, "detach-on-delete").await?;
         self.delete_pair("in-detached-namespace").await?;
+        edit_policy(holding("onNamespaceDeletion")).await?;
+        namespaces.annotate(&sources.namespace, RECONCILE_POLICY, Value::Null).await?;
+        namespaces.delete(&sources.namespace).await?;
+        self.delete_pair("with-namespace").await?;
         sources.cluster.objects(CRD, "").delete(&WIDGET.crd_name()).await?;
         self.delete_pair("with-crd").await?;
         Ok(vec![
+            (Promise::DeletesAreJustified, "did not wait for others", "/hasty"),
+            (Promise::DeletesAreJustified, "deleted in bulk", "/bulk-3"),
+            (Promise::DeletesAreJustified, "reconcile-policy was unknown", "/mistyped"),
+            (Promise::DeletesAreJustified, "made from another source", "/successor"),
+            (Promise::DeletesAreJustified, "it cascades", "/orphaning"),
+            (Promise::DeletesAreJustified, "its namespace was being deleted", "/with-namespace"),
             (Promise::DeletesAreMade, "was let go", "/let-go"),
             (Promise::DeletesAreJustified, "the source said detach-on-delete", "/detached "),
             (Promise::DeletesAreJustified, "the source said detach-on-delete", "/detached-later"),
@@ -272,4 +353,12 @@ fn a_pair_out_of_step_fails_the_matrix() {
         assert_eq!(verdict, expected);
     }
     assert!(matrix::check_pair(&world, WIDGET, None, Some(&original)).is_err());
+}
+
+#[test]
+fn a_source_that_has_not_arrived_must_say_why() {
+    let source = merged(size(2), state("full"));
+    assert!(matrix::is_silent(&source, Some(&size(1))) && matrix::is_silent(&source, None));
+    assert!(!matrix::is_silent(&source, Some(&size(2))));
+    assert!(!matrix::is_silent(&annotated(PROBLEM, "CopyTerminating: ...", source), Some(&size(1))));
 }

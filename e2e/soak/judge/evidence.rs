@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use super::super::fan_out::templates_namespace;
 use super::super::features::INPUT_SUFFIX;
 use super::super::journal::Journal;
 use super::super::object::is_custom;
-use super::super::world::{ClusterRef, Collection, Side, World};
+use super::super::world::{ClusterRef, Collection, Policy, Side, World};
 use super::history::History;
 use super::timeline::Timeline;
 use super::write::{Key, Write};
@@ -24,7 +25,7 @@ pub struct Evidence<'a> {
 pub struct PairHistory<'a> {
     pub evidence: &'a Evidence<'a>,
     pub collection: &'a Collection,
-    name: &'a str,
+    pub name: &'a str,
 }
 
 impl<'a> Evidence<'a> {
@@ -41,6 +42,10 @@ impl<'a> Evidence<'a> {
 
     pub fn leaks(&self, text: &str) -> bool {
         self.secrets.iter().any(|secret| text.contains(secret))
+    }
+
+    pub fn policy(&self, policy: &Policy) -> Timeline<'a> {
+        self.timeline(policy.home, &Key::new(SYNC_POLICY, "", &policy.name))
     }
 
     fn timeline(&self, cluster: ClusterRef, key: &Key) -> Timeline<'a> {
@@ -64,7 +69,15 @@ impl<'a> PairHistory<'a> {
     }
 
     pub fn writes_to_policy(&self) -> Vec<&'a Write> {
-        self.evidence.histories[&self.collection.policy.home].writes_to(&self.policy_key())
+        let policy = &self.collection.policy;
+        self.evidence.histories[&policy.home].writes_to(&Key::new(SYNC_POLICY, "", &policy.name))
+    }
+
+    /// This pair and all others of its kind, under any policy.
+    pub fn pairs_of_its_kind(&self) -> impl Iterator<Item = Self> {
+        let (evidence, plural) = (self.evidence, self.collection.kind.plural);
+        let keys = self.history(Side::ControlPlane).keys().filter(move |key| key.resource == plural);
+        keys.filter_map(|key| evidence.pair_of(ClusterRef::ControlPlane, key))
     }
 
     pub fn object(&self, side: Side) -> Timeline<'a> {
@@ -79,7 +92,12 @@ impl<'a> PairHistory<'a> {
     }
 
     pub fn policy(&self) -> Timeline<'a> {
-        self.evidence.timeline(self.collection.policy.home, &self.policy_key())
+        self.evidence.policy(&self.collection.policy)
+    }
+
+    /// A SyncPolicySet beside the policy.
+    pub fn set(&self, name: &str) -> Timeline<'a> {
+        self.evidence.timeline(self.collection.policy.home, &Key::new(SYNC_POLICY_SET, "", name))
     }
 
     /// The control plane's namespace. For a cluster-scoped kind it is always absent.
@@ -89,6 +107,20 @@ impl<'a> PairHistory<'a> {
         self.evidence.timeline(ClusterRef::ControlPlane, &Key::new(NAMESPACE, "", name))
     }
 
+    pub fn workspace_namespace(&self) -> Timeline<'a> {
+        let key = Key::new(NAMESPACE, "", &self.collection.namespace(Side::Workspace));
+        self.evidence.timeline(self.collection.policy.workspace, &key)
+    }
+
+    /// Where a fan-out's template for the pair is, or would be.
+    pub fn template_key(&self) -> Key {
+        Key::new(self.collection.kind, &templates_namespace(self.evidence.world), self.name)
+    }
+
+    pub fn template(&self) -> Timeline<'a> {
+        self.evidence.timeline(ClusterRef::ControlPlane, &self.template_key())
+    }
+
     /// A built-in kind has none.
     pub fn crd(&self, side: Side) -> Option<Timeline<'a>> {
         let kind = self.collection.kind;
@@ -96,9 +128,5 @@ impl<'a> PairHistory<'a> {
             return None;
         }
         Some(self.evidence.timeline(self.collection.cluster(side), &Key::new(CRD, "", &kind.crd_name())))
-    }
-
-    fn policy_key(&self) -> Key {
-        Key::new(SYNC_POLICY, "", &self.collection.policy.name)
     }
 }

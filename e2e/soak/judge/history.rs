@@ -41,7 +41,13 @@ impl History {
     }
 
     /// A request is logged when it arrives and again when it is answered; the later entry knows more.
-    fn record(&mut self, write: Write) {
+    fn record(&mut self, mut write: Write) {
+        // The garbage collector changes only metadata, and is shown no more than that.
+        if write.response["kind"] == "PartialObjectMetadata" {
+            let mut before = self.replaced_by(&write).cloned().unwrap_or_default();
+            before["metadata"] = write.response["metadata"].take();
+            write.response = before;
+        }
         let position = *self.positions_by_id.entry(write.id.clone()).or_insert(self.writes.len());
         self.positions_by_key.entry(write.key.clone()).or_default().insert(position);
         match self.writes.get_mut(position) {

@@ -1,11 +1,17 @@
 //! The judge reads the API servers' audit logs, and checks each of the operator's writes.
 //!
 //! A `history` holds one cluster's writes, and a `timeline` the states that they gave one object. The
-//! `promises` check each write against that `evidence`; `deletes` has the rules for deleting.
+//! `promises` check each write against that `evidence`; `deletes` and `holds` have the rules for deleting, and
+//! `lineage` those for making a copy and for restores. Both ask what `facts` the operator may have read.
+//! `fan_out` has the rules for the sources that the operator itself writes.
 
 mod deletes;
 mod evidence;
+mod facts;
+mod fan_out;
 mod history;
+mod holds;
+mod lineage;
 mod promises;
 mod timeline;
 mod write;
@@ -145,8 +151,13 @@ impl Judge {
 
 fn categorize(history: &History, side: Side, write: &Write) -> Option<&'static str> {
     if !write.is_by_operator() {
-        let is_approval = annotation(&write.request, APPROVE_DELETIONS).is_some();
-        return if is_approval { Some("approvals of held deletions") } else { None };
+        return if annotation(&write.request, APPROVE_DELETIONS).is_some() {
+            Some("approvals of held deletions")
+        } else if annotation(&write.request, RESUME).is_some() {
+            Some("resumes after a restore")
+        } else {
+            None
+        };
     }
     if !KINDS.iter().any(|kind| write.is_to(*kind)) {
         return None;
@@ -155,12 +166,16 @@ fn categorize(history: &History, side: Side, write: &Write) -> Option<&'static s
         "writes cut short by a fault"
     } else if !write.succeeded() {
         "writes refused"
+    } else if side == Side::ControlPlane && fan_out::is_by_fan_out(history, write) {
+        "writes by a fan-out"
     } else if side == Side::ControlPlane {
         "control-plane writes"
-    } else if !write.only_creates() && history.replaced_by(write).is_none() {
+    } else if !write.only_creates() && !write.tests_for_full_copy() && history.replaced_by(write).is_none() {
         "workspace writes over a version that is not in the log"
     } else if write.is_delete() {
         "workspace deletes"
+    } else if lineage::makes_copy_again(history, write) {
+        "copies made again"
     } else {
         "workspace creates and updates"
     })

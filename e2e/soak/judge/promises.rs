@@ -8,9 +8,9 @@ use super::super::object::{
     CHILD, PLACEHOLDER, annotation, content, is_full, is_mirror, label, ready_reason,
 };
 use super::super::world::{ClusterRef, Side};
-use super::deletes;
 use super::evidence::{Evidence, PairHistory};
 use super::write::Write;
+use super::{deletes, fan_out, lineage};
 use crate::harness::prelude::*;
 
 /// More writes than any one change to a pair calls for.
@@ -31,6 +31,11 @@ pub enum Promise {
     DeletesAreMade,
     TenantsWriteAsThemselves,
     PlaceholdersStayUp,
+    /// A copy is made, or made again, only for a source that calls for one.
+    CopiesAreWanted,
+    /// What a restore has brought back reaches the workspace only once somebody has resumed the policy.
+    RestoresPause,
+    FanOutsFollowTemplates,
 }
 
 /// Each promise that bears on one of the operator's writes, and whether the write keeps it.
@@ -56,6 +61,13 @@ pub fn check_write(
         if write.is_to(EVENT) && side == Side::Workspace {
             results.push((Promise::ObservedIsUntouched, is_about_a_policy(write)));
         }
+        if write.is_to(NAMESPACE) && side == Side::Workspace {
+            let policies = evidence.world.policies.iter().filter(|policy| policy.workspace == cluster);
+            results.push((
+                Promise::RestoresPause,
+                lineage::check_not_paused(evidence, cluster, policies, write),
+            ));
+        }
         return results;
     };
     results.push((Promise::ManagerIsKept, keeps_manager(&pair, side, write)));
@@ -64,13 +76,24 @@ pub fn check_write(
         Side::ControlPlane => {
             results.push((Promise::StaysInScope, is_by_own_policy(&pair, write)));
             results.push((Promise::SecretsStaySecret, hides_redacted_fields(&pair, write)));
-            results.push((Promise::IntentIsSaved, saves_intent(&pair, write)));
+            if fan_out::is_by_fan_out(pair.history(side), write) {
+                results.push((Promise::FanOutsFollowTemplates, fan_out::check_write(&pair, write)));
+            } else {
+                results.push((Promise::IntentIsSaved, saves_intent(&pair, write)));
+            }
             results.push((Promise::DeletesAreMade, deletes::check_finalizer_removal(&pair, write)));
         }
         Side::Workspace => {
             results.push((Promise::ObservedIsUntouched, leaves_observed_alone(&pair, write)));
             results.push((Promise::PlaceholdersStayUp, has_no_placeholder(write)));
             results.push((Promise::TenantsWriteAsThemselves, has_right_credential(&pair, write)));
+            let policy = std::iter::once(&pair.collection.policy);
+            results
+                .push((Promise::RestoresPause, lineage::check_not_paused(evidence, cluster, policy, write)));
+            results.push((Promise::RestoresPause, lineage::check_not_outdated(&pair, write)));
+            if write.only_creates() {
+                results.push((Promise::CopiesAreWanted, lineage::check_creation(&pair, write)));
+            }
             if write.is_delete() {
                 results.push((Promise::DeletesAreJustified, deletes::check_delete(&pair, write)));
             }
@@ -147,10 +170,9 @@ fn is_bookkeeping(evidence: &Evidence<'_>, cluster: ClusterRef, write: &Write) -
             .collections
             .iter()
             .any(|ours| ours.cluster(side) == cluster && ours.namespace(side) == write.key.name);
-    ensure!(
-        write.is_to(SYNC_POLICY) || write.is_to(EVENT) || is_to_own_namespace,
-        "it does not belong there"
-    );
+    let is_to_own_kind =
+        [SYNC_POLICY, SYNC_POLICY_SET, SYNC_FAN_OUT, EVENT].into_iter().any(|kind| write.is_to(kind));
+    ensure!(is_to_own_kind || is_to_own_namespace, "it does not belong there");
     Ok(())
 }
 
@@ -167,10 +189,11 @@ fn is_not_idle(evidence: &Evidence<'_>, write: &Write) -> Result<()> {
     Ok(())
 }
 
-/// The cause is a user's write to the pair, or else the round's fault and change.
+/// The cause is a user's write to the pair or to its template, or else the round's fault and change.
 fn has_a_cause(pair: &PairHistory<'_>, write: &Write) -> Result<()> {
     let earlier = pair.writes_before(write);
-    let by_others = earlier.iter().filter(|other| !other.is_by_operator());
+    let to_template = pair.history(Side::ControlPlane).writes_before(&pair.template_key(), write);
+    let by_others = earlier.iter().chain(&to_template).filter(|other| !other.is_by_operator());
     let round_start = pair.evidence.journal.round_start_before(write.received);
     let cause = by_others.map(|other| other.received).fold(round_start, Ord::max);
     let effects = earlier.iter().filter(|other| other.succeeded() && other.received > cause).count();
