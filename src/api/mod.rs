@@ -16,7 +16,8 @@ mod status;
 pub use fan_out::{FanOutSummary, OverrideTarget, SyncFanOut, SyncFanOutSpec, SyncFanOutStatus};
 pub use kind::{Direction, Events, HoldDeletions, KindRef, KindSpec, Mode, RelatedSpec};
 pub use policy::{
-    ClusterRef, NamespacesSpec, ReconcilePolicy, ReportRef, SecretRef, SyncPolicy, SyncPolicySpec,
+    ClusterRef, FORMER_PREFIX, NamespacesSpec, ReconcilePolicy, ReportRef, SecretRef, SyncPolicy,
+    SyncPolicySpec,
 };
 pub use reason::{NotReady, OrphanReason, Problem, ProblemReason, ReadyReason, State};
 pub use report::{HEARTBEAT_INTERVAL, SyncReport, SyncReportSpec, SyncReportStatus};

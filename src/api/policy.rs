@@ -79,7 +79,7 @@ pub struct SyncPolicySpec {
     /// Holds a burst of workspace deletions until a person approves it. Off by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_guard: Option<DeletionGuard>,
-    /// Ids of rebuilt or restored clusters whose claims on objects this policy may take over.
+    /// Ids of rebuilt or restored clusters whose claims on objects this policy may take over. The entry prefix:OLD takes over the copies that were made under the controlPlanePrefix OLD.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), inner(length(min = 1, max = 128)))]
     pub take_over_from: Vec<String>,
@@ -107,6 +107,9 @@ pub struct ClusterRef {
     /// A Secret in the operator's namespace that holds a kubeconfig. Changes to it are followed.
     pub kubeconfig_secret_ref: SecretRef,
 }
+
+/// Begins an entry of `takeOverFrom` that is a former `controlPlanePrefix`, and not a cluster's id.
+pub const FORMER_PREFIX: &str = "prefix:";
 
 pub(super) const DNS_LABEL: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 const DNS_SUBDOMAIN: &str = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";

@@ -5,7 +5,7 @@
 
 use super::{behaviour::update, input::PlanInput};
 use crate::{
-    api::marks::{Label, MadeFrom, Marks},
+    api::marks::{self, Label, MadeFrom, Marks},
     object::{Object, Side},
 };
 
@@ -82,13 +82,10 @@ impl<'a> PlanInput<'a> {
 
     /// Whether `source` came before the one of its name that the copy was made from.
     fn is_predecessor(&self, source: &Object, present: MadeFrom<'_>, recorded: MadeFrom<'_>) -> bool {
-        // Another control plane's versions and times say nothing about this one's.
-        let is_same_control_plane = Marks::of(self.workspace)
-            .resource_id
-            .is_some_and(|id| id.cluster == self.rules.identity.clusters.control_plane);
-        is_same_control_plane
+        // The versions and times of a source in another control plane or namespace say nothing about this one's.
+        let own_id = self.rules.identity.resource_id(Side::Workspace, self.key);
+        self.workspace.is_some_and(|copy| copy.annotation(marks::RESOURCE_ID) == Some(&own_id))
             && Marks::of(source).has_finalizer
-            && self.workspace_claim().is_none()
             && (present.created < recorded.created || present.version < recorded.version)
     }
 }

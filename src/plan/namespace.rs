@@ -126,5 +126,5 @@ pub fn sync_labels(
 fn is_paired_elsewhere(identity: &PolicyIdentity, side: Side, target: &Object, counterpart: &Object) -> bool {
     let Some(id) = ResourceId::of(target) else { return false };
     let is_ours = id.cluster == other_cluster(identity, side) && id.name == counterpart.meta.name;
-    !is_ours && !identity.take_over_from.iter().any(|cluster| cluster == id.cluster)
+    !is_ours && !identity.takes_over(side, &target.key(), id)
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::keys;
-use crate::object::{Object, Side};
+use crate::object::{Key, Object, Side};
 
 /// The `resource-id` annotation, which names an object's counterpart.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,6 +22,15 @@ impl<'a> ResourceId<'a> {
         let (cluster, rest) = text.split_once('/')?;
         let (namespace, name) = rest.split_once('/')?;
         Some(Self { cluster, namespace, name })
+    }
+
+    /// The prefix under which this would be the control-plane object of the pair `pair_key`.
+    pub fn prefix_for(&self, pair_key: &Key) -> Option<&'a str> {
+        match pair_key.namespace() {
+            "" if self.namespace.is_empty() => self.name.strip_suffix(pair_key.name()),
+            "" => None,
+            namespace => self.namespace.strip_suffix(namespace).filter(|_| self.name == pair_key.name()),
+        }
     }
 
     /// Whether this is the id of `object`, which is on `side`. An id with another name was inherited or

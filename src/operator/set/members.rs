@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
-    api::{ClusterRef, SecretRef, SyncPolicy, SyncPolicySet, WORKSPACE_PLACEHOLDER, marks},
+    api::{ClusterRef, FORMER_PREFIX, SecretRef, SyncPolicy, SyncPolicySet, WORKSPACE_PLACEHOLDER, marks},
     object::{Object, is_dns_label},
 };
 
@@ -153,10 +153,12 @@ pub fn plan<'a>(set: &SyncPolicySet, secrets: &'a [Object], policies: &[&'a Sync
     }
     let by_name: BTreeMap<_, _> =
         policies.iter().map(|policy| (policy.metadata.name.as_deref(), *policy)).collect();
+    let policy_of = |workspace: &str| by_name.get(&Some(&format!("{}-{workspace}", set.name_any()))).copied();
     let mut plan = SetPlan::default();
     for (workspace, secrets) in &matching {
-        let live = by_name.get(&Some(&format!("{}-{workspace}", set.name_any()))).copied();
+        let live = policy_of(workspace);
         match write_for(set, workspace, secrets, live) {
+            Ok(Some(new)) if live.is_none() => plan.writes.push(with_former_name(set, new, policies)),
             Ok(write) => plan.writes.extend(write),
             Err(fault) => drop(plan.faults.insert((*workspace).into(), fault)),
         }
@@ -171,14 +173,37 @@ pub fn plan<'a>(set: &SyncPolicySet, secrets: &'a [Object], policies: &[&'a Sync
         }
         // A Secret that is made again is often labelled only afterwards. It has not stopped matching.
         let last_matched = policy.annotations().get(marks::WORKSPACE_UID);
+        let has_no_policy_yet = |name: &str| {
+            plan.faults.contains_key(name)
+                || policy_of(name).is_none_or(|new| new.metadata.deletion_timestamp.is_some())
+        };
         match secrets.iter().find(|secret| Some(&secret.meta.uid) == last_matched) {
-            // It has been given a name that is at fault.
-            Some(secret) if workspace_of(set, secret).is_some_and(|name| plan.faults.contains_key(name)) => {}
+            // It has been renamed. The policy for the new name is made from this one, so that comes first.
+            Some(secret) if workspace_of(set, secret).is_some_and(has_no_policy_yet) => {}
             Some(secret) => plan.removals.push((policy, secret)),
             None => plan.writes.extend(write_without_secret(set, workspace, policy)),
         }
     }
     plan
+}
+
+/// If the Secret of the `new` policy has one under another name, the workspace has been renamed. The new policy
+/// then takes over that one's copies, and keeps what a person had set on it.
+fn with_former_name(set: &SyncPolicySet, mut new: SyncPolicy, policies: &[&SyncPolicy]) -> SyncPolicy {
+    let secret_uid = |policy: &SyncPolicy| policy.annotations().get(marks::WORKSPACE_UID).cloned();
+    let uid = secret_uid(&new);
+    for former in policies.iter().filter(|policy| is_member(set, policy) && secret_uid(policy) == uid) {
+        let from_set = FromSet::of(former).take_over_from;
+        let by_person = former.spec.take_over_from.iter().filter(|entry| !from_set.contains(entry)).cloned();
+        let own = format!("{FORMER_PREFIX}{}", new.spec.prefix());
+        for entry in by_person.chain([format!("{FORMER_PREFIX}{}", former.spec.prefix())]) {
+            if entry != own && !new.spec.take_over_from.contains(&entry) {
+                new.spec.take_over_from.push(entry);
+            }
+        }
+        new.spec.suspend |= is_suspended_by_person(former);
+    }
+    new
 }
 
 /// A policy whose Secret has gone must still follow the template, since it runs again as soon as that is back.
@@ -272,11 +297,36 @@ mod tests {
             ("a name that is too long", vec![secret("b", "2", matching(&"b".repeat(61)))], (0, 0, 1)),
             ("a name that no namespace has", vec![secret("b", "2", matching("B.1"))], (0, 0, 1)),
             ("relabelled with such a name", vec![secret("a", "1", matching("B.1"))], (0, 0, 1)),
+            ("relabelled with a new name", vec![secret("a", "1", matching("b"))], (1, 0, 0)),
             ("a new workspace", vec![secret("b", "2", matching("b"))], (1, 0, 0)),
         ];
         for (case, secrets, expected) in cases {
             let plan = plan(&set(false), &secrets, &[&member]);
             assert_eq!((plan.writes.len(), plan.removals.len(), plan.faults.len()), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_renamed_workspace_loses_its_policy_only_once_the_new_one_has_its_prefix() {
+        let mut policy = policy_for(&set(false), "a", &secret("a", "1", json!({}))).unwrap();
+        policy.spec.suspend = true;
+        let renames = [
+            ("b", ["prefix:a-"].as_slice()),
+            ("c", &["prefix:a-", "prefix:b-"]),
+            ("a", &["prefix:b-", "prefix:c-"]),
+        ];
+        for (name, former) in renames {
+            let secrets = [secret("a", "1", json!({"env": "prod", marks::WORKSPACE: name}))];
+            let [new] = <[_; 1]>::try_from(plan(&set(false), &secrets, &[&policy]).writes).unwrap();
+            assert!(new.spec.suspend);
+            assert_eq!(new.spec.take_over_from, former);
+            let next = plan(&set(false), &secrets, &[&policy, &new]);
+            assert!(next.writes.is_empty());
+            assert_eq!(
+                Vec::from_iter(next.removals.iter().map(|(old, _)| old.name_any())),
+                [policy.name_any()]
+            );
+            policy = new;
         }
     }
 

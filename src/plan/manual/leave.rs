@@ -22,7 +22,8 @@ fn names_source(identity: &PolicyIdentity, pair_key: &Key, object: &Object) -> b
         return true;
     }
     Marks::of(object).resource_id.is_some_and(|id| {
-        id.name == pair_key.name() && identity.take_over_from.iter().any(|cluster| cluster == id.cluster)
+        let is_of_this_name = id.name == pair_key.name() || id.prefix_for(pair_key).is_some();
+        is_of_this_name && identity.takes_over(Side::Workspace, pair_key, id)
     })
 }
 

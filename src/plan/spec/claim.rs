@@ -6,7 +6,7 @@ use super::scope::Scope;
 pub use crate::api::marks::ResourceId;
 use crate::{
     api::{
-        ClusterIds, Problem, ProblemReason, SecretRef,
+        ClusterIds, FORMER_PREFIX, Problem, ProblemReason, SecretRef,
         marks::{self, Marks},
     },
     object::{Key, Object, PerSide, Side},
@@ -69,10 +69,15 @@ impl PolicyIdentity {
         let ResourceId { cluster, namespace, name } = id;
         let (our_cluster, ours) = self.counterpart(side, pair_key);
         let is_ours = cluster == our_cluster && namespace == ours.namespace() && name == ours.name();
-        if is_ours || self.take_over_from.iter().any(|id| id == cluster) {
+        if is_ours || self.takes_over(side, pair_key, id) {
             return None;
         }
-        let remedy = if cluster == our_cluster {
+        let other_prefix = id.prefix_for(pair_key).filter(|_| side == Side::Workspace);
+        let remedy = if let (true, Some(prefix)) = (cluster == our_cluster, other_prefix) {
+            format!(
+                "if the policy with that prefix is gone, add {FORMER_PREFIX}{prefix} to spec.takeOverFrom"
+            )
+        } else if cluster == our_cluster {
             format!("if it was copied from there, remove its {} annotation", marks::RESOURCE_ID)
         } else {
             format!("if that cluster was rebuilt or restored, add {cluster} to spec.takeOverFrom")
@@ -81,6 +86,15 @@ impl PolicyIdentity {
         let message =
             format!("the object in the {side} is paired with {other} in cluster {cluster}; {remedy}");
         Some(Problem::new(ProblemReason::ClaimedElsewhere, message))
+    }
+
+    /// Whether `takeOverFrom` lifts the claim `id` of the pair's object on `side`.
+    pub fn takes_over(&self, side: Side, pair_key: &Key, id: ResourceId<'_>) -> bool {
+        let may_be_renamed = side == Side::Workspace && id.cluster == self.clusters.control_plane;
+        self.take_over_from.iter().any(|entry| match entry.strip_prefix(FORMER_PREFIX) {
+            Some(former) => may_be_renamed && id.prefix_for(pair_key) == Some(former),
+            None => entry == id.cluster,
+        })
     }
 
     /// Whether the control-plane object has the marks of a source with another name or namespace.
@@ -103,5 +117,39 @@ impl PolicyIdentity {
     pub fn owns(&self, pair_key: &Key, object: &Object) -> bool {
         object.label(marks::POLICY) == Some(&self.policy)
             && self.foreign_id(Side::ControlPlane, pair_key, object).is_none()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::SyncPolicy;
+
+    #[test]
+    fn a_former_prefix_lifts_only_the_claims_that_the_same_pair_made_under_it() {
+        let namespaces = json!({"include": ["*"], "controlPlanePrefix": "north-"});
+        let spec = json!({"kinds": [], "namespaces": namespaces, "takeOverFrom": ["prefix:east-"]});
+        let policy = SyncPolicy::new("p", serde_json::from_value(spec).unwrap());
+        let clusters = ClusterIds { control_plane: "cp".into(), workspace: "ws".into() };
+        let identity = PolicyIdentity::new(&policy, clusters, "syncer-system").unwrap();
+        let cases = [
+            (Side::Workspace, "a", "cp/east-a/db", true),
+            (Side::Workspace, "", "cp//east-db", true),
+            (Side::Workspace, "a", "cp/west-a/db", false),
+            (Side::Workspace, "a", "cp/east-b/db", false),
+            (Side::Workspace, "a", "cp/east-2-a/db", false),
+            (Side::Workspace, "a", "cp/east-a/other", false),
+            (Side::Workspace, "a", "another/east-a/db", false),
+            (Side::ControlPlane, "a", "cp/east-a/db", false),
+        ];
+        for (side, namespace, id, is_lifted) in cases {
+            let mut object = Object::default();
+            object.meta.annotations.insert(marks::RESOURCE_ID.into(), id.into());
+            let lifted =
+                identity.takes_over(side, &Key::new(namespace, "db"), ResourceId::of(&object).unwrap());
+            assert_eq!(lifted, is_lifted, "{id} in the {side}");
+        }
     }
 }
