@@ -47,6 +47,8 @@ pub struct KindSnapshot {
     peers: Arc<Peers>,
     /// `Simulated` if the control plane will serve the kind only when its CRD has been published.
     control_plane: Divergence,
+    /// Where the control plane has the kind's objects until then, if it serves another version.
+    other_version: Option<Resource>,
     relatives: RelativeReader,
     /// Of the pairs that have been listed, so that a bulk shows before the operator has seen it.
     deletions: Mutex<DeletionLog>,
@@ -61,6 +63,7 @@ impl KindSnapshot {
             kind: SyncedKind { rules: rules.clone(), clusters: clusters.clone(), served },
             peers: peers.clone(),
             control_plane,
+            other_version: None,
             relatives: RelativeReader::default(),
             deletions: Mutex::default(),
             watches: OnceLock::new(),
@@ -74,7 +77,9 @@ impl KindSnapshot {
             let served = sync::discover(&rules, &clusters.workspace, &clusters.workspace).await?;
             let unpublished = snapshot(served, Divergence::Simulated);
             if unpublished.publication().await?.is_some() {
-                return Ok(unpublished);
+                let found = clusters.control_plane.discover_any_version(&rules.kind).await;
+                let other_version = found.map_err(|error| error.not_ready(Side::ControlPlane))?;
+                return Ok(Self { other_version, ..unpublished });
             }
         }
         Err(not_ready)
@@ -90,7 +95,7 @@ impl KindSnapshot {
 
     /// Why the operator would only let deleted objects of this kind go.
     pub fn not_ready(&self) -> Option<NotReady> {
-        if self.serves(Side::Workspace) {
+        if self.kind.served.workspace.is_some() {
             None
         } else {
             Some(sync::not_served(self.rules(), Side::Workspace))
@@ -111,10 +116,12 @@ impl KindSnapshot {
         Ok(publication.step)
     }
 
-    fn serves(&self, side: Side) -> bool {
+    /// Where the kind's objects on `side` can be read. A published CRD converts nothing, so any version will do.
+    fn readable(&self, side: Side) -> Option<&Resource> {
         match side {
-            Side::ControlPlane => self.control_plane != Divergence::Simulated,
-            Side::Workspace => self.kind.served.workspace.is_some(),
+            Side::ControlPlane if self.control_plane == Divergence::Simulated => self.other_version.as_ref(),
+            Side::Workspace if self.kind.served.workspace.is_none() => None,
+            Side::ControlPlane | Side::Workspace => Some(self.kind.resource(side)),
         }
     }
 
@@ -128,10 +135,9 @@ impl KindSnapshot {
             namespaces = if is_read { vec![only.to_owned()] } else { Vec::new() };
         }
         let listed = on_both_sides(async |side| {
-            let served = namespaces.iter().filter(|_| self.serves(side));
-            let list =
-                |name: &String| self.list(side, self.kind.resource(side).within(&scope.name_on(side, name)));
-            try_all(served.map(list)).await
+            let Some(resource) = self.readable(side) else { return Ok(Vec::new()) };
+            let list = |name: &String| self.list(side, resource.within(&scope.name_on(side, name)));
+            try_all(namespaces.iter().map(list)).await
         });
         let (mut listed, mut found) = (listed.await?, BTreeMap::<Key, PerSide<Option<Object>>>::new());
         for side in Side::BOTH {
@@ -208,10 +214,8 @@ impl KindSnapshot {
     }
 
     async fn read(&self, side: Side, pair_key: &Key) -> Result<Option<Object>, NotReady> {
-        if !self.serves(side) {
-            return Ok(None);
-        }
-        self.get(side, self.kind.resource(side), &self.rules().scope().key_on(side, pair_key)).await
+        let Some(resource) = self.readable(side) else { return Ok(None) };
+        self.get(side, resource, &self.rules().scope().key_on(side, pair_key)).await
     }
 
     /// If these pairs are many, lists both sides now and watches them from then on, for [`Self::latest`].

@@ -81,6 +81,8 @@ async fn after_one_join_kubectl_apply_is_enough() -> Result<()> {
 
     a_kind_and_a_namespace_are_added(&mut hub).await?;
     the_kind_moves_to_a_new_version(&mut hub).await?;
+    a_workspace_is_renamed(&hub).await?;
+    an_application_moves_to_another_workspace(&hub).await?;
     a_workspace_is_taken_out(&mut hub).await?;
 
     assert!(operator.terminate().await?.success());
@@ -139,12 +141,52 @@ async fn the_kind_moves_to_a_new_version(hub: &mut Hub) -> Result<()> {
         let add = json!([{"op": "add", "path": "/spec/versions/-", "value": version}]);
         workspace.objects(CRD, "").patch(&DATABASE.crd_name(), add).await?;
     }
-    hub.commit(json!({"template": {"kinds": [published(DATABASE_V2), published(CACHE)]}}), 2).await?;
-    for (kind, number) in [(DATABASE_V2, 2), (DATABASE_V2, 3)] {
+    let next = json!({"template": {"kinds": [published(DATABASE_V2), published(CACHE)]}});
+    hub.set = merged(hub.set.take(), json!({"spec": next}));
+    let plan = hub.syncer("plan -f -").await?.success()?;
+    ensure!(!plan.contains("MissingIn") && !plan.contains("legacy"), "{plan}");
+    hub.commit(json!({}), 2).await?;
+    for (kind, number) in [(DATABASE, 2), (DATABASE_V2, 3)] {
         hub.apply_source(kind, "east-day-two-a", "orders", size(number)).await?;
         copies.wait_for("orders", merged(same_uid(&copy), size(number))).await?;
     }
     Ok(())
+}
+
+async fn a_workspace_is_renamed(hub: &Hub) -> Result<()> {
+    let (home, east) = (hub.t.home(), &hub.workspaces[0]);
+    let (databases, caches) = (east.objects(DATABASE_V2, "day-two-a"), east.objects(CACHE, "day-two-b"));
+    let (orders, sessions) = (databases.get("orders").await?, caches.get("sessions").await?);
+    let secrets = home.objects(SECRET, &hub.t.operator_namespace);
+    secrets.label("workspace-east", "sync.entigo.com/workspace", "north").await?;
+    hub.t.policies().wait_gone("fleet-east").await?;
+    hub.t.policies().wait_for("fleet-north", json!({"status": {"summary": {"orphaned": 2}}})).await?;
+
+    // One source moves in Git, and the other was never there.
+    hub.apply_source(DATABASE_V2, "north-day-two-a", "orders", size(4)).await?;
+    hub.syncer("adopt all -n north-day-two-b -l entigo.com/management-policy=full --yes").await?.success()?;
+    databases.wait_for("orders", merged(same_uid(&orders), size(4))).await?;
+    home.kubectl(&["delete", "namespace", "east-day-two-a", "east-day-two-b", "--timeout=60s"]).await?;
+
+    home.objects(CACHE, "north-day-two-b").patch("sessions", size(2)).await?;
+    caches.wait_for("sessions", merged(same_uid(&sessions), size(2))).await?;
+    databases.assert("orders", same_uid(&orders)).await?;
+    let summary = json!({"full": 2, "observed": 1, "orphaned": 0, "problems": 0});
+    hub.t.policies().wait_for("fleet-north", json!({"status": {"summary": summary}})).await?;
+    // Its credential and roles keep their names, so what Git has for the workspace stands.
+    let manifests = hub.syncer("join north -f - --dry-run -o yaml --side workspace").await?.success()?;
+    east.run(Tool::Kubectl, &["get", "-f-"], &manifests).await?.success().map(drop)
+}
+
+/// The source is an export, with all its marks.
+async fn an_application_moves_to_another_workspace(hub: &Hub) -> Result<()> {
+    let ([east, west], sources) = (&hub.workspaces, hub.t.home().objects(DATABASE_V2, "north-day-two-a"));
+    let moved = merged(sources.get("orders").await?, json!({"metadata": {"namespace": "west-day-two-a"}}));
+    kubectl_apply(hub.t.home(), &moved.to_string()).await?;
+    let copy = west.objects(DATABASE_V2, "day-two-a").wait_for("orders", size(4)).await?;
+    sources.delete("orders").await?;
+    east.objects(DATABASE_V2, "day-two-a").wait_gone("orders").await?;
+    west.objects(DATABASE_V2, "day-two-a").assert("orders", same_uid(&copy)).await.map(drop)
 }
 
 async fn a_workspace_is_taken_out(hub: &mut Hub) -> Result<()> {
