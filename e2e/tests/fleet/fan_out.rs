@@ -1,6 +1,6 @@
 //! A SyncFanOut on a hub with two workspaces, under the rights and rules that the chart and `join` give.
 
-use crate::harness::{Cluster, Launch, Operator, Output, prelude::*};
+use crate::harness::{Cluster, Gate, Launch, Operator, Output, prelude::*};
 
 const NAMES: [&str; 2] = ["staging", "prod"];
 const TEAM: &str = "fan-a";
@@ -10,6 +10,8 @@ struct Hub {
     t: Scenario,
     workspaces: [Cluster; 2],
     operator: Operator,
+    /// Between the operator and the control plane.
+    gate: Gate,
 }
 
 fn set() -> Value {
@@ -58,8 +60,10 @@ impl Hub {
             workspace.create_namespace(TEAM).await?;
         }
         let account = home.as_service_account(namespace, "syncer").await?;
-        let operator = Launch::new(account).args(&["--namespace", namespace]).echo_log().start()?;
-        Ok(Self { t, workspaces, operator })
+        let gate = Gate::start(&account).await?;
+        let operator =
+            Launch::new(gate.cluster.clone()).args(&["--namespace", namespace]).echo_log().start()?;
+        Ok(Self { t, workspaces, operator, gate })
     }
 
     async fn syncer(&self, line: &str, input: &Value) -> Result<Output> {
@@ -110,6 +114,7 @@ async fn a_baseline_reaches_every_workspace_in_waves_and_is_released_whole() -> 
     an_unhealthy_wave_stops_the_next(&mut hub).await.context("waves")?;
     sources_are_the_fan_outs_alone(&mut hub).await.context("ownership")?;
     unwanted_sources_stay_until_pruned(&hub).await.context("pruning")?;
+    a_template_that_is_back_is_not_pruned_while_its_watch_lags(&hub).await.context("a slow link")?;
     deleting_what_it_rests_on_only_releases(&hub).await.context("releasing")?;
     ensure!(!hub.operator.log().contains(SECRET_VALUE) && !hub.operator.log().contains("hunter2"));
     Ok(())
@@ -194,7 +199,7 @@ async fn sources_are_the_fan_outs_alone(hub: &mut Hub) -> Result<()> {
         mentions(format!("{:#}", refusal.unwrap_err()), &["SyncFanOut baseline writes this object"])?;
     }
     let explained = hub.syncer("explain configmap/settings -n prod-fan-a", &Value::Null).await?.success()?;
-    mentions(explained, &["SyncFanOut baseline"])?;
+    mentions(explained, &["Fan-out:", "SyncFanOut baseline writes the source"])?;
 
     hub.apply("second", json!({})).await?;
     hub.wait_says("second", &["9 problems", "SyncFanOut baseline has it"]).await?;
@@ -251,6 +256,23 @@ async fn unwanted_sources_stay_until_pruned(hub: &Hub) -> Result<()> {
     }
     hub.wait_summary(json!({"targets": 4, "current": 4, "unwanted": 0})).await?;
     namespaces.assert_absent("fan-b").await
+}
+
+async fn a_template_that_is_back_is_not_pruned_while_its_watch_lags(hub: &Hub) -> Result<()> {
+    let sources = hub.sides(0, SECRET, TEAM).0;
+    let source = sources.get("pull").await?;
+    hub.apply("baseline", json!({"prune": true, "suspend": true})).await?;
+    hub.wait_says("baseline", &["Suspended"]).await?;
+    hub.templates(SECRET).delete("pull").await?;
+    hub.wait_summary(json!({"unwanted": 2})).await?;
+    let lag = hub.gate.hold_events(SECRET);
+    hub.templates(SECRET).create("pull", json!({"data": {"key": SECRET_VALUE}})).await?;
+    let check = hub.gate.count(|call| call.path.ends_with("/baseline/secrets/pull"));
+    hub.apply("baseline", json!({"prune": true})).await?;
+    check.caught().await?;
+    drop(lag);
+    hub.wait_summary(json!({"current": 4, "unwanted": 0})).await?;
+    sources.assert("pull", same_uid(&source)).await.map(drop)
 }
 
 async fn deleting_what_it_rests_on_only_releases(hub: &Hub) -> Result<()> {

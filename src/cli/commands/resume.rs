@@ -15,6 +15,7 @@ use crate::{
         output::{self, GOOD, Text},
         planning::Plan,
     },
+    object::Side,
     plan::{Step, manual},
 };
 
@@ -119,6 +120,13 @@ impl PairOperation for KeepWorkspace {
     const SENT: Option<&str> = None;
 
     fn alternatives(&self, target: &PolicyPair) -> Result<Vec<Vec<Step>>, String> {
+        let source = target.pair.object(Side::ControlPlane);
+        if let Some(fan_out) = source.and_then(|source| source.label(marks::FAN_OUT)) {
+            return Err(format!(
+                "SyncFanOut {fan_out} writes it from a restored template; apply the newer templates and run this \
+                 again, or resume without --keep to send the source down"
+            ));
+        }
         Ok(vec![target.snapshot.ask(&target.pair, manual::keep_workspace).into_iter().collect()])
     }
 }

@@ -3,9 +3,11 @@
 //!
 //! The `watches` show what has changed, and `targets` has the pure `plan` survey those namespaces again. A
 //! `running` fan-out then makes the `writes` that the waves allow, and stores a `summary` as its status.
+//! Before it deletes, `prune` checks the caches against the server.
 
 mod connection;
 pub mod plan;
+mod prune;
 mod running;
 mod summary;
 mod targets;

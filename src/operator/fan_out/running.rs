@@ -3,11 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use kube::{Resource as _, ResourceExt, runtime::controller::Action};
+use kube::{ResourceExt, runtime::controller::Action};
 use tokio::time::Instant;
 
 use super::{
     plan::{Change, FanOutRules, Fleet, Rollout, Target, TargetState},
+    prune,
     summary::{self, Findings},
     targets::{Inputs, Targets},
     watches::Watches,
@@ -17,7 +18,7 @@ use crate::{
     api::{NotReady, ReadyReason, SyncFanOut, SyncFanOutSpec, SyncFanOutStatus, SyncPolicySet},
     cluster::{Error, Resource},
     metrics::Series,
-    object::{Key, Object, Side},
+    object::{Object, Side},
     operator::{
         context::Operator,
         runtime::{ReconcileError, STATUS_INTERVAL},
@@ -234,7 +235,10 @@ impl RunningFanOut {
             self.requeue(at);
         }
         due.truncate(BATCH);
-        if due.iter().any(is_prune) && !self.may_prune(fan_out, anchors).await? {
+        let prunes = Vec::from_iter(due.iter().filter(|target| is_prune(target)));
+        if let Some(inputs) = self.inputs.as_ref().filter(|_| !prunes.is_empty())
+            && !prune::is_confirmed(&self.watches, inputs, fan_out, anchors, &prunes).await?
+        {
             due.retain(|target| !is_prune(target));
             if let Some(inputs) = &mut self.inputs {
                 inputs.changed_at = now;
@@ -246,34 +250,6 @@ impl RunningFanOut {
             self.history.send(&inputs.survey(&self.watches), due).await;
         }
         Ok(())
-    }
-
-    /// Whether live reads find the fan-out, its set and the templates' namespace as the caches have them.
-    /// A namespace's deletion takes the templates along, and its own watch may show that later.
-    async fn may_prune(
-        &self,
-        fan_out: &SyncFanOut,
-        Anchors { set, from, .. }: &Anchors,
-    ) -> Result<bool, Error> {
-        let anchors = [
-            (Resource::fan_outs(), fan_out.name_any(), fan_out.uid(), fan_out.meta().generation),
-            (Resource::sets(), set.name_any(), set.uid(), set.meta().generation),
-            (
-                Resource::namespaces(),
-                from.meta.name.clone(),
-                Some(from.meta.uid.clone()),
-                Some(from.meta.generation),
-            ),
-        ];
-        for (resource, name, uid, generation) in anchors {
-            let live = self.watches.control_plane().get(&resource, &Key::new("", &name)).await?;
-            let live = live.filter(|live| !live.is_deleting());
-            if live.is_none_or(|live| (Some(live.meta.uid), Some(live.meta.generation)) != (uid, generation))
-            {
-                return Ok(false);
-            }
-        }
-        Ok(true)
     }
 
     /// Says why the fan-out cannot run. A restart changes nothing, so `Starting` is said only of a new spec.

@@ -37,6 +37,8 @@ pub struct Explanation {
     pub inherited: Option<String>,
     /// What it is to its parents, if any brings it into scope.
     pub related: Option<String>,
+    /// The SyncFanOut that writes the source.
+    pub fan_out: Option<String>,
     pub state: Option<&'static str>,
     pub reconcile_policy: Option<ReconcilePolicy>,
     pub manager: Option<ManagerOutput>,
@@ -120,6 +122,7 @@ impl Explanation {
             mode_left_out: mode_left_out.map(Mode::as_str),
             inherited: inheritance(control_plane, workspace),
             related,
+            fan_out: control_plane.and_then(|source| source.label(marks::FAN_OUT)).map(String::from),
             state: state.map(State::as_str),
             reconcile_policy,
             manager: source.and_then(|source| manager(source, rules)),
@@ -153,6 +156,7 @@ impl Explanation {
             mode_left_out: None,
             inherited: object.annotation(marks::INHERITED).map(|_| RECORDED_AS_INHERITED.into()),
             related: object.annotation(marks::RELATED_TO).map(mirrored_for),
+            fan_out: object.label(marks::FAN_OUT).map(String::from),
             state: Metadata::from(object).state().map(State::as_str),
             reconcile_policy: None,
             manager: manager(object, rules),

@@ -35,6 +35,9 @@ pub fn render(explanation: &Explanation) -> Text {
     }
     fields.add("Inherited", NOTABLE, &explanation.inherited);
     fields.add("Related", PLAIN, &explanation.related);
+    let fan_out =
+        |name| format!("SyncFanOut {name} writes the source; see `syncer status syncfanout/{name}`");
+    fields.add("Fan-out", PLAIN, explanation.fan_out.as_ref().map(fan_out));
     if let Some(mode) = explanation.mode_left_out {
         let why = format!("the policy's modes for this kind leave out {mode}; add it to sync the object");
         fields.add("Left alone", BAD, [why]);

@@ -15,13 +15,15 @@ use crate::{
 pub struct Workspace {
     pub name: String,
     pub identity: PolicyIdentity,
+    /// Its policy's.
+    pub labels: BTreeMap<String, String>,
     /// False if `to.workspaces` leaves it out. It may still have sources from before.
     pub is_selected: bool,
     /// From 1.
     pub wave: usize,
     /// The positions of the overrides that select it.
     pub overrides: Vec<usize>,
-    /// Set while its policy is stalled. Nothing is written for it then.
+    /// Set while its policy is stalled. Nothing is written for it then, except to catch up after a restore.
     pub stalled: Option<NotReady>,
 }
 
@@ -126,6 +128,7 @@ fn workspace(rules: &FanOutRules, policy: &SyncPolicy, identity: PolicyIdentity)
     Workspace {
         name: labels.get(marks::WORKSPACE).cloned().unwrap_or_else(|| policy.name_any()),
         identity,
+        labels: labels.clone(),
         is_selected: rules.workspaces.matches(labels),
         wave: wave + 1,
         overrides: overrides.map(|(position, _)| position).collect(),

@@ -43,7 +43,7 @@ impl<'a> Rollout<'a> {
         let mut proven = None;
         let is_due = |target: &&'a Target| match target.change {
             None => false,
-            Some(Change::SetBack(_) | Change::Skip | Change::Release) => true,
+            Some(Change::CatchUp | Change::SetBack(_) | Change::Skip | Change::Release) => true,
             Some(Change::Update) => is_open(target),
             Some(Change::Create) => {
                 is_open(target)

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     api::{
-        KindRef, NotReady, ObjectRef, Problem, ProblemReason, State,
+        KindRef, NotReady, ObjectRef, Problem, ProblemReason, ReadyReason, State,
         marks::{self, Label, Marks},
     },
     object::{Key, Object, PerSide, Side, Write},
@@ -55,6 +55,13 @@ struct Place<'a> {
     namespaces: PerSide<Option<Object>>,
 }
 
+impl Place<'_> {
+    fn has_labels_in_scope(&self) -> bool {
+        let (none, PerSide { control_plane, workspace }) = (Object::default(), &self.namespaces);
+        self.workspace.scope().admits_labels(workspace.as_ref().or(control_plane.as_ref()).unwrap_or(&none))
+    }
+}
+
 type Verdict = (TargetState, Option<Change>);
 
 impl<V: View> Survey<'_, V> {
@@ -62,12 +69,10 @@ impl<V: View> Survey<'_, V> {
     /// the set does not sync are left as they are.
     pub fn namespace(&self, namespace: &str, sources: &[(KindRef, Key)]) -> Vec<Target> {
         let Some((workspace, name)) = self.fleet.owner_of(namespace) else { return Vec::new() };
-        let target = |kind: &KindRef, name: &str, revision, (state, change): Verdict| Target {
-            workspace: workspace.clone(),
-            object: ObjectRef { kind: kind.clone(), namespace: namespace.into(), name: name.into() },
-            revision,
-            state,
-            change,
+        let target = |kind: &KindRef, name: &str, revision, verdict: Verdict| {
+            let (state, change) = if_stalled(workspace, verdict);
+            let object = ObjectRef { kind: kind.clone(), namespace: namespace.into(), name: name.into() };
+            Target { workspace: workspace.clone(), object, revision, state, change }
         };
         let place = match self.place(workspace, name) {
             Ok(place) => place,
@@ -121,7 +126,7 @@ impl<V: View> Survey<'_, V> {
                     &source,
                     json!({"annotations": {marks::RECONCILE_POLICY: "skip"}}),
                 )),
-                Change::Create | Change::Update | Change::SetBack(_) => None,
+                Change::Create | Change::Update | Change::CatchUp | Change::SetBack(_) => None,
             };
         };
         let rendered = template.render(self.rules, place.workspace).ok()?;
@@ -165,7 +170,7 @@ impl<V: View> Survey<'_, V> {
     }
 
     fn place<'a>(&self, workspace: &'a Arc<Workspace>, name: &'a str) -> Result<Place<'a>, NotReady> {
-        if let Some(why) = &workspace.stalled {
+        if let Some(why) = workspace.stalled.as_ref().filter(|why| why.reason != ReadyReason::Restored) {
             return Err(why.clone());
         }
         let read = |side| self.view.namespace(side, workspace, &workspace.scope().name_on(side, name));
@@ -186,13 +191,9 @@ impl<V: View> Survey<'_, V> {
     }
 
     fn is_wanted(&self, place: &Place<'_>) -> bool {
-        let (none, PerSide { control_plane, workspace }) = (Object::default(), &place.namespaces);
         place.workspace.is_target(self.rules, place.name)
             && !self.is_gone(place)
-            && place
-                .workspace
-                .scope()
-                .admits_labels(workspace.as_ref().or(control_plane.as_ref()).unwrap_or(&none))
+            && place.has_labels_in_scope()
     }
 
     fn live_source(&self, place: &Place<'_>, kind: &KindRef, key: &Key) -> Result<Option<Object>, NotReady> {
@@ -232,7 +233,9 @@ impl<V: View> Survey<'_, V> {
             return Ok((waiting("its source is being deleted; see syncer deletions"), None));
         }
         if live.annotation(marks::FAN_OUT_REVISION) != Some(&rendered.revision) {
-            return Ok((waiting("its source has an earlier revision"), Some(Change::Update)));
+            let has_arrived = copy.is_some_and(|copy| template.has_arrived(rendered, &copy));
+            let change = if has_arrived { Change::CatchUp } else { Change::Update };
+            return Ok((waiting("its source has an earlier revision"), Some(change)));
         }
         let as_it_is = fingerprint(kind, &live);
         let set_back = (as_it_is != fingerprint(kind, &desired)).then_some(Change::SetBack(as_it_is));
@@ -282,10 +285,19 @@ impl<V: View> Survey<'_, V> {
         } else if self.is_gone(place) && source.annotation(marks::RECONCILE_POLICY) != Some("skip") {
             Some(Change::Skip)
         } else {
-            self.rules.prune.then_some(Change::Prune)
+            // A namespace that has left the set's scope is released by its policy, and that deletes nothing.
+            let is_synced = self.is_gone(place) || place.has_labels_in_scope();
+            (self.rules.prune && is_synced).then_some(Change::Prune)
         };
         (TargetState::Unwanted, change)
     }
+}
+
+/// While a policy is stalled its targets hold up the later waves, and their sources may only catch up.
+fn if_stalled(workspace: &Workspace, (state, change): Verdict) -> Verdict {
+    let Some(why) = &workspace.stalled else { return (state, change) };
+    let state = if state.is_wanted() { TargetState::unseen(why.clone()) } else { state };
+    (state, change.filter(|change| *change == Change::CatchUp))
 }
 
 /// Whether the workspace is the truth of this control-plane object, or has taken its copy back.

@@ -57,6 +57,8 @@ pub enum Change {
     Create,
     /// To a new revision.
     Update,
+    /// To the content that its copy has already, as after a restore. That changes nothing in the workspace.
+    CatchUp,
     /// To the revision that it has, after an edit. The number is the [`fingerprint`](super::fingerprint) of
     /// the source as it is.
     SetBack(u64),
@@ -70,7 +72,7 @@ impl Change {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Create => "create",
-            Self::Update => "update",
+            Self::Update | Self::CatchUp => "update",
             Self::SetBack(_) => "set back",
             Self::Skip => "skip",
             Self::Release => "release",

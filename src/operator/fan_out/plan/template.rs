@@ -111,6 +111,19 @@ impl Template {
         Ok(Arc::new(Rendered { content, revision: revision.into() }))
     }
 
+    /// Whether `copy` has the rendered content. A Secret's revision changes when its values are applied again.
+    pub(super) fn has_arrived(&self, rendered: &Rendered, copy: &Object) -> bool {
+        let without_revision = |mut content: Value| {
+            content["metadata"]["annotations"][marks::FAN_OUT_REVISION] = Value::Null;
+            content
+        };
+        copy.annotation(marks::FAN_OUT_REVISION) == Some(&rendered.revision)
+            || self.secret_version.is_some()
+                && self.settings.is_empty()
+                && without_revision(content::of(&self.kind, copy, Side::Workspace))
+                    == without_revision(rendered.content.clone())
+    }
+
     /// `live`, or a new object at `key`, with the rendered content and the fan-out's marks.
     pub(super) fn source(
         &self,

@@ -246,6 +246,31 @@ fn an_unreachable_workspace_stops_changes_but_not_repairs_in_later_waves() {
 }
 
 #[test]
+fn after_a_restore_a_source_only_catches_up_with_its_copy() {
+    let mut world = World::rolled_out(json!({"prune": true}));
+    let backup = world.sources.clone();
+    world.set_size(2);
+    world.settle();
+    world.sources = backup;
+    let paused = json!({
+        "type": "Ready", "status": "False", "reason": "Restored", "message": "",
+        "lastTransitionTime": "2020-01-01T00:00:00Z",
+    });
+    for policy in &mut world.policies {
+        policy.status = serde_json::from_value(json!({"conditions": [paused]})).unwrap();
+    }
+    for size in [1, 3] {
+        world.set_size(size);
+        assert_eq!(world.write(), [""; 0]);
+    }
+    world.templates.clear();
+    assert_eq!(world.write(), [""; 0]);
+    world.set_size(2);
+    assert_eq!(world.write(), ["update eu-team-a/db", "update stage-team-a/db", "update us-team-a/db"]);
+    assert!(world.state("eu-team-a/db").contains("Restored"));
+}
+
+#[test]
 fn every_edit_to_a_source_is_set_back_and_the_policys_own_marks_are_not() {
     let metadata = |section: &str, key: &str, value: Value| json!({"metadata": {section: {key: value}}});
     let cases = [
