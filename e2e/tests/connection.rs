@@ -1,6 +1,6 @@
 //! Trouble with a kubeconfig, a cluster or a permission shows in the conditions, and heals by itself.
 
-use crate::harness::prelude::*;
+use crate::harness::{Answer, prelude::*};
 
 #[tokio::test]
 async fn a_missing_or_broken_kubeconfig_is_reported_and_followed() -> Result<()> {
@@ -133,4 +133,24 @@ async fn a_missing_permission_is_named_and_a_namespaced_role_supplies_it() -> Re
     t.control_plane.grant(&t.user, &t.name, on_widgets(&["*"])).await?;
     t.wait_ready().await?;
     t.push(WIDGET, "a", size(1)).await.map(drop)
+}
+
+/// kcp once made its clusters without that namespace.
+#[tokio::test]
+async fn a_cluster_that_gains_a_kube_system_keeps_its_id() -> Result<()> {
+    let t = Scenario::new("late-kube-system").await?;
+    let not_found = r#"{"reason": "NotFound", "message": "not found", "details": {"name": "kube-system"}}"#;
+    let gate = t.gate_remote().await?;
+    let missing = gate.answer(Answer::Json(404, not_found), |call| call.path.ends_with("/kube-system"));
+    let mut operator = t.sync(&[WIDGET]).await?;
+    let copy = t.push(WIDGET, "db", size(1)).await?;
+    let id = t.control_plane.objects(NAMESPACE, "").get("default").await?["metadata"]["uid"].take();
+
+    operator.kill();
+    drop(missing);
+    let (cp, ws) = t.sides(WIDGET);
+    cp.patch("db", size(2)).await?;
+    operator.restart()?;
+    ws.wait_for("db", merged(same_uid(&copy), size(2))).await?;
+    t.wait_status(json!({"clusters": {"controlPlane": id}})).await.map(drop)
 }

@@ -222,13 +222,20 @@ async fn a_right_that_the_person_lacks_is_named_before_anything_is_made() -> Res
 }
 
 #[tokio::test]
-async fn an_address_that_refuses_the_new_token_gets_no_secret() -> Result<()> {
+async fn a_short_token_is_named_and_an_address_that_refuses_it_gets_no_secret() -> Result<()> {
     let t = Scenario::hub("join-proxy").await?;
     let proxy = Gate::start(&t.workspace).await?;
     let issued = Arc::new(AtomicBool::new(false));
+    let day = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(24);
+    let token = json!({"spec": {"audiences": []}, "status": {"token": "short", "expirationTimestamp": day}});
+    let is_issued = issued.clone();
+    let _token = proxy.answer(Answer::Json(201, token.to_string().leak()), move |call| {
+        issued.fetch_or(call.path.ends_with("/token"), Ordering::Relaxed);
+        call.path.ends_with("/token")
+    });
     // Once the token is issued, join's next read in the workspace is the one that tries it.
     let _refusal = proxy.answer(Answer::Json(401, r#"{"type": "error"}"#), move |call| {
-        issued.fetch_or(call.path.ends_with("/token"), Ordering::Relaxed)
+        !call.is_write() && is_issued.load(Ordering::Relaxed)
     });
     let spec = json!({"workspace": {"kubeconfigSecretRef": {"name": "proxied"}}, "kinds": [WIDGET.entry()]});
     let mut join = t.admin_command("join -f - --workspace-context workspace --yes")?;
@@ -237,7 +244,10 @@ async fn an_address_that_refuses_the_new_token_gets_no_secret() -> Result<()> {
         std::env::join_paths([t.home().kubeconfig_file()?, proxy.cluster.kubeconfig_file()?])?,
     );
     let policy = t.policies().manifest(&t.name, t.policy(spec)).to_string();
-    mentions(run(join, &policy).await?.failure()?, &["refuses a token", "--server"])?;
+    mentions(
+        run(join, &policy).await?.failure()?,
+        &["cut the token to 24 h", "refuses a token", "--server"],
+    )?;
     t.home().objects(SECRET, &t.operator_namespace).assert_absent("proxied").await
 }
 
@@ -261,7 +271,7 @@ async fn namespace_life(t: &Scenario) -> Result<()> {
     launch.home = t.home().as_user(&t.user)?;
     let mut operator = launch.start()?;
     let kind = WIDGET.with(json!({"holdDeletions": "onNamespaceDeletion"}));
-    let spec = t.policy(json!({field: {"kubeconfigSecretRef": {"name": "joined"}}, "kinds": [kind]}));
+    let spec = t.policy(json!({field: {"kubeconfigSecretRef": {"name": t.name}}, "kinds": [kind]}));
     let join =
         t.command_with_contexts(&format!("join -f - --{remote}-context {remote} --user {} --yes", t.user))?;
     run(join, &t.policies().manifest(&t.name, spec).to_string()).await?.success()?;

@@ -12,7 +12,7 @@ pub async fn join(t: &Scenario, spec: Value) -> Result<Operator> {
     let operator = launch.start()?;
     let remote = t.remote().name();
     let side = if remote == "workspace" { "workspace" } else { "controlPlane" };
-    let spec = merged(spec, json!({side: {"kubeconfigSecretRef": {"name": "joined"}}}));
+    let spec = merged(spec, json!({side: {"kubeconfigSecretRef": {"name": t.name}}}));
     let policy = t.policies().manifest(&t.name, t.policy(spec));
     let line = format!("join -f - --user {} --{remote}-context {remote} --yes", t.user);
     run(t.command_with_contexts(&line)?, &policy.to_string()).await?.success()?;
