@@ -542,7 +542,8 @@ spec:
               takeOverFrom:
                 description: >-
                   Ids of rebuilt or restored clusters whose claims on objects this policy may
-                  take over.
+                  take over. The entry prefix:OLD takes over the copies that were made under the
+                  controlPlanePrefix OLD.
                 items:
                   maxLength: 128
                   minLength: 1
