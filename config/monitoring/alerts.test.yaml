@@ -19,6 +19,7 @@ tests:
       - {series: 'syncer_credential_issued_timestamp_seconds{policy="web"}', values: -300000000x70}
       - {series: 'syncer_credential_expiry_timestamp_seconds{policy="web"}', values: 15000000x70}
       - {series: 'syncer_problems{policy="db"}', values: 0x70}
+      - {series: 'syncer_recreated_total{policy="db"}', values: 0x70}
       - {series: 'syncer_objects{policy="db",state="full"}', values: 9x70}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[70m])', eval_time: 70m, exp_samples: []}
@@ -48,6 +49,21 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 11h
         exp_samples: [{labels: '{alertname="SyncerDown"}', value: 1}]
+
+  - name: a copy that is made again raises an alert for an hour, also before the first scrape
+    interval: 1m
+    input_series:
+      - {series: 'syncer_leader{job="syncer",pod="a"}', values: 1x200}
+      - {series: 'syncer_recreated_total{policy="db",pod="a"}', values: 0x99 1x100}
+      - {series: 'syncer_recreated_total{policy="web",pod="b"}', values: _x100 2x100}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 95m, exp_samples: []}
+      - expr: count by (alertname, policy) (ALERTS{alertstate="firing"})
+        eval_time: 105m
+        exp_samples:
+          - {labels: '{alertname="SyncerCopyRecreated",policy="db"}', value: 1}
+          - {labels: '{alertname="SyncerCopyRecreated",policy="web"}', value: 1}
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 170m, exp_samples: []}
 
   - name: each fault raises its alert
     interval: 1m

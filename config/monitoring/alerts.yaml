@@ -54,6 +54,17 @@ groups:
         annotations:
           summary: SyncPolicy {{ $labels.policy }} holds {{ $value }} deletions
           description: Check that they are meant. The policy's Degraded condition has the command that approves them.
+      - alert: SyncerCopyRecreated
+        # A copy is often made again before a new pod's first scrape, and then the counter is never seen to rise.
+        expr: |
+          sum without (instance, pod) (
+            increase(syncer_recreated_total[1h]) > 0
+              or (syncer_recreated_total > 0 unless last_over_time(syncer_recreated_total[1h] offset 1h))
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: SyncPolicy {{ $labels.policy }} has made a missing copy again
+          description: The new copy lacks the old one's data. The events with the reason Recreated name it.
       - alert: SyncerWatchSilent
         # A healthy watch shows life at least every two minutes.
         expr: time() - max without (instance, pod) (syncer_watch_last_seen_timestamp_seconds) > 300

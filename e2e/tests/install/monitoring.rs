@@ -5,8 +5,8 @@ use std::fs;
 use crate::harness::prelude::*;
 
 /// The words of a query that are neither a metric nor one of the operator's labels.
-const PROMQL: &str = "absent and by histogram_quantile label_values max max_over_time min on or rate sum time unless \
-    vector without __rate_interval";
+const PROMQL: &str = "absent and by histogram_quantile increase label_values last_over_time max max_over_time min \
+    offset on or rate sum time unless vector without __rate_interval";
 const ADDED_BY_PROMETHEUS: &str = "instance job namespace pod";
 
 fn queries(value: &Value) -> Vec<&str> {
