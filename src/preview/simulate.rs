@@ -10,6 +10,16 @@ use crate::{
 
 /// `before` after `write`, given the server's `answer` to a dry run of that write alone.
 pub fn after(before: Option<&Object>, write: &Write, answer: Option<Object>) -> Option<Object> {
+    let mut after = written(before, write, answer)?;
+    // No write carries these. Without them a source would look older than its copy's record of it.
+    if let Some(before) = before {
+        after.meta.generation = after.meta.generation.max(before.meta.generation);
+        after.meta.creation_timestamp = before.meta.creation_timestamp;
+    }
+    Some(after)
+}
+
+fn written(before: Option<&Object>, write: &Write, answer: Option<Object>) -> Option<Object> {
     let sent = |body: &Value| Object::parse(body.to_string().as_bytes()).ok();
     match write {
         Write::Delete(_) => None,
@@ -34,7 +44,6 @@ fn patched(before: &Object, patch: &Value) -> Option<Object> {
     let mut meta = json!(before.meta);
     json_patch::merge(&mut meta, patch);
     let mut meta: Meta = serde_json::from_str(&meta.to_string()).ok()?;
-    meta.generation = before.meta.generation;
     if meta.managed_fields.is_empty() {
         meta.managed_fields.clone_from(&before.meta.managed_fields);
     }

@@ -173,6 +173,8 @@ async fn a_workspace_is_renamed(hub: &Hub) -> Result<()> {
     databases.assert("orders", same_uid(&orders)).await?;
     let summary = json!({"full": 2, "observed": 1, "orphaned": 0, "problems": 0});
     hub.t.policies().wait_for("fleet-north", json!({"status": {"summary": summary}})).await?;
+    // The ownership rules refuse the preview's dry runs on a mirror, so it has to work out their results.
+    hub.syncer("adopt database/legacy -n north-day-two-a --yes").await?.success()?;
     // Its credential and roles keep their names, so what Git has for the workspace stands.
     let manifests = hub.syncer("join north -f - --dry-run -o yaml --side workspace").await?.success()?;
     east.run(Tool::Kubectl, &["get", "-f-"], &manifests).await?.success().map(drop)
