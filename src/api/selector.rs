@@ -74,6 +74,21 @@ impl LabelSelector {
         labels.chain(expressions).collect()
     }
 
+    /// The first key that no label can have. A CRD's schema cannot check the keys of a map.
+    pub fn malformed_key(&self) -> Option<&String> {
+        let is_made_of = |text: &str, limit: usize, inner: &str| {
+            let is_plain = |c: char| c.is_ascii_alphanumeric();
+            text.len() <= limit
+                && text.starts_with(is_plain)
+                && text.ends_with(is_plain)
+                && text.chars().all(|c| is_plain(c) || inner.contains(c))
+        };
+        self.keys().find(|key| match key.split_once('/') {
+            Some((prefix, name)) => !is_made_of(prefix, 253, "-.") || !is_made_of(name, 63, "-_."),
+            None => !is_made_of(key, 63, "-_."),
+        })
+    }
+
     /// The label keys that the selector reads.
     pub fn keys(&self) -> impl Iterator<Item = &String> {
         self.match_labels.keys().chain(self.match_expressions.iter().map(|requirement| &requirement.key))

@@ -114,6 +114,7 @@ impl FanOutPlan {
 
         let (resources, templates) =
             read_templates(home.cluster(), &rules, manifest).await.map_err(|error| error.not_ready(HOME))?;
+        templates.iter().try_for_each(Template::check).map_err(|why| manifest.locate(why))?;
         let lists = Lists::read(home, &rules, &fleet, &policies, &resources, &templates).await?;
         let survey = Survey {
             rules: &rules,

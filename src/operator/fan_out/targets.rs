@@ -98,6 +98,7 @@ impl Targets {
         }
         self.stale.extend(dirty.namespaces);
         self.stale_prefixes.extend(dirty.prefixes);
+        inputs.templates.iter().try_for_each(Template::check)?;
         if !self.stale_prefixes.is_empty() {
             watch_fleet(inputs, watches);
         }

@@ -49,8 +49,12 @@ pub(super) fn invalid(message: String) -> NotReady {
     NotReady::new(ReadyReason::InvalidSpec, message)
 }
 
-fn selector(selector: Option<&LabelSelector>) -> Selector {
-    selector.map(LabelSelector::compile).unwrap_or_default()
+/// A selector that can match nothing by mistake would have everything pruned.
+fn selector(field: &str, selector: Option<&LabelSelector>) -> Result<Selector, NotReady> {
+    match selector.and_then(LabelSelector::malformed_key) {
+        Some(key) => Err(invalid(format!("spec.{field}: no label can have the key {key:?}; correct it"))),
+        None => Ok(selector.map(LabelSelector::compile).unwrap_or_default()),
+    }
 }
 
 impl FanOutRules {
@@ -60,6 +64,12 @@ impl FanOutRules {
         operator_namespace: &str,
     ) -> Result<Self, NotReady> {
         let (spec, kinds) = (&fan_out.spec, kinds_of(set, operator_namespace)?);
+        if spec.from.namespace == operator_namespace {
+            return Err(invalid(format!(
+                "spec.from.namespace: {operator_namespace} has the operator's credentials; keep the templates in a \
+                 namespace of their own"
+            )));
+        }
         let globs = spec.to.namespaces.iter().map(|glob| Glob::new(glob)).collect::<Result<Vec<_>, _>>();
         let namespaces =
             globs.and_then(GlobSet::new).map_err(|error| invalid(format!("spec.to.namespaces: {error}")))?;
@@ -72,7 +82,7 @@ impl FanOutRules {
                 })?);
             }
             let entry = Override {
-                workspaces: selector(entry.workspaces.as_ref()),
+                workspaces: selector(&format!("overrides[{index}].workspaces"), entry.workspaces.as_ref())?,
                 target: entry.target.clone(),
                 patch: json_patch::Patch(patch),
             };
@@ -85,16 +95,21 @@ impl FanOutRules {
             }
             overrides.push(entry);
         }
+        let waves = spec
+            .waves
+            .iter()
+            .enumerate()
+            .map(|(index, wave)| selector(&format!("waves[{index}]"), Some(wave)));
         let is_plain = |name: &&String| globset::escape(name) == **name;
         Ok(Self {
             name: fan_out.name_any(),
             from_namespace: spec.from.namespace.clone(),
-            from_selector: selector(spec.from.selector.as_ref()),
-            workspaces: selector(spec.to.workspaces.as_ref()),
+            from_selector: selector("from.selector", spec.from.selector.as_ref())?,
+            workspaces: selector("to.workspaces", spec.to.workspaces.as_ref())?,
             named_namespaces: spec.to.namespaces.iter().filter(is_plain).cloned().collect(),
             namespaces,
             overrides,
-            waves: spec.waves.iter().map(LabelSelector::compile).collect(),
+            waves: waves.collect::<Result<_, _>>()?,
             prune: spec.prune,
             kinds,
         })

@@ -11,9 +11,15 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{fleet::Workspace, rules::FanOutRules};
+use super::{
+    fleet::Workspace,
+    rules::{FanOutRules, invalid},
+};
 use crate::{
-    api::{KindRef, marks},
+    api::{
+        KindRef, NotReady,
+        marks::{self, Marks},
+    },
     object::{Key, Object, Side, Write},
     operator::members,
     plan::{KindRules, builtin, content, request},
@@ -31,6 +37,8 @@ pub struct Template {
     pub(super) selector: Selector,
     /// What stands for a Secret's content in its revision, where a hash of its values would leak something.
     secret_version: Option<String>,
+    /// The policy that syncs the object, as none should.
+    held_by: Option<String>,
     /// By the overrides that were applied. Most workspaces share one of a few.
     rendered: Mutex<HashMap<Vec<usize>, Rendering>>,
 }
@@ -65,7 +73,8 @@ impl Template {
         }
         let mut settings = object.meta.annotations.clone();
         settings.retain(|key, _| SETTINGS.contains(&key.as_str()));
-        let meta = &object.meta;
+        let (meta, marks) = (&object.meta, Marks::of(object));
+        let is_exported = marks.sent_as.is_some_and(|sent| !sent.has_place_of(object));
         Some(Self {
             kind: kind.kind.clone(),
             name: meta.name.clone(),
@@ -73,14 +82,29 @@ impl Template {
             settings,
             selector: kind.selector.clone(),
             secret_version: kind.is_secret().then(|| format!("{}/{}", meta.uid, meta.resource_version)),
+            held_by: marks.policy.filter(|_| !is_exported).map(String::from),
             rendered: Mutex::default(),
         })
+    }
+
+    /// Fails if a policy syncs the template. An agent's policy shows only in its marks, and its workspace's
+    /// tenants could have any mirror of theirs sent to the whole fleet.
+    pub fn check(&self) -> Result<(), NotReady> {
+        let Some(policy) = &self.held_by else { return Ok(()) };
+        Err(invalid(format!(
+            "spec.from.namespace: SyncPolicy {policy} syncs {} {} there; keep the templates in a namespace that no \
+             policy syncs, or, if this is an export, remove its label {}",
+            self.kind,
+            self.name,
+            marks::POLICY
+        )))
     }
 
     /// Whether both would make the same sources.
     pub fn is_same(&self, other: &Self) -> bool {
         (&self.kind, &self.name, &self.secret_version) == (&other.kind, &other.name, &other.secret_version)
-            && (&self.content, &self.settings) == (&other.content, &other.settings)
+            && (&self.content, &self.settings, &self.held_by)
+                == (&other.content, &other.settings, &other.held_by)
     }
 
     /// The content for `workspace`, or why it has none.

@@ -117,6 +117,7 @@ impl World {
             .map(|(name, fields)| object(merged(fields.clone(), json!({"metadata": {"name": name}}))));
         let templates =
             Vec::from_iter(named.filter_map(|template| Template::new(&rules, &rules.kinds[0], &template)));
+        templates.iter().try_for_each(Template::check)?;
         let survey = Survey {
             rules: &rules,
             fleet: &fleet,
@@ -176,7 +177,8 @@ impl World {
         {
             let ready = if source["spec"]["size"] == 0 { "False" } else { "True" };
             let status = json!({"conditions": [{"type": "Ready", "status": ready}]});
-            let marks = json!({"metadata": {"labels": {marks::MANAGEMENT_POLICY: "full"}}, "status": status});
+            let labels = json!({marks::MANAGEMENT_POLICY: "full", marks::IGNORE: null});
+            let marks = json!({"metadata": {"labels": labels}, "status": status});
             self.copies.insert(key.clone(), merged(source.clone(), marks));
         }
     }
@@ -451,6 +453,12 @@ fn bad_input_is_named() {
         |target: Value| json!({"overrides": [{"target": target, "patch": [{"op": "remove", "path": "/a"}]}]});
     let cases = [
         (json!({"from": {"namespace": "eu-templates"}}), "spec.from.namespace: SyncPolicy fleet-eu syncs"),
+        (
+            json!({"from": {"namespace": "syncer-system"}}),
+            "spec.from.namespace: syncer-system has the operator's",
+        ),
+        (json!({"to": {"workspaces": {"matchLabels": {"a b": "c"}}}}), "spec.to.workspaces: no label can"),
+        (json!({"waves": [{"matchLabels": {"a.io/": "c"}}]}), "spec.waves[0]: no label can"),
         (json!({"to": {"namespaces": ["team-["]}}), "spec.to.namespaces"),
         (
             target(json!({"kind": "Job"})),
@@ -474,5 +482,16 @@ fn bad_input_is_named() {
             .survey(|survey, _| survey.unused_overrides().concat())
             .unwrap_or_else(|why| why.message);
         assert!(said.starts_with(words), "{said}");
+    }
+}
+
+#[test]
+fn an_object_that_an_agent_syncs_stops_the_fan_out_and_an_export_does_not() {
+    for (sent_as, is_refused) in [(None, true), (Some("1/team-a/db"), false)] {
+        let mut world = World::new(json!({}));
+        let metadata = json!({"labels": {marks::POLICY: "edge"}, "annotations": {marks::SENT_AS: sent_as}});
+        world.templates.insert("db", merged(json!({}), json!({"metadata": metadata})));
+        let refusal = world.survey(|_, _| ()).err();
+        assert_eq!(refusal.is_some_and(|why| why.message.contains("SyncPolicy edge syncs")), is_refused);
     }
 }
