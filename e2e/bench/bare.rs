@@ -75,6 +75,11 @@ pub async fn touch(objects: &Objects, index: usize) -> Result<()> {
     send(objects, Method::PATCH, &target, "application/merge-patch+json", patch).await
 }
 
+pub async fn edit(objects: &Objects, index: usize, spec: Value) -> Result<()> {
+    let target = format!("/{}?fieldValidation=Strict", name(index));
+    send(objects, Method::PATCH, &target, "application/merge-patch+json", json!({"spec": spec})).await
+}
+
 pub async fn patch_status(objects: &Objects, index: usize, status: Value) -> Result<()> {
     let target = format!("/{}/status?fieldValidation=Strict", name(index));
     send(objects, Method::PATCH, &target, "application/merge-patch+json", json!({"status": status})).await

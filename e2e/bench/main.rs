@@ -4,6 +4,7 @@ mod bare;
 mod bursts;
 mod cold;
 mod commands;
+mod fan_out;
 mod far;
 mod fleet;
 #[path = "../harness/mod.rs"]
@@ -39,6 +40,8 @@ enum Part {
     Scale,
     /// 100 policies of 10 kinds
     Hub,
+    /// 5 templates to 200 workspaces
+    FanOut,
     /// Large objects, and an outage
     Memory,
     /// Every command, and the webhook's routes, at 25 ms each way
@@ -142,6 +145,9 @@ async fn main() -> Result<()> {
     }
     if wanted(Part::Hub) {
         hub::measure(&servers().await?).await?;
+    }
+    if wanted(Part::FanOut) {
+        fan_out::measure(&servers().await?, args.runs, shrink).await?;
     }
     if wanted(Part::Memory) {
         memory::measure(&servers().await?, shrink).await?;
