@@ -97,15 +97,30 @@ fn marks(objects: &Objects, index: usize, state: &str) -> Value {
     })
 }
 
-/// Applies a full copy.
-pub async fn apply(workspace: &Objects, index: usize, spec: Value) -> Result<()> {
+fn copy(workspace: &Objects, index: usize, spec: Value) -> Value {
     let metadata = json!({
         "labels": {"entigo.com/management-policy": "full"},
         "annotations": {"sync.entigo.com/resource-id": resource_id(workspace, index)},
     });
-    let body = workspace.manifest(&name(index), json!({"metadata": metadata, "spec": spec}));
+    workspace.manifest(&name(index), json!({"metadata": metadata, "spec": spec}))
+}
+
+/// Applies a full copy.
+pub async fn apply(workspace: &Objects, index: usize, spec: Value) -> Result<()> {
+    let body = copy(workspace, index, spec);
     let target = format!("/{}?force=true&fieldValidation=Ignore", name(index));
     send(workspace, Method::PATCH, &target, "application/apply-patch+yaml", body).await
+}
+
+/// What an adoption sends: a label for the workspace object, an apply that shares its fields, and its source's marks.
+pub async fn adopt([control_plane, workspace]: &[Objects; 2], index: usize, is_dry_run: bool) -> Result<()> {
+    let (mode, merge) = (if is_dry_run { "&dryRun=All" } else { "" }, "application/merge-patch+json");
+    let target = format!("/{}?fieldValidation=Strict{mode}", name(index));
+    send(workspace, Method::PATCH, &target, merge, labels(json!({MANAGEMENT_POLICY: "full"}))).await?;
+    let (forced, copy) = (format!("{target}&force=true"), copy(workspace, index, spec(index)));
+    send(workspace, Method::PATCH, &forced, "application/apply-patch+yaml", copy).await?;
+    let patch = json!({"metadata": marks(control_plane, index, "full")});
+    send(control_plane, Method::PATCH, &target, merge, patch).await
 }
 
 /// Marks each control-plane object and applies its copy. Returns the seconds that it took.

@@ -3,14 +3,27 @@
 use std::time::{Duration, Instant};
 
 use crate::harness::prelude::*;
-use crate::timing::{Timing, seconds};
-use crate::{bare, far, probe, report};
+use crate::timing::{self, Timing, seconds};
+use crate::{bare, commands, far, probe, report};
 
 const POLL: Duration = Duration::from_millis(50);
 
+/// Each burst comes at a tenth of its size too.
+pub async fn measure(pair: &Pair, shrink: usize) -> Result<()> {
+    let mut timings = Vec::new();
+    for scale in [1, 10] {
+        let size = |tenth: usize| tenth.div_ceil(shrink) * scale;
+        timings.push(statuses(pair, size(500)).await?);
+        timings.push(events(pair, size(2000)).await?);
+        timings.extend(commands::held_deletions(pair, size(100)).await?);
+    }
+    timing::report_growth("Bursts", &timings);
+    Ok(())
+}
+
 /// The operator is stopped while the statuses are written, so that all changes reach it together.
-pub async fn statuses(pair: &Pair, count: usize) -> Result<Timing> {
-    let t = Scenario::on(pair, &format!("statuses-{count}"), Layout::Agent).await?;
+async fn statuses(pair: &Pair, count: usize) -> Result<Timing> {
+    let t = crate::scenario(pair, &format!("statuses-{count}"), Layout::Agent).await?;
     let (control_plane, workspace) = t.sides(WIDGET);
     bare::seed(&workspace, count).await?;
     t.apply_policy(json!({"kinds": [WIDGET.entry()]})).await?;
@@ -36,8 +49,8 @@ pub async fn statuses(pair: &Pair, count: usize) -> Result<Timing> {
 }
 
 /// Warnings about objects that are gone, and one about a mirror, await an operator that starts.
-pub async fn events(pair: &Pair, count: usize) -> Result<Timing> {
-    let t = Scenario::on(pair, &format!("events-{count}"), Layout::Agent).await?;
+async fn events(pair: &Pair, count: usize) -> Result<Timing> {
+    let t = crate::scenario(pair, &format!("events-{count}"), Layout::Agent).await?;
     let (events, last) = (t.sides(EVENT).1, bare::name(count - 1));
     let live = t.sides(WIDGET).1.create(&last, size(1)).await?;
     let warn = async |index| {

@@ -20,7 +20,7 @@ enum Job {
 impl Job {
     /// A fresh namespace, with the sources in place.
     async fn prepare(self, pair: &Pair, count: usize) -> Result<Scenario> {
-        let t = Scenario::on(pair, &format!("cold-{:08x}", fastrand::u32(..)), Layout::Agent).await?;
+        let t = crate::scenario(pair, &format!("cold-{:08x}", fastrand::u32(..)), Layout::Agent).await?;
         let (control_plane, workspace) = t.sides(WIDGET);
         bare::seed(if self == Self::Full { &control_plane } else { &workspace }, count).await?;
         Ok(t)

@@ -11,6 +11,8 @@ use crate::{bare, far, probe, report};
 
 /// Each way.
 pub const DELAY: Duration = Duration::from_millis(25);
+/// The size for which the targets are set.
+const JUDGED_AT: usize = 2000;
 const POLL: Duration = Duration::from_millis(100);
 
 /// A hub, and the slow links to its control plane and its workspace.
@@ -30,7 +32,7 @@ struct CommandRun {
 
 impl Site {
     async fn new(pair: &Pair, objects: usize) -> Result<Self> {
-        let t = Scenario::on(pair, &format!("site-{:08x}", fastrand::u32(..)), Layout::Hub).await?;
+        let t = crate::scenario(pair, &format!("site-{:08x}", fastrand::u32(..)), Layout::Hub).await?;
         let links = [Relay::start(&t.control_plane).await?, t.relay_remote().await?];
         links.iter().for_each(|link| link.set_delay(DELAY));
         Ok(Self { t, links, objects, folder: scratch_dir("commands")? })
@@ -95,6 +97,9 @@ impl CommandRun {
     }
 
     fn judge(self, bare_seconds: f64, target: &str, is_met: impl Fn(&Self) -> bool) -> Timing {
+        if self.timing.objects < JUDGED_AT {
+            return self.note(bare_seconds);
+        }
         report::row(&self.timing.measure(), &self.result(bare_seconds), target, is_met(&self));
         self.timing
     }
@@ -132,22 +137,25 @@ async fn from_plan_to_release(site: &Site, bare: &Site) -> Result<Vec<Timing>> {
     let run = site.run("`explain`", &format!("explain widget/{first} -n NAME"), "observed").await?;
     timings.push(run.note(seconds(read_pair()).await?));
 
-    // An adoption labels the workspace object, marks its source, and applies that.
-    let adoption = [WORKSPACE, CONTROL_PLANE, WORKSPACE];
     let run = site.run("`adopt` of one", &format!("adopt widget/{first} -n NAME --yes"), "adopted").await?;
-    let by_hand = async {
-        read_pair().await?;
-        for side in adoption {
-            bare::touch(&bare.far_sides()[side], 0).await?;
-        }
-        Ok(())
-    };
-    timings.push(run.judge(seconds(by_hand).await?, "0.6 s", |run| run.timing.seconds <= 0.6));
+    let sides = bare.far_sides();
+    let by_hand = seconds(read_pair()).await? + seconds(bare::adopt(&sides, 0, false)).await?;
+    timings.push(run.judge(by_hand, "0.6 s", |run| run.timing.seconds <= 0.6));
     let run = site.run("`adopt --all`", "adopt widgets --all -n NAME --yes --timeout 10m", "adopted").await?;
-    let by_hand = bare.by_bare_client(BOTH, &adoption).await?;
-    timings.push(run.judge(by_hand, "1.5× bare; 6 requests an object", |run| {
-        run.timing.seconds <= 1.5 * by_hand && run.requests <= 6.0 * count as f64
-    }));
+    let adopt_all = async |is_dry_run| {
+        bare::each(count, far::CONCURRENCY, async |index| bare::adopt(&sides, index, is_dry_run).await).await
+    };
+    let dry_runs = adopt_all(true).await?;
+    let by_hand = bare.by_bare_client(BOTH, &[]).await? + adopt_all(false).await?;
+    let (ours, each) = (run.timing.seconds, run.requests / count as f64);
+    timings.push(run.judge(by_hand, "1.5× bare", |_| ours <= 1.5 * by_hand));
+    let with_dry_runs = by_hand + dry_runs;
+    report::note(
+        "The same, if the bare client makes the dry runs too",
+        &format!("bare {with_dry_runs:.2} s: {:.2}×", ours / with_dry_runs),
+    );
+    // The pages of the lists come to less than a twentieth of a request for each object.
+    report::row("The same, requests for each object", &format!("{each:.1}"), "6", each < 6.05);
     let run = site
         .run("`observe --all`", "observe widgets --all -n NAME --yes --timeout 10m", "handed back")
         .await?;

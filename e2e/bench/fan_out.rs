@@ -19,7 +19,7 @@ fn namespaces(index: usize) -> (String, String) {
 }
 
 pub async fn measure(pair: &Pair, runs: u8, shrink: usize) -> Result<()> {
-    let t = Scenario::on(pair, "fan-out", Layout::Hub).await?;
+    let t = crate::scenario(pair, "fan-out", Layout::Hub).await?;
     let workspaces = WORKSPACES.div_ceil(shrink);
     let others = hub::install_kinds(&t, 1).await?[0];
     t.home().install_all_crds().await?;

@@ -15,7 +15,7 @@ const POLL: Duration = Duration::from_millis(50);
 
 /// A hub whose policy reaches the workspace through the returned slow link.
 pub async fn hub(pair: &Pair) -> Result<(Scenario, Relay)> {
-    let t = Scenario::on(pair, &format!("far-{:08x}", fastrand::u32(..)), Layout::Hub).await?;
+    let t = crate::scenario(pair, &format!("far-{:08x}", fastrand::u32(..)), Layout::Hub).await?;
     let link = t.relay_remote().await?;
     link.set_delay(DELAY);
     Ok((t, link))

@@ -27,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(600);
 const POLL: Duration = Duration::from_secs(1);
 
 pub async fn measure(pair: &Pair, size: FleetSize, shrink: usize) -> Result<()> {
-    let t = Scenario::on(pair, "fleet", Layout::Hub).await?;
+    let t = crate::scenario(pair, "fleet", Layout::Hub).await?;
     let policies = size.policies.div_ceil(shrink);
     let custom = hub::install_kinds(&t, size.kinds - 1).await?;
     // Secrets are among the kinds because each policy's kubeconfig is left out of every other's scope.

@@ -57,7 +57,7 @@ async fn add_policy(t: &Scenario, name: &str, kinds: &[Kind]) -> Result<()> {
 }
 
 pub async fn measure(pair: &Pair) -> Result<()> {
-    let t = Scenario::on(pair, "hub", Layout::Hub).await?;
+    let t = crate::scenario(pair, "hub", Layout::Hub).await?;
     let kinds = install_kinds(&t, KINDS.len()).await?;
     for index in 0..POLICIES {
         add_policy(&t, &format!("w{index:03}"), &kinds).await?;

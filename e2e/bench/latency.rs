@@ -122,8 +122,8 @@ impl Comparison<'_> {
 }
 
 pub async fn measure(pair: &Pair, runs: u8) -> Result<()> {
-    let by_hand = &Scenario::on(pair, "latency-bare", Layout::Agent).await?;
-    let synced = &Scenario::on(pair, "latency", Layout::Agent).await?;
+    let by_hand = &crate::scenario(pair, "latency-bare", Layout::Agent).await?;
+    let synced = &crate::scenario(pair, "latency", Layout::Agent).await?;
     let operator = start(synced).await?;
     let idle = probe::peak_memory(&operator)?;
     report::row("Peak RSS, one policy and no objects", &format!("{idle:.1} MiB"), "20 MiB", idle <= 20.0);

@@ -23,13 +23,14 @@ mod watch;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 
-use harness::{Options, Pair};
+use harness::{Layout, Options, Pair, Scenario};
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Part {
     Cold,
     Latency,
@@ -94,6 +95,11 @@ async fn servers() -> Result<Pair> {
     Pair::start_with(Options { audit: false, ..Options::default() }).await
 }
 
+/// Its policies have the defaults that a user's would, and not those of the tests.
+async fn scenario(pair: &Pair, name: &str, layout: Layout) -> Result<Scenario> {
+    Ok(Scenario::on(pair, name, layout).await?.with_safe_defaults())
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let args = Args::parse();
@@ -101,64 +107,56 @@ async fn main() -> Result<()> {
     if !args.bench {
         return Ok(());
     }
-    let wanted =
-        |part: Part| if args.only.is_empty() { part.runs_by_default() } else { args.only.contains(&part) };
-    let shrink = args.shrink.get();
     report::header();
-    if wanted(Part::Cold) {
-        cold::measure(&servers().await?, args.runs).await?;
-    }
-    if wanted(Part::Latency) {
-        latency::measure(&servers().await?, args.runs).await?;
-    }
-    if wanted(Part::FarLatency) {
-        latency::measure_far(&servers().await?, args.runs, shrink).await?;
-    }
-    if wanted(Part::FarBulk) {
-        far::measure(&servers().await?, args.runs, shrink).await?;
-    }
-    if wanted(Part::Scale) {
-        let mut points = Vec::new();
-        for pairs in &args.pairs {
-            points.push(scale::measure(&servers().await?, *pairs, args.runs).await?);
-        }
-        scale::compare(&points);
-        args.plot.as_deref().map(|file| plot::draw(file, &points)).transpose()?;
-    }
-    if wanted(Part::Commands) {
-        let (pair, mut timings) = (servers().await?, Vec::new());
-        for objects in &args.objects {
-            timings.extend(commands::measure(&pair, objects.get()).await?);
-            timings.extend(routes::measure(&pair, objects.get()).await?);
-        }
-        timing::report_growth("Commands and routes", &timings);
-    }
-    if wanted(Part::Bursts) {
-        let (pair, mut timings) = (servers().await?, Vec::new());
-        for scale in [1, 10] {
-            let size = |tenth: usize| tenth.div_ceil(shrink) * scale;
-            timings.push(bursts::statuses(&pair, size(500)).await?);
-            timings.push(bursts::events(&pair, size(2000)).await?);
-            timings.extend(commands::held_deletions(&pair, size(100)).await?);
-        }
-        timing::report_growth("Bursts", &timings);
-    }
-    if wanted(Part::Hub) {
-        hub::measure(&servers().await?).await?;
-    }
-    if wanted(Part::FanOut) {
-        fan_out::measure(&servers().await?, args.runs, shrink).await?;
-    }
-    if wanted(Part::Memory) {
-        memory::measure(&servers().await?, shrink).await?;
-    }
-    for (part, size) in [(Part::Fleet, fleet::USUAL), (Part::LargeFleet, fleet::LARGE)] {
-        if wanted(part) {
-            fleet::measure(&servers().await?, size, shrink).await?;
+    let mut failed = 0;
+    for &part in Part::value_variants() {
+        let is_wanted = if args.only.is_empty() { part.runs_by_default() } else { args.only.contains(&part) };
+        if is_wanted {
+            let started = Instant::now();
+            // One part's failure must not cost the others' figures.
+            if let Err(error) = measure(part, &args).await {
+                eprintln!("{part:?} failed: {error:#}");
+                failed += 1;
+            }
+            eprintln!("{part:?} took {:.0?}", started.elapsed());
         }
     }
-    if wanted(Part::ManyPairs) {
-        many_pairs::measure(&servers().await?, shrink).await?;
+    harness::clean_up()?;
+    ensure!(failed == 0, "{failed} of the parts failed");
+    Ok(())
+}
+
+async fn measure(part: Part, args: &Args) -> Result<()> {
+    let (runs, shrink) = (args.runs, args.shrink.get());
+    match part {
+        Part::Cold => cold::measure(&servers().await?, runs).await,
+        Part::Latency => latency::measure(&servers().await?, runs).await,
+        Part::FarLatency => latency::measure_far(&servers().await?, runs, shrink).await,
+        Part::FarBulk => far::measure(&servers().await?, runs, shrink).await,
+        Part::Scale => {
+            let mut points = Vec::new();
+            for pairs in &args.pairs {
+                points.push(scale::measure(&servers().await?, *pairs, runs).await?);
+            }
+            scale::compare(&points);
+            args.plot.as_deref().map_or(Ok(()), |file| plot::draw(file, &points))
+        }
+        Part::Commands => {
+            let mut timings = Vec::new();
+            for objects in &args.objects {
+                let pair = servers().await?;
+                timings.extend(commands::measure(&pair, objects.get()).await?);
+                timings.extend(routes::measure(&pair, objects.get()).await?);
+            }
+            timing::report_growth("Commands and routes", &timings);
+            Ok(())
+        }
+        Part::Bursts => bursts::measure(&servers().await?, shrink).await,
+        Part::Hub => hub::measure(&servers().await?).await,
+        Part::FanOut => fan_out::measure(&servers().await?, runs, shrink).await,
+        Part::Memory => memory::measure(&servers().await?, shrink).await,
+        Part::Fleet => fleet::measure(&servers().await?, fleet::USUAL, shrink).await,
+        Part::LargeFleet => fleet::measure(&servers().await?, fleet::LARGE, shrink).await,
+        Part::ManyPairs => many_pairs::measure(&servers().await?, shrink).await,
     }
-    harness::clean_up()
 }

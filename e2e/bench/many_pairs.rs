@@ -11,7 +11,7 @@ use crate::{bare, probe, report};
 const PAIRS: usize = 100_000;
 
 pub async fn measure(pair: &Pair, shrink: usize) -> Result<()> {
-    let (t, pairs) = (Scenario::on(pair, "many-pairs", Layout::Agent).await?, PAIRS.div_ceil(shrink));
+    let (t, pairs) = (crate::scenario(pair, "many-pairs", Layout::Agent).await?, PAIRS.div_ceil(shrink));
     let (control_plane, workspace) = t.sides(WIDGET);
     bare::seed(&control_plane, 1).await?;
     let mut operator = t.sync(&[WIDGET]).await?;

@@ -52,7 +52,7 @@ pub async fn measure(pair: &Pair, shrink: usize) -> Result<()> {
 }
 
 async fn helm_releases(pair: &Pair, count: usize) -> Result<()> {
-    let t = Scenario::on(pair, "helm-releases", Layout::Agent).await?;
+    let t = crate::scenario(pair, "helm-releases", Layout::Agent).await?;
     let release = || json!({"type": "helm.sh/release.v1", "data": {"release": noise(400_000)}});
     fill(&t.sides(SECRET).1, count, release).await?;
     let operator = start(&t, json!({"kinds": [SECRET.entry()]})).await?;
@@ -62,7 +62,7 @@ async fn helm_releases(pair: &Pair, count: usize) -> Result<()> {
 
 /// Text that compresses, as dashboards and schemas do, so that the peak shows what is in flight.
 async fn large_pairs(pair: &Pair, count: usize) -> Result<()> {
-    let t = Scenario::on(pair, "large-pairs", Layout::Agent).await?;
+    let t = crate::scenario(pair, "large-pairs", Layout::Agent).await?;
     let text = || json!({"data": {"text": noise(750).repeat(MEGABYTE / 1000)}});
     fill(&t.sides(CONFIG_MAP).0, count, text).await?;
     let mut operator = start(&t, json!({"kinds": [CONFIG_MAP.entry()]})).await?;
@@ -75,7 +75,7 @@ async fn large_pairs(pair: &Pair, count: usize) -> Result<()> {
 }
 
 async fn large_bystanders(pair: &Pair, count: usize) -> Result<()> {
-    let t = Scenario::on(pair, "large-bystanders", Layout::Agent).await?;
+    let t = crate::scenario(pair, "large-bystanders", Layout::Agent).await?;
     fill(&t.sides(CONFIG_MAP).1, count, || json!({"data": {"text": noise(MEGABYTE * 3 / 4)}})).await?;
     let operator = start(&t, none_selected()).await?;
     report_peak(
@@ -88,7 +88,7 @@ async fn large_bystanders(pair: &Pair, count: usize) -> Result<()> {
 
 /// What `related` adds to a policy whose namespace is full of Secrets that no parent names.
 async fn unrelated_secrets(pair: &Pair, count: usize) -> Result<()> {
-    let t = Scenario::on(pair, "unrelated-secrets", Layout::Agent).await?;
+    let t = crate::scenario(pair, "unrelated-secrets", Layout::Agent).await?;
     let (control_plane, workspace) = t.sides(SECRET);
     let secret = || json!({"data": {"password": noise(1000)}});
     tokio::try_join!(fill(&control_plane, count / 2, secret), fill(&workspace, count / 2, secret))?;
@@ -108,7 +108,7 @@ async fn unrelated_secrets(pair: &Pair, count: usize) -> Result<()> {
 
 /// Short-lived objects come and go in the workspace, first with the control plane there and then without.
 async fn outage(pair: &Pair, count: usize) -> Result<()> {
-    let t = Scenario::on(pair, "outage", Layout::Agent).await?;
+    let t = crate::scenario(pair, "outage", Layout::Agent).await?;
     let link = t.relay_remote().await?;
     let operator = start(&t, none_selected()).await?;
     let (_, workspace) = t.sides(CONFIG_MAP);

@@ -19,7 +19,7 @@ pub struct Point {
 }
 
 pub async fn measure(pair: &Pair, pairs: usize, runs: u8) -> Result<Point> {
-    let t = Scenario::on(pair, "scale", Layout::Agent).await?;
+    let t = crate::scenario(pair, "scale", Layout::Agent).await?;
     bare::seed(&t.sides(WIDGET).0, pairs).await?;
     bare::seed(&t.sides(GADGET).0, 1).await?;
     t.apply_policy(json!({"kinds": [WIDGET.entry(), GADGET.entry()]})).await?;

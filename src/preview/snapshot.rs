@@ -158,7 +158,7 @@ impl KindSnapshot {
             }
             let namespaces =
                 PerSide::from_fn(|side| known[side].get(&scope.namespace_key(side, &key)).cloned());
-            pairs.push(self.with_relatives(key, objects, namespaces));
+            pairs.push(self.complete_pair(key, objects, namespaces));
         }
         try_all(pairs).await
     }
@@ -181,7 +181,8 @@ impl KindSnapshot {
         Ok(found.into_iter().map(|namespace| (namespace.key(), Arc::new(namespace))).collect())
     }
 
-    async fn with_relatives(
+    /// Reads what else the planner needs to judge these objects.
+    async fn complete_pair(
         &self,
         key: Key,
         objects: PerSide<Option<Object>>,
@@ -201,7 +202,12 @@ impl KindSnapshot {
                 .is_some_and(|source| source.annotation(marks::PROBLEM).is_some());
             has_problem || child.objects.workspace.is_some()
         });
-        Ok(PairObjects { key, objects, namespaces, relatives })
+        let mut pair = PairObjects { key, objects, namespaces, relatives };
+        // The two sides were read at once. Only a source that is read after its copy can show a restore.
+        if self.ask(&pair, |input| input.is_source_outdated()) {
+            pair.objects.control_plane = self.read(Side::ControlPlane, &pair.key).await?;
+        }
+        Ok(pair)
     }
 
     /// Reads one pair from the servers.
@@ -210,7 +216,7 @@ impl KindSnapshot {
             on_both_sides(async |side| self.read(side, key).await),
             on_both_sides(async |side| Ok(self.namespaces_of(side, [key]).await?.into_values().next())),
         )?;
-        self.with_relatives(key.clone(), objects, namespaces).await
+        self.complete_pair(key.clone(), objects, namespaces).await
     }
 
     async fn read(&self, side: Side, pair_key: &Key) -> Result<Option<Object>, NotReady> {
@@ -247,7 +253,7 @@ impl KindSnapshot {
             return self.pair(&earlier.key).await;
         }
         let objects = on_both_sides(async |side| self.latest(side, &earlier.key).await).await?;
-        self.with_relatives(earlier.key.clone(), objects, earlier.namespaces.clone()).await
+        self.complete_pair(earlier.key.clone(), objects, earlier.namespaces.clone()).await
     }
 
     async fn list(&self, side: Side, selection: Selection) -> Result<Vec<Object>, NotReady> {

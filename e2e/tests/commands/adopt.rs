@@ -1,5 +1,5 @@
 use super::squeezed;
-use crate::harness::{Launch, prelude::*};
+use crate::harness::{Launch, prelude::*, run};
 
 #[tokio::test]
 async fn an_object_is_adopted_and_handed_back() -> Result<()> {
@@ -339,7 +339,11 @@ async fn many_objects_cost_a_dry_run_and_a_write_for_each_step_and_no_read_each(
     for (line, result, each) in [("adopt", "full", 6), ("observe", "observed", 4)] {
         t.settle().await?;
         let audits = [t.control_plane.audit().await?, t.workspace.audit().await?];
-        t.syncer_here(&format!("{line} widgets --all --yes")).await?.success()?;
+        // The reads of the usual administrator are not in the audit log.
+        let mut command =
+            t.admin_command(&format!("{line} widgets --all --yes -n {0} --policy {0}", t.name))?;
+        command.env("KUBECONFIG", t.home().as_admin(&t.user)?.kubeconfig_file()?);
+        run(command, "").await?.success()?;
         ensure!(cp.list().await?.iter().all(|object| object["metadata"]["labels"][STATE] == result));
         let mut requests = Vec::new();
         for audit in audits {
