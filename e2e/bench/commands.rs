@@ -33,6 +33,7 @@ struct CommandRun {
 impl Site {
     async fn new(pair: &Pair, objects: usize) -> Result<Self> {
         let t = crate::scenario(pair, &format!("site-{:08x}", fastrand::u32(..)), Layout::Hub).await?;
+        t.home().install_all_crds().await?;
         let links = [Relay::start(&t.control_plane).await?, t.relay_remote().await?];
         links.iter().for_each(|link| link.set_delay(DELAY));
         Ok(Self { t, links, objects, folder: scratch_dir("commands")? })

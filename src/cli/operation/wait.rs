@@ -10,6 +10,7 @@ use crate::{
     api::marks::Marks,
     cli::{Failure, work::Poll},
     object::Side,
+    plan,
     sync::{confirmed::Sent, reconcile::PairObjects},
 };
 
@@ -49,17 +50,11 @@ pub async fn until_settled(
     start: Instant,
     timeout: Duration,
 ) -> Result<(), Failure> {
-    let PreparedWrites { target, preview: expected, .. } = prepared;
+    let target = &prepared.target;
     let snapshot = &target.snapshot;
     if snapshot.rules().suspend {
         return Err("the policy is suspended".into());
     }
-    let state = |pair: &PairObjects| Marks::of(pair.object(Side::ControlPlane)).state;
-    let has_operator_acted = |pair: &PairObjects| {
-        let has_new_problem =
-            pair.marked_problem().is_some_and(|problem| Some(problem) != target.pair.marked_problem());
-        state(pair) == state(&expected.after) || has_new_problem
-    };
     let is_done = async |mut pair: PairObjects| -> Result<bool, Failure> {
         let preview = snapshot.preview(&mut pair).await?;
         if !is_settled(&preview) {
@@ -75,7 +70,7 @@ pub async fn until_settled(
     loop {
         // Until the operator has acted, a preview would only repeat the dry runs.
         let pair = snapshot.latest_pair(&target.pair).await?;
-        if has_operator_acted(&pair) && is_done(pair).await? {
+        if has_operator_acted(prepared, &pair) && is_done(pair).await? {
             return Ok(());
         }
         if !poll.again().await {
@@ -86,4 +81,18 @@ pub async fn until_settled(
         return Ok(());
     }
     Err(format!("the operator has not acted in {timeout:?}; see `syncer status {}`", target.policy()).into())
+}
+
+/// Whether the marks of `pair` show that the operator has come to the previewed outcome, or to a problem.
+fn has_operator_acted(PreparedWrites { target, preview, .. }: &PreparedWrites, pair: &PairObjects) -> bool {
+    if pair.marked_problem().is_some_and(|problem| Some(problem) != target.pair.marked_problem()) {
+        return true;
+    }
+    let marks = |side| (Marks::of(pair.object(side)), Marks::of(preview.after.object(side)));
+    let ((source, expected_source), (copy, expected_copy)) = (marks(Side::ControlPlane), marks(Side::Workspace));
+    // The workspace's watch may be behind the control plane's.
+    let is_copy_current =
+        copy.label == expected_copy.label && copy.made_from.is_some() == expected_copy.made_from.is_some();
+    source.state == expected_source.state
+        && (is_copy_current || target.snapshot.ask(pair, plan::decide).step.is_none())
 }
