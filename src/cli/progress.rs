@@ -42,7 +42,7 @@ pub fn start() {
         thread::sleep(QUIET_FOR);
         while !line.is_finished() {
             // A credential plugin may be asking for a password on the same terminal.
-            if !cluster::is_plugin_running() {
+            if !cluster::is_plugin_asking() {
                 if line.is_hidden() {
                     line.set_draw_target(ProgressDrawTarget::stderr());
                 }

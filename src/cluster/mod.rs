@@ -17,7 +17,7 @@ mod renewal;
 mod resource;
 mod shared_reads;
 
-pub use client::{KubeconfigSecret, Lifetime, is_plugin_running, kubeconfig};
+pub use client::{KubeconfigSecret, Lifetime, is_plugin_asking, kubeconfig};
 pub use connection::Cluster;
 pub use error::{Error, ErrorKind, WriteFailure};
 pub use events::{Event, Limiter, Recorder, Severity};

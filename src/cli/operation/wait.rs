@@ -89,7 +89,8 @@ fn has_operator_acted(PreparedWrites { target, preview, .. }: &PreparedWrites, p
         return true;
     }
     let marks = |side| (Marks::of(pair.object(side)), Marks::of(preview.after.object(side)));
-    let ((source, expected_source), (copy, expected_copy)) = (marks(Side::ControlPlane), marks(Side::Workspace));
+    let ((source, expected_source), (copy, expected_copy)) =
+        (marks(Side::ControlPlane), marks(Side::Workspace));
     // The workspace's watch may be behind the control plane's.
     let is_copy_current =
         copy.label == expected_copy.label && copy.made_from.is_some() == expected_copy.made_from.is_some();

@@ -20,12 +20,11 @@ use super::error::UnusableKubeconfig;
 /// For a plugin that no person is answering.
 const DEADLINE: Duration = Duration::from_secs(60);
 
-/// Each plugin holds a read lock while it runs.
-static RUNNING: tokio::sync::RwLock<()> = tokio::sync::RwLock::const_new(());
+/// Held by the plugin that may be asking a person something, so that no two ask at once.
+static TERMINAL: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
-/// A plugin may use the terminal while it runs.
-pub fn is_plugin_running() -> bool {
-    RUNNING.try_write().is_err()
+pub fn is_plugin_asking() -> bool {
+    TERMINAL.try_lock().is_err()
 }
 
 /// The status of an ExecCredential.
@@ -78,8 +77,8 @@ async fn output(program: &str, plugin: &ExecConfig) -> io::Result<Output> {
     command.stdin(if interactive { Stdio::inherit() } else { Stdio::null() });
     // Prompts and the plugin's own account of a failure go to standard error, as under kubectl.
     command.stdout(Stdio::piped()).stderr(Stdio::inherit()).kill_on_drop(true);
+    let _terminal = if interactive { Some(TERMINAL.lock().await) } else { None };
     let finished = command.spawn()?.wait_with_output();
-    let _running = RUNNING.read().await;
     if interactive { finished.await } else { tokio::time::timeout(DEADLINE, finished).await? }
 }
 

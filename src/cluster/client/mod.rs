@@ -16,7 +16,7 @@ mod tls;
 mod transport;
 
 pub use connections::{NotSent, ResponseBody, SendBy};
-pub use exec::is_plugin_running;
+pub use exec::is_plugin_asking;
 pub use lifetime::Lifetime;
 pub use secret::{KubeconfigSecret, Renewal};
 pub use transport::{Origin, Transport};

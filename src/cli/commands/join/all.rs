@@ -11,7 +11,7 @@ use crate::{
         input::PolicyManifest,
         joined::HomeTag,
         output::{self, BOLD, Text},
-        sets,
+        sets, work,
     },
     operator::members,
 };
@@ -23,7 +23,7 @@ pub async fn run(args: &Args, written: &PolicyManifest) -> Result<ExitCode, Fail
     // Warns of the policies that the file would delete.
     sets::expand(&home, vec![written.clone()]).await?;
 
-    let (mut joins, mut failures) = (Vec::new(), Vec::new());
+    let mut workspaces = Vec::new();
     for secret in sets::secrets(&home).await? {
         let Some(workspace) = members::workspace_of(set, &secret) else { continue };
         if !tag.has_made(&secret) {
@@ -32,9 +32,21 @@ pub async fn run(args: &Args, written: &PolicyManifest) -> Result<ExitCode, Fail
             ));
             continue;
         }
+        workspaces.push(workspace.to_owned());
+    }
+    let prepared = work::map_policies("Checking the workspaces", &workspaces, async |workspace| {
+        let join = Join::prepare(args, written, Some(workspace)).await?;
+        join.dry_run().await.map(|()| join)
+    });
+    let (mut joins, mut failures) = (Vec::new(), Vec::new());
+    for (workspace, join) in workspaces.iter().zip(prepared.await) {
         Text::default().line(BOLD, format_args!("Workspace {workspace}")).print()?;
-        match check(args, written, workspace).await {
-            Ok(join) => joins.push((workspace.to_owned(), join)),
+        let shown = match join {
+            Ok(join) => join.show_plan().await.map(|()| join),
+            Err(error) => Err(error),
+        };
+        match shown {
+            Ok(join) => joins.push((workspace, join)),
             Err(error) => failures.push(format!("{workspace}: {error}")),
         }
     }
@@ -77,11 +89,4 @@ pub async fn run(args: &Args, written: &PolicyManifest) -> Result<ExitCode, Fail
         failures.join("\n")
     )
     .into())
-}
-
-async fn check(args: &Args, written: &PolicyManifest, workspace: &str) -> Result<Join, Failure> {
-    let join = Join::prepare(args, written, Some(workspace)).await?;
-    join.dry_run().await?;
-    join.show_plan().await?;
-    Ok(join)
 }
