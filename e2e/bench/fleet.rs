@@ -23,7 +23,7 @@ pub const LARGE: FleetSize =
 
 /// Watches are renewed, and compared with lists, from about 90 s after their start.
 const IDLE: Duration = Duration::from_secs(120);
-const PATIENCE: Duration = Duration::from_secs(600);
+const PATIENCE: Duration = Duration::from_secs(1200);
 const POLL: Duration = Duration::from_secs(1);
 
 pub async fn measure(pair: &Pair, size: FleetSize, shrink: usize) -> Result<()> {

@@ -10,6 +10,7 @@ use kube::{
 };
 use serde::Serialize;
 use serde_json::json;
+use tokio::sync::Semaphore;
 
 use super::runtime::ReconcileError;
 use crate::{
@@ -22,6 +23,10 @@ use crate::{
 
 pub const HOME: &str = "home cluster";
 pub const INSTALL_CRDS: &str = "syncer crd | kubectl apply --server-side -f -";
+
+/// A hub's policies all write their status when it starts. If a slow server got those writes together, each
+/// would run into its deadline and be sent again, and none would ever finish.
+const STATUS_WRITES_AT_ONCE: usize = 16;
 
 /// A resource that one of the controllers reconciles.
 pub trait Reconciled:
@@ -53,6 +58,7 @@ pub struct OwnResources<K: Reconciled> {
     pub store: TypedStore<K>,
     home: Arc<Cluster>,
     resource: Resource,
+    status_writes: Semaphore,
 }
 
 impl<K: Reconciled> OwnResources<K> {
@@ -63,7 +69,7 @@ impl<K: Reconciled> OwnResources<K> {
                 tracing::error!("no {} is run: {}", K::kind(&()), with_remedy(error));
             }
         });
-        Self { store, home: home.clone(), resource }
+        Self { store, home: home.clone(), resource, status_writes: Semaphore::new(STATUS_WRITES_AT_ONCE) }
     }
 
     pub async fn write(&self, name: &str, write: &Write) -> Result<Bytes, Error> {
@@ -91,6 +97,7 @@ impl<K: Reconciled> OwnResources<K> {
         if object.status() == Some(status) {
             return Ok(object.clone());
         }
+        let _turn = self.status_writes.acquire().await;
         let (meta, key) = (object.meta(), Key::new("", &object.name_any()));
         let body = json!({"metadata": {"uid": meta.uid, "resourceVersion": meta.resource_version}, "status": status});
         let json = self.home.patch_status(&self.resource, &key, &body, WriteMode::Real).await?;
