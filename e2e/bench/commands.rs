@@ -54,6 +54,17 @@ impl Site {
 
     /// Runs `syncer` with the words of `line`, in which `NAME` is the policy's name and that of its namespace.
     async fn run(&self, job: &'static str, line: &str, prints: &str) -> Result<CommandRun> {
+        self.run_until(job, line, prints, async { Ok(()) }).await
+    }
+
+    /// The same, for a job that is done only when `done` is.
+    async fn run_until(
+        &self,
+        job: &'static str,
+        line: &str,
+        prints: &str,
+        done: impl Future<Output = Result<()>>,
+    ) -> Result<CommandRun> {
         let mut command = self.links[0].cluster.command(operator_binary())?;
         let kubeconfigs =
             [self.links[0].cluster.kubeconfig_file()?, self.links[1].cluster.kubeconfig_file()?];
@@ -65,6 +76,7 @@ impl Site {
         let before = requests().await?;
         let (seconds, peak_mib, printed) = timing::run_program(command).await?;
         mentions(printed, &[prints])?;
+        let seconds = seconds + timing::seconds(done).await?;
         let timing = Timing { job, objects: self.objects, seconds, peak_mib };
         Ok(CommandRun { timing, requests: requests().await? - before })
     }
@@ -218,10 +230,9 @@ pub async fn held_deletions(pair: &Pair, count: usize) -> Result<Vec<Timing>> {
     let listing = bare.by_bare_client(&[CONTROL_PLANE], &[]).await?;
     let listed = run.note(listing);
 
-    let mut run = site
-        .run("`deletions --approve`, until the copies are gone", "deletions NAME --approve --yes", "approved")
-        .await?;
-    run.timing.seconds += seconds(probe::passed(&operator, 0, POLL)).await?;
+    let job = "`deletions --approve`, until the copies are gone";
+    let all_gone = probe::passed(&operator, 0, POLL);
+    let run = site.run_until(job, "deletions NAME --approve --yes", "approved", all_gone).await?;
     ensure!(bare::list(&site.t.sides(WIDGET).1).await? == 0, "copies are left");
     let mut t = bare.t;
     t.workspace = bare.links[WORKSPACE].cluster.clone();

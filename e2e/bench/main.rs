@@ -58,6 +58,24 @@ enum Part {
 }
 
 impl Part {
+    fn title(self) -> &'static str {
+        match self {
+            Self::Cold => "Cold starts",
+            Self::Latency => "Latency on loopback",
+            Self::FarLatency => "Latency over a slow link",
+            Self::FarBulk => "Many objects over a slow link",
+            Self::Scale => "Many pairs",
+            Self::Hub => "A small hub",
+            Self::FanOut => "A fan-out",
+            Self::Memory => "Large objects, and an outage",
+            Self::Commands => "Commands and routes, at 25 ms each way",
+            Self::Bursts => "Bursts",
+            Self::Fleet => "A hub of 500",
+            Self::LargeFleet => "A hub of 1,000",
+            Self::ManyPairs => "100,000 pairs",
+        }
+    }
+
     fn runs_by_default(self) -> bool {
         !matches!(self, Self::Bursts | Self::Fleet | Self::LargeFleet | Self::ManyPairs)
     }
@@ -107,11 +125,11 @@ async fn main() -> Result<()> {
     if !args.bench {
         return Ok(());
     }
-    report::header();
     let mut failed = 0;
     for &part in Part::value_variants() {
         let is_wanted = if args.only.is_empty() { part.runs_by_default() } else { args.only.contains(&part) };
         if is_wanted {
+            report::header(part.title());
             let started = Instant::now();
             // One part's failure must not cost the others' figures.
             if let Err(error) = measure(part, &args).await {

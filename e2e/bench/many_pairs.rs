@@ -15,9 +15,12 @@ pub async fn measure(pair: &Pair, shrink: usize) -> Result<()> {
     let (control_plane, workspace) = t.sides(WIDGET);
     bare::seed(&control_plane, 1).await?;
     let mut operator = t.sync(&[WIDGET]).await?;
-    t.settle().await?;
+    // Until its first edit, a copy records a digest of its content, which would not fit the others.
+    let (first, edit) = (bare::name(0), json!({"spec": bare::spec(pairs)}));
+    workspace.wait_for(&first, json!({})).await?;
+    control_plane.patch(&first, edit.clone()).await?;
+    workspace.wait_for(&first, edit).await?;
     operator.kill();
-    let first = bare::name(0);
     let patterns = [control_plane.get(&first).await?, workspace.get(&first).await?];
 
     let store = async |index: usize| {
@@ -38,10 +41,10 @@ pub async fn measure(pair: &Pair, shrink: usize) -> Result<()> {
     let operator = launch.start()?;
     probe::passed(&operator, pairs, Duration::from_millis(500)).await?;
     let (seconds, peak) = (started.elapsed().as_secs_f64(), probe::peak_memory(&operator)?);
-    let writes = probe::metric(&operator, "syncer_writes_total{", "").await?;
-    ensure!(writes == 0.0, "the stored pairs were not settled: the operator made {writes} writes");
     let result = format!("{peak:.1} MiB; {seconds:.1} s");
     report::row(&format!("Peak RSS, a start over {pairs} settled pairs"), &result, "256 MiB", peak <= 256.0);
+    let writes = probe::metric(&operator, "syncer_writes_total{", "").await?;
+    ensure!(writes == 0.0, "the stored pairs were not settled: the operator made {writes} writes");
     Ok(())
 }
 

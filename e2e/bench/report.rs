@@ -1,7 +1,7 @@
-//! The results, as a Markdown table on standard output.
+//! The results, as Markdown on standard output, in the form that docs/performance.md has them.
 
-pub fn header() {
-    println!("| Measure | Result | Target | Met |\n|---|---|---|---|");
+pub fn header(title: &str) {
+    println!("\n### {title}\n\n| Measure | Result | Target | Met |\n|---|---|---|---|");
 }
 
 pub fn row(measure: &str, result: &str, target: &str, met: bool) {
