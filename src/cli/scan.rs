@@ -30,7 +30,7 @@ impl From<MetadataOnly> for Object {
     }
 }
 
-pub struct Scan<T> {
+pub struct ScanResult<T> {
     /// The objects of each selection that could be listed.
     pub lists: Vec<(KindRef, Vec<T>)>,
     /// The selections that the credential may not list.
@@ -39,7 +39,7 @@ pub struct Scan<T> {
     pub errors: Vec<String>,
 }
 
-impl<T: DeserializeOwned> Scan<T> {
+impl<T: DeserializeOwned> ScanResult<T> {
     /// Lists each selection in the cluster on `side`, and keeps of each object only what `T` reads.
     pub async fn run(cluster: &Cluster, side: Side, selections: Vec<Selection>) -> Self {
         let list = async |selection: Selection| {

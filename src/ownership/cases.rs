@@ -40,10 +40,10 @@ pub struct Case {
 }
 
 /// Labels, annotations, and what a denial says of them: nothing when no tool but the Web UI manages the object.
-type Marks = (Value, Value, &'static [&'static str]);
+type ToolMarks = (Value, Value, &'static [&'static str]);
 
 #[rustfmt::skip]
-fn marks() -> Vec<Marks> {
+fn marks() -> Vec<ToolMarks> {
     let by = |value: &str| json!({MANAGED_BY: value});
     let none = || json!({});
     let release = || json!({"meta.helm.sh/release-name": "db", "meta.helm.sh/release-namespace": "data"});
@@ -149,7 +149,7 @@ fn verdicts(state: &str, other_tool: bool, operation: Operation) -> [Expect; 3] 
     }
 }
 
-fn object(row: usize, (labels, annotations, _): &Marks, state: &str, operation: Operation) -> Value {
+fn object(row: usize, (labels, annotations, _): &ToolMarks, state: &str, operation: Operation) -> Value {
     let mut metadata =
         json!({"name": format!("{state}-{row}"), "labels": labels, "annotations": annotations});
     metadata["labels"][MANAGEMENT_POLICY] = json!("observed");

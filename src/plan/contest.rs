@@ -30,7 +30,7 @@ pub struct Contest {
 }
 
 /// What another writer did to our last write.
-pub struct Undo {
+pub struct Reversal {
     by_controller: bool,
     /// What to report if it keeps happening.
     problem: Problem,
@@ -113,7 +113,7 @@ impl Contest {
         &mut self,
         desired_hash: DesiredHash,
         now: Instant,
-        undo: impl FnOnce() -> Undo,
+        undo: impl FnOnce() -> Reversal,
     ) -> Option<Duration> {
         if !self.is_repair(desired_hash) {
             return None;
@@ -121,7 +121,7 @@ impl Contest {
         let fight = self.fight.get_or_insert_default();
         let since_last_repair = fight.since_last_repair(now);
         if fight.pending.is_none_or(|pending| pending.write != desired_hash) {
-            let Undo { by_controller, problem } = undo();
+            let Reversal { by_controller, problem } = undo();
             let stood = since_last_repair.unwrap_or_default();
             let undo = Repair { write: desired_hash, by_controller, stood, at: now };
             if fight.pause.is_none() && fight.is_contest(&undo, now) {
@@ -154,16 +154,16 @@ impl Contest {
 }
 
 /// Who undid what `write` is about to repair on `target`, and in which fields.
-pub fn contested(side: Side, write: &Write, target: Option<&Object>) -> Undo {
+pub fn contested(side: Side, write: &Write, target: Option<&Object>) -> Reversal {
     if let Write::Patch(_) = write {
-        return Undo { by_controller: false, problem: contested_marks(target) };
+        return Reversal { by_controller: false, problem: contested_marks(target) };
     }
     let Some(target) = target else {
         // The server does not say who deleted an object either.
         let message = format!(
             "another writer keeps deleting the object in the {side}; find it in the audit log, and stop it"
         );
-        return Undo {
+        return Reversal {
             by_controller: side == Side::Workspace,
             problem: Problem::new(ProblemReason::Contested, message),
         };
@@ -195,7 +195,7 @@ pub fn contested(side: Side, write: &Write, target: Option<&Object>) -> Undo {
         };
         format!("{who} keeps undoing the syncer's writes to {} in the {side}; {remedy}", name_fields(paths))
     };
-    Undo { by_controller, problem: Problem::new(ProblemReason::Contested, message) }
+    Reversal { by_controller, problem: Problem::new(ProblemReason::Contested, message) }
 }
 
 /// Says who had changed which fields of a copy, if our update from `before` to `after` set any back.
@@ -268,8 +268,8 @@ fn contested_marks(target: Option<&Object>) -> Problem {
 mod tests {
     use super::{super::last_applied::Part, *};
 
-    fn undo(by_controller: bool) -> impl Fn() -> Undo + Copy {
-        move || Undo { by_controller, problem: Problem::new(ProblemReason::Contested, "") }
+    fn undo(by_controller: bool) -> impl Fn() -> Reversal + Copy {
+        move || Reversal { by_controller, problem: Problem::new(ProblemReason::Contested, "") }
     }
 
     fn write(content: u8) -> DesiredHash {

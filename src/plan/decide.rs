@@ -10,7 +10,7 @@ use super::{
     matrix::{Behaviour, Label},
     related::{self, RelatedRole},
     scope_check::{self, ScopeCheck, check_place},
-    step::RefusedStep,
+    step::TriedStep,
 };
 use crate::{
     api::{Mode, OrphanReason, Problem, ProblemReason, ReconcilePolicy, State, marks::Marks},
@@ -44,12 +44,13 @@ pub fn decide_from_tombstone(input: &PlanInput<'_>) -> Option<Decision> {
     let decision = decide_with(&before, ReconcilePolicy::Skip);
     let was_handed_back =
         Label::of_workspace(Some(source), Some(tombstone)) != Label::Full || Marks::of(tombstone).is_ignored;
-    let hand_back_was_refused = was_handed_back && !input.refusals.is_empty();
+    let hand_back_was_refused = was_handed_back && !input.tried.is_empty();
     // A Job is never made again, so nothing waits while its result is retried.
-    let may_pass = |refusal: &RefusedStep| {
-        refusal.action.copies_status() && refusal.problem.is_some() && !refusal.invalid
+    let may_pass = |tried: &TriedStep| {
+        tried.action.copies_status()
+            && tried.refusal().is_some_and(|refusal| refusal.problem.is_some() && !refusal.invalid)
     };
-    let result_was_refused = builtin::runs_once(&input.rules.kind) && input.refusals.iter().any(may_pass);
+    let result_was_refused = builtin::runs_once(&input.rules.kind) && input.tried.iter().any(may_pass);
     if decision.step.is_none() && !hand_back_was_refused && !result_was_refused {
         return None;
     }

@@ -8,7 +8,7 @@ use super::{
     namespace,
     relatives::Relatives,
     spec::{peers::Peers, rules::KindRules},
-    step::{Action, Down, Manual, RefusedStep, Step, Up},
+    step::{Action, Down, Manual, Step, TriedStep, Up},
 };
 use crate::{
     api::{
@@ -37,7 +37,7 @@ pub struct PlanInput<'a> {
     pub deletion: DeletionFacts,
     pub peers: &'a Peers,
     pub relatives: &'a Relatives,
-    pub refusals: &'a [RefusedStep],
+    pub tried: &'a [TriedStep],
     /// Set while another writer keeps undoing our writes.
     pub contested: Option<&'a Problem>,
     pub last_applied: LastApplied,
@@ -103,7 +103,7 @@ impl<'a> PlanInput<'a> {
             deletion: DeletionFacts::default(),
             peers,
             relatives,
-            refusals: &[],
+            tried: &[],
             contested: None,
             last_applied: LastApplied::default(),
             conflicts: 0,
@@ -158,18 +158,18 @@ impl<'a> PlanInput<'a> {
         Step::manual(self.rules.scope(), self.key, action, what, write)
     }
 
-    pub(super) fn refusal(&self, action: Action) -> Option<&'a RefusedStep> {
-        self.refusals.iter().find(|refusal| refusal.action == action)
+    pub(super) fn tried(&self, action: Action) -> Option<&'a TriedStep> {
+        self.tried.iter().find(|tried| tried.action == action)
     }
 
     /// The problem of the first step that was refused with one in this reconcile.
     pub(super) fn refusal_problem(&self) -> Option<Problem> {
-        self.refusals.iter().find_map(|refusal| refusal.problem.clone())
+        self.tried.iter().find_map(TriedStep::problem).cloned()
     }
 
-    /// `step`, unless it was refused in this reconcile.
+    /// `step`, unless it has been tried in this reconcile.
     pub(super) fn offer(&self, step: Step) -> Option<Step> {
-        if self.refusal(step.action()).is_some() { None } else { Some(step) }
+        if self.tried(step.action()).is_some() { None } else { Some(step) }
     }
 
     /// The status for `state`. One problem is shown, and `problem` comes first.

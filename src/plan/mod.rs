@@ -58,4 +58,4 @@ pub use spec::{
     rules::{KindRules, compile},
     scope::Scope,
 };
-pub use step::{Action, Down, LiveCheck, RefusedStep, Step, Target, TargetResource, Up};
+pub use step::{Action, Down, LiveCheck, Refusal, Step, Target, TargetResource, TriedStep, Up};

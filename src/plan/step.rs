@@ -288,11 +288,25 @@ impl Step {
     }
 }
 
-/// A step that was refused or held back in this reconcile, and must not be proposed again in it.
+/// A step that has had its turn in this reconcile, and must not be proposed again in it.
 #[derive(Clone, Debug)]
-pub struct RefusedStep {
+pub struct TriedStep {
     pub action: Action,
-    /// None if the step was only held back.
+    pub outcome: StepOutcome,
+}
+
+#[derive(Clone, Debug)]
+pub enum StepOutcome {
+    /// It was a dry run, which leaves nothing on the objects to show that it has passed.
+    Done,
+    /// It has to wait, and the pair is reconciled again when it may go.
+    Deferred,
+    Refused(Refusal),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Refusal {
+    /// None if the refusal is not worth showing, or not yet.
     pub problem: Option<Problem>,
     /// The server found the result invalid, as it does when an immutable field changes.
     pub invalid: bool,
@@ -300,12 +314,33 @@ pub struct RefusedStep {
     pub fields: Vec<String>,
 }
 
-impl RefusedStep {
-    pub fn without_problem(action: Action) -> Self {
-        Self::new(action, None)
+impl Refusal {
+    pub fn with(problem: Option<Problem>) -> Self {
+        Self { problem, ..Self::default() }
+    }
+}
+
+impl TriedStep {
+    pub fn done(action: Action) -> Self {
+        Self { action, outcome: StepOutcome::Done }
     }
 
-    pub fn new(action: Action, problem: Option<Problem>) -> Self {
-        Self { action, problem, invalid: false, fields: Vec::new() }
+    pub fn deferred(action: Action) -> Self {
+        Self { action, outcome: StepOutcome::Deferred }
+    }
+
+    pub fn refused(action: Action, refusal: Refusal) -> Self {
+        Self { action, outcome: StepOutcome::Refused(refusal) }
+    }
+
+    pub fn refusal(&self) -> Option<&Refusal> {
+        match &self.outcome {
+            StepOutcome::Refused(refusal) => Some(refusal),
+            StepOutcome::Done | StepOutcome::Deferred => None,
+        }
+    }
+
+    pub fn problem(&self) -> Option<&Problem> {
+        self.refusal()?.problem.as_ref()
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     cluster::{Cluster, Error, WriteFailure},
     object::{Object, PerSide, Side, Write},
     plan::{
-        Action, Down, LiveCheck, PairStatus, RefusedStep, Step, Target, TargetResource,
+        Action, Down, LiveCheck, PairStatus, Step, Target, TargetResource, TriedStep,
         gate::{self, Denial},
     },
     sync::{
@@ -174,7 +174,7 @@ impl Executor for DryRunExecutor {
             answer => answer.map_err(StepError::on(target.side))?,
         };
         if action == Action::Down(Down::TryCreate) {
-            steps.refusals.push(RefusedStep::without_problem(action));
+            steps.tried.push(TriedStep::done(action));
             return Ok(Next::Decide);
         }
 
@@ -192,10 +192,10 @@ impl Executor for DryRunExecutor {
                     steps.state.last_applied.record(desired, result);
                 }
                 // The server does not remember a dry run, so its answers could call for the same step again.
-                steps.refusals.push(RefusedStep::without_problem(action));
+                steps.tried.push(TriedStep::done(action));
             }
             // For the operator, what follows an object's going is a new reconcile.
-            None => steps.refusals.clear(),
+            None => steps.tried.clear(),
         }
         Ok(Next::Decide)
     }

@@ -25,20 +25,20 @@ const CONCURRENT_LISTS: usize = 16;
 
 /// Whose deletions count together.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Group {
+enum BulkGroup {
     Policy(String),
     Set(String),
 }
 
 /// The logs that are in use in this process.
 #[derive(Default)]
-pub struct DeletionLogs(Mutex<HashMap<(Group, KindRef), Weak<SharedLog>>>);
+pub struct DeletionLogs(Mutex<HashMap<(BulkGroup, KindRef), Weak<SharedLog>>>);
 
 impl DeletionLogs {
     pub(super) fn of(&self, policy: &SyncPolicy, kind: &KindRef) -> Arc<SharedLog> {
         let group = match policy.labels().get(marks::SET) {
-            Some(set) => Group::Set(set.clone()),
-            None => Group::Policy(policy.name_any()),
+            Some(set) => BulkGroup::Set(set.clone()),
+            None => BulkGroup::Policy(policy.name_any()),
         };
         let mut logs = self.0.lock();
         logs.retain(|_, log| log.strong_count() > 0);
@@ -53,7 +53,7 @@ impl DeletionLogs {
 }
 
 pub(super) struct SharedLog {
-    group: Group,
+    group: BulkGroup,
     log: Mutex<DeletionLog>,
     /// When the last complete list began. It is locked while a list is under way.
     listed_at: tokio::sync::Mutex<Option<Instant>>,
@@ -104,8 +104,8 @@ impl SharedLog {
             return None;
         }
         let scopes = match &self.group {
-            Group::Policy(_) => vec![kind.rules.scope()],
-            Group::Set(set) => peers.scopes_in_set(set).collect(),
+            BulkGroup::Policy(_) => vec![kind.rules.scope()],
+            BulkGroup::Set(set) => peers.scopes_in_set(set).collect(),
         };
         let mut namespaces = Vec::new();
         for scope in scopes {
@@ -117,16 +117,16 @@ impl SharedLog {
     async fn list(&self, kind: &SyncedKind, peers: &Peers, namespace: &str) -> Result<(), Error> {
         let identity = &kind.rules.identity;
         let mut labels = format!("{}={}", marks::STATE, State::Full.as_str());
-        if let Group::Policy(name) = &self.group {
+        if let BulkGroup::Policy(name) = &self.group {
             labels = format!("{labels},{}={name}", marks::POLICY);
         }
         let is_in_group = |source: &Object| match &self.group {
             // Agents in two workspaces may share a policy's name.
-            Group::Policy(_) => {
+            BulkGroup::Policy(_) => {
                 let pair_key = identity.scope.pair_of(Side::ControlPlane, &source.key());
                 pair_key.is_some_and(|key| identity.owns(&key, source))
             }
-            Group::Set(set) => Marks::of(source).policy.is_some_and(|name| peers.is_in_set(name, set)),
+            BulkGroup::Set(set) => Marks::of(source).policy.is_some_and(|name| peers.is_in_set(name, set)),
         };
         let selection =
             Selection { labels: Some(labels), ..kind.resource(Side::ControlPlane).within(namespace) };

@@ -46,13 +46,13 @@ pub(super) fn start(env: &Arc<Environment>, reporter: &Arc<Reporter>) -> Option<
 
 /// What the watches have shown since the relay last looked.
 #[derive(Default)]
-struct Changes {
+struct ChangedEvents {
     keys: BTreeSet<Key>,
     was_listed: bool,
 }
 
 /// The workspace's Events that make one statement.
-struct Group {
+struct EventGroup {
     statement: Statement,
     members: HashMap<Key, Occurrences>,
     not_before: Instant,
@@ -64,9 +64,9 @@ struct Relay {
     reporter: Arc<Reporter>,
     /// By namespace, or one under the empty name for them all.
     caches: HashMap<String, Subscription>,
-    changes: Arc<(Mutex<Changes>, Notify)>,
+    changes: Arc<(Mutex<ChangedEvents>, Notify)>,
     /// A group's key is its object's namespace and a hash of its statement.
-    groups: HashMap<Key, Group>,
+    groups: HashMap<Key, EventGroup>,
     hasher: RandomState,
     /// The group of each Event.
     group_of: HashMap<Key, Key>,
@@ -79,8 +79,10 @@ struct Relay {
 impl Relay {
     fn new(env: Arc<Environment>, reporter: Arc<Reporter>) -> Self {
         let rules = &env.kind.rules;
-        let changes =
-            Arc::new((Mutex::new(Changes { was_listed: true, ..Changes::default() }), Notify::new()));
+        let changes = Arc::new((
+            Mutex::new(ChangedEvents { was_listed: true, ..ChangedEvents::default() }),
+            Notify::new(),
+        ));
         let mut fields = format!("involvedObject.kind={}", rules.kind.kind);
         if rules.events == Events::Warnings {
             fields += ",type=Warning";
@@ -160,7 +162,7 @@ impl Relay {
     }
 
     async fn take_in_changes(&mut self) {
-        let Changes { keys, was_listed } = std::mem::take(&mut *self.changes.0.lock());
+        let ChangedEvents { keys, was_listed } = std::mem::take(&mut *self.changes.0.lock());
         let mut keys = Vec::from_iter(keys);
         if was_listed {
             keys.extend(
@@ -186,7 +188,7 @@ impl Relay {
             let hash = self.hasher.hash_one(&statement);
             let group_key = Key::new(statement.pair_key().namespace(), &format!("{hash:x}"));
             let new =
-                || Group { statement, members: HashMap::new(), not_before: Instant::now(), attempts: 0 };
+                || EventGroup { statement, members: HashMap::new(), not_before: Instant::now(), attempts: 0 };
             let group = self.groups.entry(group_key.clone()).or_insert_with(new);
             if group.members.insert(key.clone(), occurrences) != Some(occurrences) {
                 self.queue.set_timer(&group_key, Some(group.not_before));
@@ -240,7 +242,7 @@ impl Relay {
         }
     }
 
-    async fn repeat(&self, Group { statement, members, .. }: &Group) -> Result<Repeated, Error> {
+    async fn repeat(&self, EventGroup { statement, members, .. }: &EventGroup) -> Result<Repeated, Error> {
         let (env, pair_key) = (&self.env, statement.pair_key());
         let (rules, clusters) = (&env.kind.rules, &env.kind.clusters);
         let object = |side| env.caches.object(side, &pair_key)?.parse().ok();

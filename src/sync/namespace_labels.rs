@@ -48,7 +48,7 @@ struct Shared {
     clusters: Arc<ClusterPair>,
     context: Arc<PolicyContext>,
     caches: PerSide<Subscription>,
-    changes: Arc<Changes>,
+    changes: Arc<ChangedNamespaces>,
     /// By the workspace's name for the namespace.
     problems: Mutex<BTreeMap<String, ProblemEntry>>,
 }
@@ -64,13 +64,13 @@ struct RecentWrite {
 }
 
 #[derive(Default)]
-struct Changes {
+struct ChangedNamespaces {
     /// By the workspace's names. The empty name stands for all.
     names: Mutex<BTreeSet<String>>,
     notify: Notify,
 }
 
-impl Changes {
+impl ChangedNamespaces {
     fn add(&self, name: &str) {
         self.names.lock().insert(name.into());
         self.notify.notify_one();
@@ -84,7 +84,7 @@ impl NamespaceLabels {
         clusters: Arc<ClusterPair>,
         context: Arc<PolicyContext>,
     ) -> Self {
-        let changes = Arc::new(Changes::default());
+        let changes = Arc::new(ChangedNamespaces::default());
         changes.add("");
         let caches = PerSide::from_fn(|side| {
             let (changes, scope) = (changes.clone(), identity.scope.clone());

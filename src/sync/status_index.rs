@@ -16,12 +16,12 @@ use crate::{
 pub struct StatusEntry {
     state: Option<State>,
     /// Where the status lists the pair's orphan or problem.
-    place: Option<Box<Place>>,
+    place: Option<Box<ListPlace>>,
 }
 
 /// Under a prefix, one pair's name in the control plane can be another's in the workspace.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct ListPlace {
     status_key: Key,
     pair_key: Key,
 }
@@ -36,8 +36,8 @@ impl StatusEntry {
 #[derive(Default)]
 pub struct StatusIndex {
     counts: Counts,
-    orphans: BTreeMap<Place, Orphan>,
-    problems: BTreeMap<Place, Problem>,
+    orphans: BTreeMap<ListPlace, Orphan>,
+    problems: BTreeMap<ListPlace, Problem>,
     /// Reasons stay, at 0, so that their metrics do.
     pub by_reason: BTreeMap<ProblemReason, i64>,
 }
@@ -54,7 +54,7 @@ impl StatusIndex {
 
     /// Replaces `entry`'s status. `status_key` is the name under which the policy's status should list the pair.
     pub fn set(&mut self, entry: &mut StatusEntry, status: PairStatus, pair_key: Key, status_key: Key) {
-        let at = Place { status_key, pair_key };
+        let at = ListPlace { status_key, pair_key };
         self.count(entry.state, -1);
         if let Some(old) = entry.place.take() {
             self.orphans.remove(&old);
@@ -86,7 +86,7 @@ impl StatusIndex {
     }
 
     pub fn summary(&self, kind: &KindRef) -> KindSummary {
-        let object = |at: &Place| ObjectRef {
+        let object = |at: &ListPlace| ObjectRef {
             kind: kind.clone(),
             namespace: at.status_key.namespace().into(),
             name: at.status_key.name().into(),

@@ -11,7 +11,7 @@ use crate::{
         catalog::Catalog,
         home::{self, Home},
         kinds, names, output,
-        scan::{self, ListedObject, MetadataOnly, Scan},
+        scan::{self, ListedObject, MetadataOnly, ScanResult},
     },
     cluster::{Cluster, Resource},
     object::{Key, Object, Side, is_valid_name},
@@ -137,7 +137,7 @@ async fn kinds_in_use(
     {
         selections.extend(namespaces.iter().map(|name| resource.within(name)));
     }
-    let scan = Scan::<MetadataOnly>::run(workspace, Side::Workspace, selections).await;
+    let scan = ScanResult::<MetadataOnly>::run(workspace, Side::Workspace, selections).await;
     if !scan.forbidden.is_empty() {
         output::warn(format_args!(
             "you may not list {}, so those are left out",

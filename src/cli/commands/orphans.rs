@@ -46,7 +46,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Orphan {
+struct OrphanRow {
     policy: String,
     #[serde(flatten)]
     object: ObjectRef,
@@ -65,7 +65,7 @@ impl Args {
         let result = self.filter.find(&home, &policies, self.policy.as_deref()).await?;
         let outcome = if result.errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
         let mut orphans: Vec<_> =
-            result.pairs.into_iter().filter_map(|target| Orphan::new(&home, &policies, target)).collect();
+            result.pairs.into_iter().filter_map(|target| OrphanRow::new(&home, &policies, target)).collect();
         orphans.retain(|orphan| self.filter.is_old_enough(orphan.since));
         orphans.sort_by(|a, b| (&a.policy, a.object.sort_key()).cmp(&(&b.policy, b.object.sort_key())));
         if orphans.is_empty() && result.errors.is_empty() && self.output.output == output::Format::Table {
@@ -77,7 +77,7 @@ impl Args {
         }
         let (mirrors, others): (Vec<_>, Vec<_>) =
             orphans.into_iter().partition(|orphan| orphan.target.pair.object(Side::ControlPlane).is_some());
-        for Orphan { object, resolve, .. } in others {
+        for OrphanRow { object, resolve, .. } in others {
             output::note(format_args!(
                 "{object} is only in the workspace, and is left alone; resolve it with: {resolve}"
             ));
@@ -97,7 +97,7 @@ impl Args {
     }
 }
 
-impl Orphan {
+impl OrphanRow {
     fn new(home: &Home, policies: &[SyncPolicy], target: PolicyPair) -> Option<Self> {
         let plan::Orphan { reason, since } =
             target.snapshot.ask(&target.pair, plan::decide).pair_status.orphan?;
@@ -130,8 +130,8 @@ impl Orphan {
     }
 }
 
-fn table(orphans: &[Orphan]) -> Text {
-    let rows = orphans.iter().map(|Orphan { policy, object, reason, since, resolve, .. }| {
+fn table(orphans: &[OrphanRow]) -> Text {
+    let rows = orphans.iter().map(|OrphanRow { policy, object, reason, since, resolve, .. }| {
         let age = since.map_or("<unknown>".into(), output::age);
         vec![
             cell(policy),

@@ -12,7 +12,7 @@ use crate::{
         catalog::Catalog,
         home::{self, Home},
         kinds, names, output,
-        scan::{self, ListedObject, Scan},
+        scan::{self, ListedObject, ScanResult},
     },
     cluster::{Cluster, Selection},
     object::{Key, Side},
@@ -26,7 +26,7 @@ pub enum Application<'a> {
 }
 
 /// A workspace to look in, with its own name for the namespace that was typed.
-struct Workspace {
+struct SearchedWorkspace {
     cluster: Arc<Cluster>,
     namespace: Option<String>,
 }
@@ -132,12 +132,12 @@ impl Application<'_> {
         policies: &[SyncPolicy],
         query: &Query<'_>,
         members: &[PolicyPair],
-    ) -> Result<Vec<Workspace>, Failure> {
+    ) -> Result<Vec<SearchedWorkspace>, Failure> {
         let (mut workspaces, mut ids) = (Vec::new(), BTreeSet::new());
         for target in members {
             if ids.insert(target.workspace_id().to_owned()) {
                 let namespace = self.workspace_namespace(target.snapshot.rules().scope());
-                workspaces.push(Workspace {
+                workspaces.push(SearchedWorkspace {
                     cluster: target.workspace.clone(),
                     namespace: namespace.map(Into::into),
                 });
@@ -151,7 +151,7 @@ impl Application<'_> {
             let Some(namespace) = self.workspace_namespace(&scope) else { continue };
             let cluster = home.side(policy, Side::Workspace).await?;
             if ids.insert(cluster.id().await?.to_owned()) {
-                workspaces.push(Workspace { cluster, namespace: Some(namespace.into()) });
+                workspaces.push(SearchedWorkspace { cluster, namespace: Some(namespace.into()) });
             }
         }
         Ok(workspaces)
@@ -160,7 +160,7 @@ impl Application<'_> {
     /// The objects of every kind that may belong to the application, whether or not a policy names the kind.
     async fn scan(
         &self,
-        workspace: &Workspace,
+        workspace: &SearchedWorkspace,
         members: &[PolicyPair],
     ) -> Result<Vec<(KindRef, Metadata)>, Failure> {
         let mut namespaces: BTreeSet<_> = members.iter().map(|target| target.pair.key.namespace()).collect();
@@ -192,12 +192,14 @@ impl Application<'_> {
                 Self::ArgoCd { .. } => {}
             }
         }
-        let first = Scan::<ListedObject>::run(&workspace.cluster, Side::Workspace, selections).await;
+        let first =
+            ScanResult::<ListedObject>::run(&workspace.cluster, Side::Workspace, selections).await;
         // A credential that has only Roles can still list the namespaces one by one.
         let (narrowable, mut forbidden): (Vec<_>, Vec<_>) = (first.forbidden.into_iter())
             .partition(|selection| selection.resource.namespaced && selection.namespace.is_empty());
         let narrowed = narrowable.iter().flat_map(in_each_namespace).collect();
-        let second = Scan::<ListedObject>::run(&workspace.cluster, Side::Workspace, narrowed).await;
+        let second =
+            ScanResult::<ListedObject>::run(&workspace.cluster, Side::Workspace, narrowed).await;
         forbidden.extend(second.forbidden);
         if !forbidden.is_empty() {
             output::warn(format_args!(

@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     cache::{Cache, Restart},
-    stall::{self, Comparison, ReadRecord, StorageExtent, WatchProgress},
+    stall::{self, ReadRecord, StallCheck, StorageExtent, WatchProgress},
     store::{self, Head},
 };
 use crate::{
@@ -149,16 +149,16 @@ impl ProbeTask {
             // A new watch makes a read of its own, and reports it if that fails too.
             Err(_) => return cache.lock().restart_watch(Restart::Watch),
         };
-        if stall::compare(before, storage, before) == Comparison::InStep {
+        if stall::compare(before, storage, before) == StallCheck::InStep {
             return;
         }
         sleep(stall::DELIVERY).await;
         let mut cache = cache.lock();
         let Some(now) = cache.extent_if_live() else { return };
         match stall::compare(before, storage, now) {
-            Comparison::InStep => {}
-            Comparison::Differs => cache.restart_watch(Restart::List),
-            Comparison::Stalled => {
+            StallCheck::InStep => {}
+            StallCheck::Differs => cache.restart_watch(Restart::List),
+            StallCheck::Stalled => {
                 let cause = Cause::new(ErrorKind::Stalled, "its watch has stopped following its storage");
                 cache.set_stalled(self.cluster.error(selection.operation("watch"), cause));
             }

@@ -85,7 +85,7 @@ pub struct StorageExtent {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Comparison {
+pub enum StallCheck {
     InStep,
     /// The storage has a change that the watch has not delivered.
     Stalled,
@@ -94,15 +94,15 @@ pub enum Comparison {
 }
 
 /// `before` is the cache when the list began. The result holds once the watch has had [`DELIVERY`] since.
-pub fn compare(before: CacheExtent, storage: StorageExtent, now: CacheExtent) -> Comparison {
+pub fn compare(before: CacheExtent, storage: StorageExtent, now: CacheExtent) -> StallCheck {
     if now.version != before.version {
-        Comparison::InStep
+        StallCheck::InStep
     } else if storage.newest > now.version {
-        Comparison::Stalled
+        StallCheck::Stalled
     } else if storage.objects != now.objects || storage.version < now.version {
-        Comparison::Differs
+        StallCheck::Differs
     } else {
-        Comparison::InStep
+        StallCheck::InStep
     }
 }
 
@@ -178,13 +178,13 @@ mod tests {
         let cache = |version, objects| CacheExtent { version, objects };
         let storage = |version, newest, objects| StorageExtent { version, newest, objects };
         for (case, storage, now, expected) in [
-            ("other kinds changed", storage(90, 40, 2), cache(50, 2), Comparison::InStep),
-            ("an edit was delivered", storage(90, 80, 2), cache(80, 2), Comparison::InStep),
-            ("the watch is catching up", storage(90, 80, 2), cache(60, 2), Comparison::InStep),
-            ("an edit is missing", storage(90, 80, 2), cache(50, 2), Comparison::Stalled),
-            ("our own create has no echo", storage(90, 80, 3), cache(50, 3), Comparison::Stalled),
-            ("a delete is missing", storage(90, 40, 1), cache(50, 2), Comparison::Differs),
-            ("etcd was restored", storage(45, 40, 2), cache(50, 2), Comparison::Differs),
+            ("other kinds changed", storage(90, 40, 2), cache(50, 2), StallCheck::InStep),
+            ("an edit was delivered", storage(90, 80, 2), cache(80, 2), StallCheck::InStep),
+            ("the watch is catching up", storage(90, 80, 2), cache(60, 2), StallCheck::InStep),
+            ("an edit is missing", storage(90, 80, 2), cache(50, 2), StallCheck::Stalled),
+            ("our own create has no echo", storage(90, 80, 3), cache(50, 3), StallCheck::Stalled),
+            ("a delete is missing", storage(90, 40, 1), cache(50, 2), StallCheck::Differs),
+            ("etcd was restored", storage(45, 40, 2), cache(50, 2), StallCheck::Differs),
         ] {
             assert_eq!(compare(cache(50, 2), storage, now), expected, "{case}");
         }

@@ -49,7 +49,7 @@ impl HeadMetadata<'_> {
 /// What to cache of `json`.
 pub fn worth_keeping(json: &[u8], keep: Keep) -> Cow<'_, [u8]> {
     #[derive(Deserialize)]
-    struct Typed {
+    struct SecretType {
         metadata: Meta,
         #[serde(default)]
         r#type: Value,
@@ -57,7 +57,7 @@ pub fn worth_keeping(json: &[u8], keep: Keep) -> Cow<'_, [u8]> {
     if keep == Keep::WholeExceptTypes(&[]) {
         return json.into();
     }
-    let Ok(Typed { mut metadata, r#type }) = serde_json::from_slice(json) else { return json.into() };
+    let Ok(SecretType { mut metadata, r#type }) = serde_json::from_slice(json) else { return json.into() };
     if let Keep::WholeExceptTypes(types) = keep
         && !types.iter().any(|other| r#type == *other)
     {

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 
-use super::credential::{CredentialKeeper, Target};
+use super::credential::{CredentialKeeper, OpenedCluster};
 use crate::{
     api::{NotReady, ReadyReason, SecretRef, SyncPolicy},
     cluster::{Cluster, Health, KubeconfigSecret, Resource, StoredKubeconfig, Subscription, kubeconfig},
@@ -73,7 +73,7 @@ impl Connector {
     ) -> Result<Option<Connected>, NotReady> {
         let target = self.target(operator).await;
         self.keeper.keep(target.clone().unwrap_or_default());
-        let Some(Target { cluster, .. }) = target? else { return Ok(None) };
+        let Some(OpenedCluster { cluster, .. }) = target? else { return Ok(None) };
         self.current = Some(cluster.clone());
         let id = cluster
             .id_or_recorded(policy.recorded_id(self.side))
@@ -82,11 +82,11 @@ impl Connector {
         Ok(Some(Connected { cluster, id }))
     }
 
-    async fn target(&self, operator: &Operator) -> Result<Option<Target>, NotReady> {
+    async fn target(&self, operator: &Operator) -> Result<Option<OpenedCluster>, NotReady> {
         match &self.secret {
             Some(secret) => secret.open(operator, self.side).await,
             None => match operator.pool.cluster(None).await {
-                Ok(cluster) => Ok(Some(Target { cluster, stored: None })),
+                Ok(cluster) => Ok(Some(OpenedCluster { cluster, stored: None })),
                 Err(error) => Err(unusable(self.side, &operator.settings.namespace, None, &error)),
             },
         }
@@ -104,10 +104,10 @@ impl WatchedSecret {
     }
 
     /// The connection that the Secret leads to. None while it has yet to be listed.
-    pub async fn open(&self, operator: &Operator, side: Side) -> Result<Option<Target>, NotReady> {
+    pub async fn open(&self, operator: &Operator, side: Side) -> Result<Option<OpenedCluster>, NotReady> {
         let Some(stored) = self.read(side)? else { return Ok(None) };
         match operator.pool.cluster(Some(stored.kubeconfig.clone())).await {
-            Ok(cluster) => Ok(Some(Target { cluster, stored: Some(stored) })),
+            Ok(cluster) => Ok(Some(OpenedCluster { cluster, stored: Some(stored) })),
             Err(error) => Err(unusable(side, self.key.namespace(), Some(&self.reference), &error)),
         }
     }

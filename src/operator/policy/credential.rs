@@ -20,13 +20,13 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The connection whose credential is kept.
 #[derive(Clone)]
-pub struct Target {
+pub struct OpenedCluster {
     pub cluster: Arc<Cluster>,
     /// None for the home cluster.
     pub stored: Option<StoredKubeconfig>,
 }
 
-impl PartialEq for Target {
+impl PartialEq for OpenedCluster {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.cluster, &other.cluster) && self.stored == other.stored
     }
@@ -34,7 +34,7 @@ impl PartialEq for Target {
 
 /// Works in the background until it is dropped, so that a slow plugin or issuer holds nothing up.
 pub struct CredentialKeeper {
-    target: watch::Sender<Option<Target>>,
+    target: watch::Sender<Option<OpenedCluster>>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -54,7 +54,7 @@ impl CredentialKeeper {
     }
 
     /// None while the side has no usable kubeconfig.
-    pub fn keep(&self, target: Option<Target>) {
+    pub fn keep(&self, target: Option<OpenedCluster>) {
         if *self.target.borrow() != target {
             self.target.send_replace(target);
         }
@@ -74,7 +74,7 @@ struct Task {
 }
 
 impl Task {
-    async fn run(mut self, mut targets: watch::Receiver<Option<Target>>) {
+    async fn run(mut self, mut targets: watch::Receiver<Option<OpenedCluster>>) {
         loop {
             let target = targets.borrow_and_update().clone();
             let mut lifetime = None;
@@ -90,7 +90,7 @@ impl Task {
         }
     }
 
-    async fn check(&mut self, target: &Target) {
+    async fn check(&mut self, target: &OpenedCluster) {
         // Boxed, because the task is idle nearly all of the time.
         match Box::pin(self.renew(target)).await {
             Ok(secret_changed) => {
@@ -113,7 +113,7 @@ impl Task {
     }
 
     /// Says whether the kubeconfig Secret has changed.
-    async fn renew(&self, target: &Target) -> Result<bool, RenewalError> {
+    async fn renew(&self, target: &OpenedCluster) -> Result<bool, RenewalError> {
         target.cluster.renew_credential().await?;
         match &target.stored {
             Some(stored) => target.cluster.renew_stored_token(stored, &self.home).await,
@@ -130,7 +130,7 @@ impl Task {
         }
     }
 
-    fn warn(&self, target: &Target, expires: Timestamp) {
+    fn warn(&self, target: &OpenedCluster, expires: Timestamp) {
         let place = match &target.stored {
             Some(stored) => format!("in Secret {}", stored.secret),
             None => "in the operator's own kubeconfig".into(),

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use super::{
     connect::Connected,
     managed_scope::ManagedScope,
-    releases::{self, CrdDeletionWatch, Progress, Releasing},
+    releases::{self, CrdDeletionWatch, ReleaseProgress, Releasing},
     report,
     running::{Desired, RunningPolicy},
 };
@@ -29,7 +29,7 @@ impl RunningPolicy {
         control_plane: Option<&Arc<Cluster>>,
         identity: Option<PolicyIdentity>,
         desired: &Result<Desired, NotReady>,
-    ) -> Option<Progress> {
+    ) -> Option<ReleaseProgress> {
         self.releasing.take_if(|releasing| !releasing.is_for(policy, control_plane));
         let recorded = ManagedScope::recorded(policy);
         // The status records any glob as all namespaces, so `covers` cannot tell that one was narrowed. Running
@@ -88,9 +88,9 @@ impl RunningPolicy {
             return Ok(());
         }
         let progress = self.release_everything(policy).await;
-        match progress.unwrap_or_else(|not_ready| Progress::Blocked(releases::blocked(not_ready))) {
-            Progress::Working => Ok(()),
-            Progress::Done => {
+        match progress.unwrap_or_else(|not_ready| ReleaseProgress::Blocked(releases::blocked(not_ready))) {
+            ReleaseProgress::Working => Ok(()),
+            ReleaseProgress::Done => {
                 if let Err(error) = self.release_bindings(policy).await {
                     self.unfinished = Some(backoff::RECONNECT);
                     return self
@@ -101,7 +101,7 @@ impl RunningPolicy {
                 self.operator.policies.set_finalizer(policy, marks::POLICY_FINALIZER, false).await?;
                 Ok(())
             }
-            Progress::Blocked(not_ready) => self.report_stopped(policy, not_ready).await,
+            ReleaseProgress::Blocked(not_ready) => self.report_stopped(policy, not_ready).await,
         }
     }
 
@@ -116,16 +116,16 @@ impl RunningPolicy {
         }
     }
 
-    async fn release_everything(&mut self, policy: &SyncPolicy) -> Result<Progress, NotReady> {
+    async fn release_everything(&mut self, policy: &SyncPolicy) -> Result<ReleaseProgress, NotReady> {
         let recorded = ManagedScope::recorded(policy);
         if recorded.kinds.is_empty()
             || !policy.finalizers().iter().any(|name| name == marks::POLICY_FINALIZER)
         {
-            return Ok(Progress::Done);
+            return Ok(ReleaseProgress::Done);
         }
         let connected = self.connectors[Side::ControlPlane].connect(&self.operator, policy).await;
         self.note_connection(&[&connected]);
-        let Some(Connected { cluster, .. }) = connected? else { return Ok(Progress::Working) };
+        let Some(Connected { cluster, .. }) = connected? else { return Ok(ReleaseProgress::Working) };
         self.releasing.take_if(|releasing| !releasing.is_for(policy, Some(&cluster)));
         let identity = Arc::new(PolicyIdentity::of_everything(policy, &self.operator.settings.namespace)?);
         let release = recorded.release(&ManagedScope::default(), cluster, identity);

@@ -14,7 +14,7 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub enum Progress {
+pub enum ReleaseProgress {
     Working,
     Blocked(NotReady),
     Done,
@@ -24,7 +24,7 @@ pub enum Progress {
 pub struct Releasing {
     generation: Option<i64>,
     control_plane: Arc<Cluster>,
-    progress: Arc<Mutex<Progress>>,
+    progress: Arc<Mutex<ReleaseProgress>>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -34,21 +34,21 @@ pub fn blocked(why: impl std::fmt::Display) -> NotReady {
 
 impl Releasing {
     pub fn start(policy: &SyncPolicy, release: Release, context: &PolicyContext) -> Self {
-        let progress = Arc::new(Mutex::new(Progress::Working));
+        let progress = Arc::new(Mutex::new(ReleaseProgress::Working));
         let control_plane = release.control_plane.clone();
         let (shown, trigger) = (progress.clone(), context.trigger.clone());
         let mut work = Some(context.pending.begin());
         let task = context.tasks.spawn(async move {
             let mut failures = 0;
             while let Err(error) = release.run().await {
-                *shown.lock() = Progress::Blocked(blocked(error.on(Side::ControlPlane)));
+                *shown.lock() = ReleaseProgress::Blocked(blocked(error.on(Side::ControlPlane)));
                 trigger.fire();
                 // A release that has said why it is blocked has no work in hand.
                 drop(work.take());
                 failures += 1;
                 tokio::time::sleep(backoff::delay(failures, backoff::RECONNECT)).await;
             }
-            *shown.lock() = Progress::Done;
+            *shown.lock() = ReleaseProgress::Done;
             trigger.fire();
         });
         Self { generation: policy.metadata.generation, control_plane, progress, _task: task }
@@ -60,7 +60,7 @@ impl Releasing {
             && control_plane.is_some_and(|now| Arc::ptr_eq(now, &self.control_plane))
     }
 
-    pub fn progress(&self) -> Progress {
+    pub fn progress(&self) -> ReleaseProgress {
         self.progress.lock().clone()
     }
 }

@@ -27,7 +27,7 @@ const REMOVAL_DEADLINE: Duration = Duration::from_secs(5);
 
 /// A report without its heartbeat, and where it goes.
 #[derive(Clone)]
-struct Desired {
+struct WantedReport {
     control_plane: Arc<Cluster>,
     target: ReportRef,
     report: SyncReport,
@@ -35,7 +35,7 @@ struct Desired {
 
 /// Works in the background until it is dropped.
 pub struct ReportKeeper {
-    desired: watch::Sender<Option<Desired>>,
+    desired: watch::Sender<Option<WantedReport>>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -50,7 +50,7 @@ impl ReportKeeper {
     pub fn keep(&self, policy: &SyncPolicy, status: &SyncPolicyStatus, control_plane: Option<Arc<Cluster>>) {
         let last_used = self.desired.borrow().as_ref().map(|desired| desired.control_plane.clone());
         let Some(control_plane) = control_plane.or(last_used) else { return };
-        let desired = policy.spec.report.clone().map(|target| Desired {
+        let desired = policy.spec.report.clone().map(|target| WantedReport {
             report: report_of(policy, status.clone(), &target),
             control_plane,
             target,
@@ -83,8 +83,8 @@ fn report_of(policy: &SyncPolicy, status: SyncPolicyStatus, target: &ReportRef) 
     report
 }
 
-async fn run(context: Arc<PolicyContext>, mut changes: watch::Receiver<Option<Desired>>) {
-    let (mut written, mut failures) = (None::<Desired>, 0);
+async fn run(context: Arc<PolicyContext>, mut changes: watch::Receiver<Option<WantedReport>>) {
+    let (mut written, mut failures) = (None::<WantedReport>, 0);
     loop {
         let desired = changes.borrow_and_update().clone();
         let work = context.pending.begin();
@@ -115,7 +115,7 @@ async fn run(context: Arc<PolicyContext>, mut changes: watch::Receiver<Option<De
     }
 }
 
-async fn write(Desired { control_plane, target, report }: &Desired) -> Result<(), String> {
+async fn write(WantedReport { control_plane, target, report }: &WantedReport) -> Result<(), String> {
     let mut report = report.clone();
     report.status.get_or_insert_default().heartbeat = Some(Time(Timestamp::now()));
     let (key, apply) = (Key::new(&target.namespace, &target.name), Write::Apply(json!(report)));

@@ -35,7 +35,7 @@ pub struct RunningPolicy {
     pub(super) context: Arc<PolicyContext>,
     pub(super) connectors: PerSide<Connector>,
     clusters: Option<Arc<ClusterPair>>,
-    connection: Connection,
+    connection: LastConnect,
     pub(super) kinds: Kinds,
     pub(super) releasing: Option<Releasing>,
     pub(super) crd_deletions: Option<CrdDeletionWatch>,
@@ -55,7 +55,7 @@ pub struct RunningPolicy {
 
 /// What came of the last attempt to connect.
 #[derive(Clone, Copy)]
-enum Connection {
+enum LastConnect {
     /// A kubeconfig Secret has yet to be listed.
     Pending,
     /// It worked, or only an edit can help. An edit triggers a reconcile.
@@ -111,7 +111,7 @@ impl RunningPolicy {
             operator,
             context,
             clusters: None,
-            connection: Connection::Pending,
+            connection: LastConnect::Pending,
             kinds: Kinds::default(),
             releasing: None,
             crd_deletions: None,
@@ -152,10 +152,10 @@ impl RunningPolicy {
     /// When to reconcile again, if nothing triggers that sooner.
     pub fn end_reconcile(&mut self) -> Action {
         let reconnect = match self.connection {
-            Connection::FailingSince(since) => Some(backoff::reconnect_delay(since.elapsed())),
-            Connection::Pending | Connection::Settled => None,
+            LastConnect::FailingSince(since) => Some(backoff::reconnect_delay(since.elapsed())),
+            LastConnect::Pending | LastConnect::Settled => None,
         };
-        if self.unfinished.is_none() && !matches!(self.connection, Connection::Pending) {
+        if self.unfinished.is_none() && !matches!(self.connection, LastConnect::Pending) {
             self.work = None;
         }
         self.unfinished.into_iter().chain(reconnect).min().map_or(Action::await_change(), Action::requeue)
@@ -214,13 +214,13 @@ impl RunningPolicy {
             !not_ready.reason.is_stalled() && not_ready.reason != ReadyReason::KubeconfigMissing
         };
         if sides.iter().any(|side| side.as_ref().is_err_and(may_pass)) {
-            if !matches!(self.connection, Connection::FailingSince(_)) {
-                self.connection = Connection::FailingSince(Instant::now());
+            if !matches!(self.connection, LastConnect::FailingSince(_)) {
+                self.connection = LastConnect::FailingSince(Instant::now());
             }
         } else if sides.iter().any(|side| matches!(side, Ok(None))) {
-            self.connection = Connection::Pending;
+            self.connection = LastConnect::Pending;
         } else {
-            self.connection = Connection::Settled;
+            self.connection = LastConnect::Settled;
         }
     }
 

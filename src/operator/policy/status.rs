@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{
     managed_scope::ManagedScope,
-    releases::Progress,
+    releases::ReleaseProgress,
     report::ReportKeeper,
     running::{Desired, RunningPolicy, recorded_holds},
     summary::{self, StatusInput},
@@ -29,19 +29,19 @@ impl RunningPolicy {
         policy: &SyncPolicy,
         desired: &Result<Desired, NotReady>,
         spec: &ManagedScope,
-        release: Option<Progress>,
+        release: Option<ReleaseProgress>,
     ) -> StatusInput {
         let matches_no_namespace = self.kinds.matches_no_namespace(&self.context);
         let lacks_protection = self.lacks_protection(desired.as_ref().ok());
         let managed = match release {
-            Some(Progress::Done) => spec.clone(),
-            Some(Progress::Working | Progress::Blocked(_)) | None => {
+            Some(ReleaseProgress::Done) => spec.clone(),
+            Some(ReleaseProgress::Working | ReleaseProgress::Blocked(_)) | None => {
                 spec.plus(&ManagedScope::recorded(policy))
             }
         };
         let blocked_release = match release {
-            Some(Progress::Blocked(not_ready)) => Some(not_ready),
-            Some(Progress::Working | Progress::Done) | None => None,
+            Some(ReleaseProgress::Blocked(not_ready)) => Some(not_ready),
+            Some(ReleaseProgress::Working | ReleaseProgress::Done) | None => None,
         };
         let report = |id: &KindRef| {
             if spec.kinds.contains(id) {

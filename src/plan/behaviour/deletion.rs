@@ -16,7 +16,7 @@ use crate::{
         matrix::Writable,
         related::{self, InputUse},
         request,
-        step::{Action, Down, LiveCheck, RefusedStep, Step, Up},
+        step::{Action, Down, LiveCheck, Step, TriedStep, Up},
     },
 };
 
@@ -105,8 +105,8 @@ pub fn awaits_deletion(input: &PlanInput<'_>) -> bool {
     if let InputUse::ByCopy(_) = related::input_use(input) {
         relatives.parents.iter_mut().for_each(|parent| parent.objects.workspace = None);
     }
-    let refusals = &[RefusedStep::without_problem(Action::Up(Up::Mark))];
-    let decision = crate::plan::decide(&PlanInput { refusals, relatives: &relatives, ..*input });
+    let tried = &[TriedStep::deferred(Action::Up(Up::Mark))];
+    let decision = crate::plan::decide(&PlanInput { tried, relatives: &relatives, ..*input });
     decision.step.is_some_and(|step| step.action().is_guarded())
 }
 
@@ -157,14 +157,13 @@ fn delete(input: &PlanInput<'_>, source: &Object, copy: &Object, writable: Writa
             request::remove_label(copy, marks::PROTECTED),
         ));
     }
-    let Some(refusal) = input.refusal(Action::Down(Down::Delete)) else {
+    let Some(tried) = input.tried(Action::Down(Down::Delete)) else {
         let propagation =
             if input.orphans_dependents() { Propagation::Orphan } else { Propagation::Background };
         return Some(input.down(writable, Down::Delete, request::delete(copy, propagation)));
     };
     // The workspace may refuse because of a field such as `deletionProtection`, so edits still go down.
-    let is_rejected =
-        refusal.problem.as_ref().is_some_and(|problem| problem.reason == ProblemReason::Rejected);
+    let is_rejected = tried.problem().is_some_and(|problem| problem.reason == ProblemReason::Rejected);
     if is_rejected && !source.too_deep && !copy.too_deep {
         return full::update_copy(input, source, copy, writable);
     }

@@ -37,11 +37,9 @@ pub enum Withheld {
 impl Delivery {
     /// `step`, or why it was not carried out earlier in this reconcile.
     pub fn attempt(input: &PlanInput<'_>, step: Step) -> Self {
-        match input.refusal(step.action()) {
+        match input.tried(step.action()) {
             None => Self::Next(step),
-            Some(refusal) => {
-                refusal.problem.clone().map_or(Self::Withheld(Withheld::Retrying), Self::blocked)
-            }
+            Some(tried) => tried.problem().cloned().map_or(Self::Withheld(Withheld::Retrying), Self::blocked),
         }
     }
 

@@ -51,8 +51,8 @@ pub fn decide(
             Inputs::Blocked(problem) => access = Err(Withheld::Problem(problem)),
         }
     }
-    let Progress { delivery, ignored_edit, status_step } = match input.workspace {
-        None => Progress::from(provision(input, source, policy, access)),
+    let ContentAndStatus { delivery, ignored_edit, status_step } = match input.workspace {
+        None => ContentAndStatus::from(provision(input, source, policy, access)),
         Some(copy) => keep_in_step(input, source, copy, access),
     };
     let (content_step, problem) = delivery.into_parts();
@@ -77,14 +77,14 @@ pub fn decide(
 /// Permission to write in the workspace, or why it may only be read.
 type Access = Result<Writable, Withheld>;
 
-struct Progress {
+struct ContentAndStatus {
     delivery: Delivery,
     /// An edit of the source that does not go down with the rest, because its field is ignored.
     ignored_edit: Option<Problem>,
     status_step: Option<Step>,
 }
 
-impl From<Delivery> for Progress {
+impl From<Delivery> for ContentAndStatus {
     fn from(delivery: Delivery) -> Self {
         Self { delivery, ignored_edit: None, status_step: None }
     }
@@ -143,7 +143,7 @@ fn provision(input: &PlanInput<'_>, source: &Object, policy: ReconcilePolicy, ac
 }
 
 /// Content goes down to a copy that exists. Status comes up when there is no content to send.
-fn keep_in_step(input: &PlanInput<'_>, source: &Object, copy: &Object, access: Access) -> Progress {
+fn keep_in_step(input: &PlanInput<'_>, source: &Object, copy: &Object, access: Access) -> ContentAndStatus {
     let update = CopyUpdate::from_source(input, source, copy);
     let (comparison, ignored_edit) = (update.compare(), update.unsent_edit.clone());
     let in_step = comparison == Comparison::InStep && ignored_edit.is_none();
@@ -162,7 +162,7 @@ fn keep_in_step(input: &PlanInput<'_>, source: &Object, copy: &Object, access: A
         Delivery::Next(_) => None,
         Delivery::Arrived | Delivery::Withheld(_) => status::copy(input, source, copy, in_step),
     };
-    Progress { delivery, ignored_edit, status_step }
+    ContentAndStatus { delivery, ignored_edit, status_step }
 }
 
 /// The next step that brings the content of `source` down to `copy`, unless it is there.

@@ -17,7 +17,7 @@ use crate::{
         marking,
         related::RelatedOutput,
         request,
-        step::{Action, LiveCheck, Step, Up},
+        step::{Action, LiveCheck, Step, TriedStep, Up},
     },
 };
 
@@ -185,7 +185,10 @@ impl Mirroring<'_> {
     }
 
     fn was_invalid(&self, action: Up) -> bool {
-        self.input.refusals.iter().any(|refusal| refusal.action == Action::Up(action) && refusal.invalid)
+        self.input
+            .tried(Action::Up(action))
+            .and_then(TriedStep::refusal)
+            .is_some_and(|refusal| refusal.invalid)
     }
 
     /// Whether only a new mirror could take the source's content or status.

@@ -13,7 +13,7 @@ use crate::{
         input::PlanInput,
         last_applied::{DesiredHash, Part},
         request,
-        step::{RefusedStep, Step, Up},
+        step::{Step, Up},
     },
 };
 
@@ -42,7 +42,7 @@ pub fn copy(input: &PlanInput<'_>, target: &Object, from: &Object, in_step: bool
     // What the server makes of a part is remembered under the whole, so that it is not tried again.
     let desired_hash = DesiredHash::new(Part::Status, &status);
     let mut action = Up::Status;
-    if refusals(input).next().is_some() {
+    if input.tried.iter().any(|tried| tried.action.copies_status()) {
         status = Some(accepted_part(input, target, status?)?);
         if status.as_ref() == shown {
             return None;
@@ -55,10 +55,6 @@ pub fn copy(input: &PlanInput<'_>, target: &Object, from: &Object, in_step: bool
         request::patch_status(target, status)
     };
     Some(input.up(action, write).with_desired_hash(desired_hash))
-}
-
-fn refusals<'a>(input: &PlanInput<'a>) -> impl Iterator<Item = &'a RefusedStep> {
-    input.refusals.iter().filter(|refusal| refusal.action.copies_status())
 }
 
 /// Whether a part of the status is left to try, after what the control plane has refused.
@@ -75,7 +71,8 @@ fn accepted_part(input: &PlanInput<'_>, target: &Object, mut status: Value) -> O
     let shown = target.status.as_ref().unwrap_or(&Value::Null);
     let is_mirror = Marks::of(target).has_been_mirrored();
     let mut may_convert = true;
-    for refusal in refusals(input) {
+    for tried in input.tried.iter().filter(|tried| tried.action.copies_status()) {
+        let refusal = tried.refusal()?;
         let before = status.clone();
         let names =
             refusal.fields.iter().filter_map(|path| path.strip_prefix("status.")?.split(['.', '[']).next());

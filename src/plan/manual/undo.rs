@@ -46,7 +46,7 @@ pub struct SavedSource {
 }
 
 /// What putting a source back calls for next.
-pub enum Next {
+pub enum UndoStep {
     Take(Box<Step>),
     /// For the old source or its namespace to go. It says what is in the way.
     Wait(String),
@@ -104,13 +104,13 @@ impl SavedSource {
     }
 
     /// What follows [`Self::let_go`], or why the source cannot be put back.
-    pub fn put_back(&self, input: &PlanInput<'_>) -> Result<Next, String> {
+    pub fn put_back(&self, input: &PlanInput<'_>) -> Result<UndoStep, String> {
         if let Some(source) = self.old_source(input) {
             let finalizers = source.meta.finalizers.join(", ");
-            return Ok(Next::Wait(format!("the deleted source still has the finalizers {finalizers}")));
+            return Ok(UndoStep::Wait(format!("the deleted source still has the finalizers {finalizers}")));
         }
         if let Some(namespace) = input.control_plane_namespace.filter(|namespace| namespace.is_deleting()) {
-            return Ok(Next::Wait(still_terminating(namespace)));
+            return Ok(UndoStep::Wait(still_terminating(namespace)));
         }
         let step = match input.control_plane {
             Some(source) if source.label(marks::UNDO) == Some(&self.uid) => Some(self.finish(input, source)),
@@ -123,7 +123,7 @@ impl SavedSource {
             }
             None => self.restore_namespace(input).or_else(|| Some(self.create(input))),
         };
-        Ok(step.map_or(Next::Done, |step| Next::Take(Box::new(step))))
+        Ok(step.map_or(UndoStep::Done, |step| UndoStep::Take(Box::new(step))))
     }
 
     /// The operator may make the namespace first, for a mirror, and it then lacks the old one's marks.

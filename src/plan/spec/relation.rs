@@ -20,7 +20,7 @@ const MAX_NAMES: usize = 256;
 pub struct Relation {
     pub kind: KindRef,
     pub direction: Direction,
-    name: Vec<Part>,
+    name: Vec<NamePart>,
     /// None for all.
     pub keys: Option<Vec<String>>,
     pub via: Vec<KindRef>,
@@ -32,7 +32,7 @@ pub struct Relation {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Part {
+enum NamePart {
     Text(String),
     ParentName,
     Field(Pointer),
@@ -57,7 +57,7 @@ impl Relation {
             return Err(format!("{field}: this field is only for direction: up; remove it"));
         }
         let require_owner = spec.require_owner.unwrap_or(true);
-        if !require_owner && !name.iter().all(|part| matches!(part, Part::Text(_))) {
+        if !require_owner && !name.iter().all(|part| matches!(part, NamePart::Text(_))) {
             return Err(
                 "requireOwner: false needs a name with no placeholder, or a tenant could name any object"
                     .into(),
@@ -78,7 +78,7 @@ impl Relation {
     /// The names that `parent` gives, valid or not. A missing value gives none.
     pub fn names(&self, parent: &Object) -> BTreeSet<String> {
         let mut document = Value::Null;
-        if self.name.iter().any(|part| matches!(part, Part::Field(_))) {
+        if self.name.iter().any(|part| matches!(part, NamePart::Field(_))) {
             let Meta { name, uid, labels, annotations, .. } = &parent.meta;
             document = parent.body.clone().into();
             document["metadata"] =
@@ -88,9 +88,9 @@ impl Relation {
         let mut names = BTreeSet::from([String::new()]);
         for part in &self.name {
             let pieces: Vec<&str> = match part {
-                Part::Text(text) => vec![text],
-                Part::ParentName => vec![&parent.meta.name],
-                Part::Field(Pointer(path)) => {
+                NamePart::Text(text) => vec![text],
+                NamePart::ParentName => vec![&parent.meta.name],
+                NamePart::Field(Pointer(path)) => {
                     let strings = pointer::values(&document, path).into_iter().filter_map(Value::as_str);
                     strings.filter(|text| !text.is_empty()).collect()
                 }
@@ -108,15 +108,15 @@ impl Relation {
     }
 }
 
-fn parse_template(mut text: &str) -> Option<Vec<Part>> {
+fn parse_template(mut text: &str) -> Option<Vec<NamePart>> {
     let mut parts = Vec::new();
     while !text.is_empty() {
         if let Some(rest) = text.strip_prefix('{') {
             let (placeholder, rest) = rest.split_once('}')?;
             parts.push(match placeholder {
-                "name" => Part::ParentName,
+                "name" => NamePart::ParentName,
                 _ if placeholder.starts_with('/') && !placeholder.contains('{') => {
-                    Part::Field(Pointer::parse(placeholder))
+                    NamePart::Field(Pointer::parse(placeholder))
                 }
                 _ => return None,
             });
@@ -126,7 +126,7 @@ fn parse_template(mut text: &str) -> Option<Vec<Part>> {
             if literal.contains('}') {
                 return None;
             }
-            parts.push(Part::Text(literal.into()));
+            parts.push(NamePart::Text(literal.into()));
             text = rest;
         }
     }

@@ -15,7 +15,7 @@ pub const ANNOTATIONS: &str = "/metadata/annotations";
 pub const SPEC: &str = "/spec";
 
 #[derive(Clone, Debug, Default)]
-pub struct State {
+pub struct Version {
     pub uid: usize,
     version: usize,
     generation: i64,
@@ -40,7 +40,7 @@ fn put(tree: &mut Value, prefix: &str, (section, key): &Path, value: Value) {
     *keys.fold(tree, |parent, key| &mut parent[format!("{prefix}{key}")]) = value;
 }
 
-impl State {
+impl Version {
     pub fn get(&self, section: &'static str, key: &str) -> Option<&str> {
         self.fields.get(&(section, key.into()))?.as_str()
     }
@@ -122,28 +122,28 @@ impl State {
 }
 
 /// Every state that the slot has had. A cache is an index into it.
-pub struct Slot(pub Vec<Option<State>>);
+pub struct History(pub Vec<Option<Version>>);
 
-impl Slot {
-    pub fn live(&self) -> Option<&State> {
+impl History {
+    pub fn live(&self) -> Option<&Version> {
         self.0.last()?.as_ref()
     }
 
-    pub fn create(&mut self, edit: impl FnOnce(&mut State)) -> bool {
-        let mut state = State { uid: self.0.len(), generation: 1, ..State::default() };
+    pub fn create(&mut self, edit: impl FnOnce(&mut Version)) -> bool {
+        let mut state = Version { uid: self.0.len(), generation: 1, ..Version::default() };
         edit(&mut state);
         self.live().is_none() && self.commit(state)
     }
 
-    pub fn update(&mut self, edit: impl FnOnce(&mut State)) -> bool {
+    pub fn update(&mut self, edit: impl FnOnce(&mut Version)) -> bool {
         let Some(mut state) = self.live().cloned() else { return false };
         edit(&mut state);
         self.commit(state)
     }
 
-    fn commit(&mut self, state: State) -> bool {
+    fn commit(&mut self, state: Version) -> bool {
         let gone = state.deleting && state.finalizers.is_empty();
-        self.0.push((!gone).then_some(State { version: self.0.len() + 1, ..state }));
+        self.0.push((!gone).then_some(Version { version: self.0.len() + 1, ..state }));
         true
     }
 
@@ -169,7 +169,7 @@ impl Slot {
                 holds(&body["metadata"]) && self.update(|state| state.status = body["status"].clone())
             }
             Write::JsonPatch(operations) => {
-                let Some(live) = self.live().map(State::object) else { return false };
+                let Some(live) = self.live().map(Version::object) else { return false };
                 let mut document = json!({"metadata": live.meta});
                 let patch: json_patch::Patch = serde_json::from_value(operations.clone()).unwrap();
                 json_patch::patch(&mut document, &patch).is_ok()

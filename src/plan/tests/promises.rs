@@ -8,7 +8,7 @@ use proptest::{
 };
 use serde_json::{Value, json};
 
-use super::model::{ANNOTATIONS, LABELS, SPEC, Slot, State};
+use super::model::{ANNOTATIONS, History, LABELS, SPEC, Version};
 use crate::{
     api::{Problem, ProblemReason, marks},
     object::{Object, Side, Write},
@@ -17,7 +17,7 @@ use crate::{
         input::PlanInput,
         last_applied::LastApplied,
         spec::rules::KindRules,
-        step::{Action, LiveCheck, RefusedStep, Step, Up},
+        step::{Action, LiveCheck, Refusal, Step, TriedStep, Up},
     },
 };
 
@@ -67,24 +67,24 @@ fn op() -> impl Strategy<Value = Op> {
 
 struct World {
     rules: KindRules,
-    slots: [Slot; 2],
+    slots: [History; 2],
     caches: [usize; 2],
     last_applied: LastApplied,
     tombstone: Option<Object>,
-    refusals: Vec<RefusedStep>,
+    tried: Vec<TriedStep>,
     contested: Option<Problem>,
 }
 
-fn label(state: &State) -> Option<&str> {
+fn label(state: &Version) -> Option<&str> {
     state.get(LABELS, marks::MANAGEMENT_POLICY)
 }
 
-fn is_held(state: &State) -> bool {
+fn is_held(state: &Version) -> bool {
     state.finalizers.iter().any(|name| name == marks::OBJECT_FINALIZER)
 }
 
 impl World {
-    fn cached(&self, side: usize) -> Option<&State> {
+    fn cached(&self, side: usize) -> Option<&Version> {
         self.slots[side].0[self.caches[side]].as_ref()
     }
 
@@ -94,22 +94,22 @@ impl World {
 
     /// One event reaches a cache, which starts a new reconcile.
     fn watch(&mut self, side: usize) {
-        let last_state = self.cached(side).map(State::object);
+        let last_state = self.cached(side).map(Version::object);
         self.caches[side] = (self.caches[side] + 1).min(self.slots[side].0.len() - 1);
         if side == WS && self.cached(WS).is_none() && last_state.is_some() {
             self.tombstone = last_state;
         }
-        self.refusals.clear();
+        self.tried.clear();
     }
 
     fn next_step(&mut self) -> Option<Step> {
-        let [control_plane, workspace] = [CP, WS].map(|side| self.cached(side).map(State::object));
+        let [control_plane, workspace] = [CP, WS].map(|side| self.cached(side).map(Version::object));
         let (step, needs_tombstone) =
             super::with_input(&self.rules, control_plane.as_ref(), workspace.as_ref(), |input| {
                 let input = PlanInput {
                     last_applied: self.last_applied,
                     tombstone: self.tombstone.as_ref(),
-                    refusals: &self.refusals,
+                    tried: &self.tried,
                     contested: self.contested.as_ref(),
                     // Long after the model's deletions.
                     now: jiff::Timestamp::MAX,
@@ -121,10 +121,7 @@ impl World {
             self.tombstone = None;
         }
         if let Some(step) = &step {
-            assert!(
-                self.refusals.iter().all(|refusal| refusal.action != step.action()),
-                "proposed again: {step:?}"
-            );
+            assert!(self.tried.iter().all(|tried| tried.action != step.action()), "proposed again: {step:?}");
         }
         step
     }
@@ -149,8 +146,10 @@ impl World {
             Op::Refuse(invalid) => {
                 if let Some(step) = self.next_step() {
                     let problem = Problem::new(ProblemReason::Rejected, "refused");
-                    self.refusals
-                        .push(RefusedStep { invalid, ..RefusedStep::new(step.action(), Some(problem)) });
+                    self.tried.push(TriedStep::refused(
+                        step.action(),
+                        Refusal { invalid, ..Refusal::with(Some(problem)) },
+                    ));
                 }
             }
             Op::Contest(begins) => {
@@ -159,7 +158,7 @@ impl World {
             Op::Settle => self.settle(),
             Op::Crash => {
                 (self.last_applied, self.tombstone, self.contested) = Default::default();
-                self.refusals.clear();
+                self.tried.clear();
                 self.catch_up();
             }
         }
@@ -187,7 +186,7 @@ impl World {
         }
     }
 
-    fn check_workspace_write(&self, step: &Step, before: Option<&State>) {
+    fn check_workspace_write(&self, step: &Step, before: Option<&Version>) {
         assert!(
             before.is_none_or(|copy| label(copy) == Some("full")),
             "wrote to an observed object: {step:?}"
@@ -224,7 +223,7 @@ impl World {
         }
     }
 
-    fn check_control_plane_write(&self, step: &Step, before: Option<&State>) {
+    fn check_control_plane_write(&self, step: &Step, before: Option<&Version>) {
         let Some(before) = before else { return };
         let Some(after) = self.slots[CP].live() else {
             let is_replaced = step.action() == Action::Up(Up::ReplaceMirror)
@@ -244,7 +243,7 @@ impl World {
     }
 
     fn settle(&mut self) {
-        self.refusals.clear();
+        self.tried.clear();
         for _ in 0..12 {
             self.catch_up();
             let Some(step) = self.next_step() else { return self.check_settled() };
@@ -300,8 +299,8 @@ proptest! {
 
     #[test]
     fn a_pair_always_settles_and_no_promise_is_broken(ops in prop::collection::vec(op(), 0..60)) {
-        let slots = [Slot(vec![None]), Slot(vec![None])];
-        let mut world = World { rules: super::widget_rules(), slots, caches: [0; 2], last_applied: LastApplied::default(), tombstone: None, refusals: Vec::new(), contested: None };
+        let slots = [History(vec![None]), History(vec![None])];
+        let mut world = World { rules: super::widget_rules(), slots, caches: [0; 2], last_applied: LastApplied::default(), tombstone: None, tried: Vec::new(), contested: None };
         ops.iter().for_each(|op| world.run(op));
         world.settle();
     }

@@ -17,26 +17,26 @@ type ObjectId = (KindRef, Key);
 #[derive(Default)]
 pub(super) struct RelationIndex {
     /// The pairs of this kind that each parent names.
-    named: Links<ObjectId, Key>,
+    named: TwoWayIndex<ObjectId, Key>,
     /// A hash of all that those pairs ask about each parent. Its status alone does not wake them.
     parent_hashes: HashMap<ObjectId, u64>,
     /// The children and owners that each pair's last reconcile looked up, whether or not they existed.
-    looked_up: Links<Key, ObjectId>,
+    looked_up: TwoWayIndex<Key, ObjectId>,
 }
 
 /// A many-to-many relation that can be read both ways.
-struct Links<A, B> {
+struct TwoWayIndex<A, B> {
     forward: HashMap<A, Vec<B>>,
     backward: HashMap<B, BTreeSet<A>>,
 }
 
-impl<A, B> Default for Links<A, B> {
+impl<A, B> Default for TwoWayIndex<A, B> {
     fn default() -> Self {
         Self { forward: HashMap::new(), backward: HashMap::new() }
     }
 }
 
-impl<A: Clone + Ord + std::hash::Hash, B: Clone + Eq + std::hash::Hash> Links<A, B> {
+impl<A: Clone + Ord + std::hash::Hash, B: Clone + Eq + std::hash::Hash> TwoWayIndex<A, B> {
     /// Returns what `from` was linked to before.
     fn replace(&mut self, from: &A, to: Vec<B>) -> Vec<B> {
         let before = self.forward.remove(from).unwrap_or_default();

@@ -5,7 +5,7 @@ use crate::{
     cluster::{self, ErrorKind},
     object::Side,
     plan::{
-        Action, RefusedStep, Up,
+        Action, Refusal, Up,
         gate::{Denial, MAX_AGE},
     },
 };
@@ -52,7 +52,7 @@ impl StepError {
     }
 
     /// The refusal to show once this error has lasted.
-    pub fn into_refusal(self, action: Action) -> RefusedStep {
+    pub fn into_refusal(self, action: Action) -> Refusal {
         let (invalid, fields) = match &self {
             Self::Request(_, error) if error.kind() == ErrorKind::Invalid => (true, error.invalid_fields()),
             // Admission may refuse an update where it would allow a create, as it does for a resized
@@ -77,7 +77,7 @@ impl StepError {
                 Some(Problem::new(reason, side.map_or_else(|| error.on(HOME), |side| error.on(side))))
             }
         };
-        RefusedStep { action, problem, invalid, fields }
+        Refusal { problem, invalid, fields }
     }
 }
 

@@ -11,18 +11,18 @@ use super::{
     error::StepError,
     events::PairEvents,
     live_reads::{Dated, LiveReads, PolicyInForce},
-    retries::{Attempt, Failure},
+    retries::Attempt,
     state::{GuardEntry, Sighting, Waiting},
     step_loop::{Executor, Next, Recovery, StepLoop},
     writer,
 };
 use crate::{
-    api::{Problem, ProblemReason, SyncPolicy},
-    cluster::{Cluster, ErrorKind, WriteFailure, WriteMode},
+    api::{Problem, SyncPolicy},
+    cluster::{Cluster, WriteMode},
     object::{Object, PerSide, Side, Write},
     plan::{
-        self, Action, Down, GuardDecision, Hold, LiveCheck, PlanInput, RefusedStep, ScopeCheck, Step,
-        TargetResource, Up,
+        self, Action, Down, GuardDecision, Hold, LiveCheck, PlanInput, ScopeCheck, Step, TargetResource,
+        TriedStep, Up,
         gate::{self, Denial, Facts, Permit},
         related::{self, InputUse},
     },
@@ -80,10 +80,10 @@ pub(super) struct LiveExecutor<'a> {
 /// What the executor carries from one step to the next.
 #[derive(Default)]
 pub(super) struct Scratch {
-    step_started: Option<Instant>,
+    pub step_started: Option<Instant>,
     prepared: Option<Prepared>,
     /// The side that has asked us to stay away.
-    throttled: Option<Side>,
+    pub throttled: Option<Side>,
 }
 
 impl Executor for LiveExecutor<'_> {
@@ -115,7 +115,7 @@ impl Executor for LiveExecutor<'_> {
         if action == Action::Down(Down::TryCreate) {
             dry_run(steps, step, &cluster).await?;
             // The dry run has passed. Once it is not offered again, the planner goes on to the real create.
-            steps.refusals.push(RefusedStep::without_problem(action));
+            steps.tried.push(TriedStep::done(action));
             return Ok(Next::Decide);
         }
         let would_change_nothing = self.dry_run_if_in_doubt(steps, step, &cluster).await?;
@@ -127,41 +127,7 @@ impl Executor for LiveExecutor<'_> {
     }
 
     fn recover(&mut self, steps: &mut StepLoop<'_>, action: Action, error: StepError) -> Recovery {
-        let now = Instant::now();
-        let Some(attempt) = attempt_of(&error, self.scratch.step_started.unwrap_or(now), now) else {
-            return Recovery::Stop;
-        };
-        let earlier = self.progress.failed.unwrap_or(attempt);
-        let gravest = if earlier.failure < attempt.failure { attempt } else { earlier };
-        self.progress.failed =
-            Some(Attempt { retry_after: earlier.retry_after.max(attempt.retry_after), ..gravest });
-        if let (StepError::Request(side, _), false) = (&error, attempt.retry_after.is_zero()) {
-            self.scratch.throttled = *side;
-        }
-        let lost_to_writer = action.side() == Side::Workspace
-            && matches!(&error, StepError::Request(Some(Side::Workspace), error) if error.kind() == ErrorKind::Conflict)
-            && steps.pair.objects.workspace.is_some();
-        if lost_to_writer && !self.progress.lost_an_update {
-            self.progress.lost_an_update = true;
-            steps.state.conflicts += 1;
-        }
-
-        let is_problem = steps.state.retries.is_problem(&attempt, now);
-        // If the watch shows nothing new, there is no other writer to blame.
-        if is_problem && lost_to_writer && !steps.state.retries.would_repeat_failure() {
-            return Recovery::Skip(RefusedStep::new(action, Some(outpaced(action))));
-        }
-        if is_problem {
-            return Recovery::Skip(error.into_refusal(action));
-        }
-        // A busy copy may win many times in a row, and its status must keep coming up meanwhile.
-        if lost_to_writer && matches!(action, Action::Down(Down::Update | Down::TakeFields | Down::Delete)) {
-            return Recovery::Skip(RefusedStep::new(action, self.earlier_problem.clone()));
-        }
-        if let Some(problem) = error.into_refusal(action).problem {
-            tracing::debug!(object = %steps.pair.key, "will retry: {}", problem.message);
-        }
-        Recovery::Stop
+        self.count_failure(steps, action, error)
     }
 }
 
@@ -441,41 +407,4 @@ fn accept(steps: &mut StepLoop<'_>, step: &Step, result: Object) {
     }
     steps.state.versions[side] = result.meta.resource_version.parse().unwrap_or(0);
     steps.pair.objects[side] = Some(result);
-}
-
-/// `error` as a failure to count, unless it is none.
-fn attempt_of(error: &StepError, started: Instant, now: Instant) -> Option<Attempt> {
-    let mut attempt = Attempt {
-        failure: Failure::Stale,
-        started,
-        answered_after: Duration::ZERO,
-        retry_after: Duration::ZERO,
-    };
-    match error {
-        StepError::Deferred | StepError::Stopping => return None,
-        StepError::Blocked(_) | StepError::Denied(Denial::KindStillExists) => {
-            attempt.failure = Failure::Refused
-        }
-        StepError::Denied(_) => {}
-        StepError::Request(_, error) => {
-            attempt.retry_after = error.retry_after();
-            attempt.failure = match error.outcome() {
-                WriteFailure::Conflict => Failure::Stale,
-                WriteFailure::Failed => Failure::Transient,
-                WriteFailure::Rejected => Failure::Refused,
-            };
-            if matches!(error.kind(), ErrorKind::WebhookFailed | ErrorKind::ServerError) {
-                attempt.answered_after = now - started;
-            }
-        }
-    }
-    Some(attempt)
-}
-
-fn outpaced(action: Action) -> Problem {
-    let message = format!(
-        "cannot {}: another writer changes the workspace object faster than a write can reach it; pause that writer",
-        action.describe()
-    );
-    Problem::new(ProblemReason::Contested, message)
 }

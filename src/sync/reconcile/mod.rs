@@ -9,6 +9,7 @@ mod error;
 mod events;
 mod executor;
 pub mod live_reads;
+mod recovery;
 mod relative_reader;
 mod retries;
 mod run;

@@ -16,7 +16,7 @@ const LONGEST_DELAY: Duration = Duration::from_secs(120);
 
 /// Why an attempt failed, from the least grave up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Failure {
+pub enum FailureKind {
     /// The pair is no longer as the caches show it. A watch should soon bring the change.
     Stale,
     /// The same request may work later.
@@ -28,7 +28,7 @@ pub enum Failure {
 /// One reconcile's failure.
 #[derive(Clone, Copy, Debug)]
 pub struct Attempt {
-    pub failure: Failure,
+    pub failure: FailureKind,
     pub started: Instant,
     /// How long the server took to answer with an error. Zero if it did not answer.
     pub answered_after: Duration,
@@ -79,13 +79,13 @@ impl Retries {
 
     /// Whether `attempt`, on top of the failures before it, is a problem to show.
     pub fn is_problem(&self, attempt: &Attempt, now: Instant) -> bool {
-        if attempt.failure == Failure::Refused || attempt.answered_after >= SLOW_FAILURE {
+        if attempt.failure == FailureKind::Refused || attempt.answered_after >= SLOW_FAILURE {
             return true;
         }
         let Some(streak) = &self.0 else { return now + attempt.retry_after >= attempt.started + LASTING };
         let repeats = match attempt.failure {
-            Failure::Transient => streak.transient.max(streak.unchanged),
-            Failure::Stale | Failure::Refused => streak.unchanged,
+            FailureKind::Transient => streak.transient.max(streak.unchanged),
+            FailureKind::Stale | FailureKind::Refused => streak.unchanged,
         };
         repeats >= MAX_RETRIES || now + attempt.retry_after >= streak.since + LASTING
     }
@@ -96,7 +96,7 @@ impl Retries {
             Box::new(Streak { since: attempt.started, unchanged: 0, transient: 0, not_before: now })
         });
         streak.unchanged += 1;
-        streak.transient += u32::from(attempt.failure == Failure::Transient);
+        streak.transient += u32::from(attempt.failure == FailureKind::Transient);
         streak.not_before = now + attempt.retry_after;
         attempt.retry_after + backoff::delay(streak.unchanged, LONGEST_DELAY)
     }
@@ -114,7 +114,7 @@ mod tests {
 
     /// Fails a pair again and again, and returns the attempt and the time at which that is a problem.
     fn first_problem(
-        failure: Failure,
+        failure: FailureKind,
         takes: Duration,
         retry_after: Duration,
         keeps_changing: bool,
@@ -122,7 +122,7 @@ mod tests {
         let (mut retries, start) = (Retries::default(), Instant::now());
         let mut now = start;
         for number in 1.. {
-            let answered_after = if failure == Failure::Transient { takes } else { Duration::ZERO };
+            let answered_after = if failure == FailureKind::Transient { takes } else { Duration::ZERO };
             let attempt = Attempt { failure, started: now, answered_after, retry_after };
             now += takes;
             if retries.is_problem(&attempt, now) {
@@ -142,7 +142,7 @@ mod tests {
 
     #[test]
     fn every_lasting_failure_is_a_problem_within_thirty_seconds() {
-        for failure in [Failure::Stale, Failure::Transient, Failure::Refused] {
+        for failure in [FailureKind::Stale, FailureKind::Transient, FailureKind::Refused] {
             for takes in [SECOND / 10, SECOND, 10 * SECOND] {
                 for retry_after in [0, 1, 8, 13, 300].map(Duration::from_secs) {
                     for keeps_changing in [false, true] {
@@ -160,10 +160,10 @@ mod tests {
     #[test]
     fn refusals_and_timeouts_are_problems_at_once_and_passing_errors_are_not() {
         let attempts = |failure, takes| first_problem(failure, takes, Duration::ZERO, false).0;
-        assert_eq!(attempts(Failure::Refused, SECOND / 10), 1);
-        assert_eq!(attempts(Failure::Transient, 10 * SECOND), 1);
-        assert_eq!(attempts(Failure::Transient, SECOND / 10), MAX_RETRIES + 1);
-        let (_, after) = first_problem(Failure::Stale, SECOND / 10, Duration::ZERO, true);
+        assert_eq!(attempts(FailureKind::Refused, SECOND / 10), 1);
+        assert_eq!(attempts(FailureKind::Transient, 10 * SECOND), 1);
+        assert_eq!(attempts(FailureKind::Transient, SECOND / 10), MAX_RETRIES + 1);
+        let (_, after) = first_problem(FailureKind::Stale, SECOND / 10, Duration::ZERO, true);
         assert!(after >= LASTING, "conflicts with a busy writer are routine, but showed after {after:?}");
     }
 }

@@ -10,7 +10,7 @@ use super::{
     environment::Environment,
     events::PairEvents,
     executor::{DryRunFirst, LiveExecutor, Progress},
-    retries::{Attempt, Failure},
+    retries::{Attempt, FailureKind},
     state::{self, GuardEntry, PairState, PolicyAnnotation, Sighting},
     step_loop::{Executor, LoopEnd, PairObjects, Recovery, StepLoop},
 };
@@ -209,13 +209,13 @@ async fn run_steps(
             (PairStatus { problem, ..decision.pair_status }, Outcome::CutShort)
         }
         Ok((decision, LoopEnd::TooManySteps)) => {
-            progress.failed = Some(attempt(Failure::Refused));
+            progress.failed = Some(attempt(FailureKind::Refused));
             let message = "the syncer's writes do not settle; look for admission that changes them";
             let problem = Some(Problem::new(ProblemReason::Contested, message));
             (PairStatus { problem, ..decision.pair_status }, Outcome::Concluded)
         }
         Err(_) => {
-            progress.failed = Some(attempt(Failure::Refused));
+            progress.failed = Some(attempt(FailureKind::Refused));
             let message =
                 "the syncer met an internal error on this object; see the operator's log, and report it";
             let problem = Some(Problem::new(ProblemReason::Rejected, message));
@@ -260,7 +260,7 @@ async fn settle(
     steps.state.has_seen_every_version = true;
     loop {
         let (decision, end) = steps.run(executor).await;
-        if end != LoopEnd::Settled || !steps.refusals.is_empty() {
+        if end != LoopEnd::Settled || !steps.tried.is_empty() {
             return (decision, end);
         }
         // A contest ends when the pair needs no repair, and the last one has stood for a while.

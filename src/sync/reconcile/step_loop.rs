@@ -11,8 +11,8 @@ use crate::{
     api::{Problem, marks::Marks},
     object::{Key, Object, PerSide, Side},
     plan::{
-        self, Action, Decision, DeletionFacts, Peers, PlanInput, RefusedStep, Relatives, Scope, Step, Up,
-        gate::Denial,
+        self, Action, Decision, DeletionFacts, Peers, PlanInput, Refusal, Relatives, Scope, Step, TriedStep,
+        Up, gate::Denial,
     },
     sync::served::SyncedKind,
 };
@@ -69,7 +69,7 @@ pub enum Next {
 /// What follows a step that was not.
 pub enum Recovery {
     /// Go on with the steps that do not depend on this one.
-    Skip(RefusedStep),
+    Skip(Refusal),
     Stop,
 }
 
@@ -89,7 +89,7 @@ pub struct StepLoop<'a> {
     /// The last state of a deleted workspace object, until what it calls for has been done.
     pub tombstone: Option<Object>,
     /// The steps that the planner must not offer again in this reconcile.
-    pub refusals: Vec<RefusedStep>,
+    pub tried: Vec<TriedStep>,
     pub deletion: DeletionFacts,
     /// Nothing is written, but for a release.
     pub is_suspended: bool,
@@ -103,7 +103,7 @@ impl<'a> StepLoop<'a> {
             pair,
             state,
             tombstone: None,
-            refusals: Vec::new(),
+            tried: Vec::new(),
             peers,
             deletion: DeletionFacts::default(),
             is_suspended: kind.rules.suspend,
@@ -125,7 +125,7 @@ impl<'a> StepLoop<'a> {
             deletion: self.deletion,
             peers: &self.peers,
             relatives: &self.pair.relatives,
-            refusals: &self.refusals,
+            tried: &self.tried,
             contested: self.state.contest.problem(),
             last_applied: self.state.last_applied,
             conflicts: self.state.conflicts,
@@ -156,12 +156,14 @@ impl<'a> StepLoop<'a> {
                 Ok(Next::Decide) => {}
                 Ok(Next::WaitForWatch) => return (decision, LoopEnd::Settled),
                 Err(StepError::Denied(Denial::KindIsGoing)) => self.deletion.kind_is_going = true,
-                Err(StepError::Deferred) => self.refusals.push(RefusedStep::without_problem(step.action())),
+                Err(StepError::Deferred) => self.tried.push(TriedStep::deferred(step.action())),
                 Err(error) => {
                     let is_dealt_with = self.accept_partial_status(step.action(), &error);
                     if !is_dealt_with {
                         match executor.recover(self, step.action(), error) {
-                            Recovery::Skip(refusal) => self.refusals.push(refusal),
+                            Recovery::Skip(refusal) => {
+                                self.tried.push(TriedStep::refused(step.action(), refusal))
+                            }
                             Recovery::Stop => return (decision, LoopEnd::Stopped),
                         }
                     }
@@ -178,10 +180,10 @@ impl<'a> StepLoop<'a> {
             return false;
         }
         let fields = error.invalid_fields();
-        self.refusals.push(RefusedStep { fields, ..RefusedStep::without_problem(action) });
+        self.tried.push(TriedStep::refused(action, Refusal { fields, ..Refusal::default() }));
         let is_accepted = self.ask(plan::has_partial_status);
         if !is_accepted {
-            self.refusals.pop();
+            self.tried.pop();
         }
         is_accepted
     }

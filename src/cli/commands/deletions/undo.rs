@@ -22,7 +22,7 @@ use crate::{
     object::{Key, Object, Side},
     plan::{
         self, PlanInput, Scope, Step,
-        manual::undo::{Next, SavedSource},
+        manual::undo::{SavedSource, UndoStep},
         related::{self, InputUse},
     },
     preview::KindSnapshot,
@@ -282,8 +282,8 @@ impl Restoration {
             let obstacle = match next
                 .map_err(|why| format!("{why}; to give it up, delete Secret {}", journal.key(&saved)))?
             {
-                Next::Done => return Ok(journal.remove(&saved).await?),
-                Next::Take(step) => {
+                UndoStep::Done => return Ok(journal.remove(&saved).await?),
+                UndoStep::Take(step) => {
                     let sent = self.snapshot.send(&pair, &step).await;
                     match sent
                         .map_err(|why| format!("{why}; to use other rights, pass --control-plane-context"))?
@@ -292,7 +292,7 @@ impl Restoration {
                         Sent::Stale => "it keeps changing".into(),
                     }
                 }
-                Next::Wait(obstacle) => {
+                UndoStep::Wait(obstacle) => {
                     format!("{obstacle}; let their controllers finish, or remove those finalizers")
                 }
             };

@@ -8,9 +8,9 @@ use crate::cli::output::{BAD, BOLD, Cell, NOTABLE, PLAIN, Text, cell};
 
 /// Two columns: a name, and the lines that belong to it.
 #[derive(Default)]
-struct Fields(Vec<Vec<Cell>>);
+struct FieldTable(Vec<Vec<Cell>>);
 
-impl Fields {
+impl FieldTable {
     /// A field with no lines is left out.
     fn add(&mut self, name: &str, style: Style, lines: impl IntoIterator<Item = impl ToString>) {
         for (index, line) in lines.into_iter().enumerate() {
@@ -21,7 +21,7 @@ impl Fields {
 }
 
 pub fn render(explanation: &Explanation) -> Text {
-    let mut fields = Fields::default();
+    let mut fields = FieldTable::default();
     let suspended = if explanation.suspended { " (suspended)" } else { "" };
     fields.add("Policy", PLAIN, [format!("{}{suspended}", explanation.policy)]);
     fields.add("Out of scope", BAD, explanation.out_of_scope);

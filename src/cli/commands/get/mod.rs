@@ -13,7 +13,7 @@ use crate::{
     cli::{
         Failure, home,
         output::{self, Format},
-        scan::{self, ListedObject, Scan},
+        scan::{self, ListedObject, ScanResult},
     },
     object::Side,
 };
@@ -70,7 +70,7 @@ impl Args {
             for selection in &mut selections {
                 selection.labels = Some(self.label_selector(search.policy));
             }
-            let scan = Scan::<ListedObject>::run(&cluster, Side::ControlPlane, selections).await;
+            let scan = ScanResult::<ListedObject>::run(&cluster, Side::ControlPlane, selections).await;
             if !scan.forbidden.is_empty() {
                 let place =
                     search.namespace.map_or("every namespace".into(), |name| format!("namespace {name}"));
