@@ -186,3 +186,18 @@ async fn a_policy_of_cluster_scoped_kinds_needs_no_namespaces_and_releases_too()
     cp.assert(&t.name, released()).await?;
     ws.assert_untouched(&copy).await
 }
+
+#[tokio::test]
+async fn a_report_goes_when_the_spec_names_another_while_the_operator_is_down() -> Result<()> {
+    let t = Scenario::on(&Pair::with_own_control_plane().await?, "report-renamed", Layout::Agent).await?;
+    t.control_plane.install_all_crds().await?;
+    let reports = t.sides(SYNC_REPORT).0;
+    let spec = |name: &str| json!({"kinds": [WIDGET.entry()], "report": {"namespace": t.name, "name": name}});
+    let mut operator = t.run(spec("old")).await?;
+    reports.wait_for("old", json!({})).await?;
+    operator.kill();
+    t.apply_policy(spec("new")).await?;
+    operator.restart()?;
+    reports.wait_for("new", json!({})).await?;
+    reports.wait_gone("old").await
+}

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{kind::KindRef, restore::Restored};
+use super::{kind::KindRef, policy::ReportRef, restore::Restored};
 use crate::object::Key;
 
 /// How many orphans, and how many problems, the status lists.
@@ -52,11 +52,19 @@ pub struct SyncPolicyStatus {
     /// Set while the policy is paused because the control plane has been restored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restored: Option<Restored>,
+    /// The SyncReport that may have been written. It is deleted when the spec names another, or none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub report: Option<ReportRef>,
 }
 
 impl SyncPolicyStatus {
     pub fn ready(&self) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == "Ready")
+    }
+
+    /// The `prefixNames` that is recorded for `kind`, at any version.
+    pub fn prefix_names(&self, kind: &KindRef) -> Option<bool> {
+        self.kinds.iter().find(|recorded| recorded.id.group_kind() == kind.group_kind())?.prefix_names
     }
 
     pub fn is_ready(&self) -> bool {
@@ -129,6 +137,9 @@ pub struct KindStatus {
     /// What is wrong, and the remedy.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
+    /// Whether its objects were marked under prefixNames, which cannot change until they have been released.
+    #[serde(rename = "prefixNames", skip_serializing_if = "Option::is_none")]
+    pub prefix_names: Option<bool>,
     #[serde(flatten)]
     pub counts: Counts,
 }

@@ -92,6 +92,18 @@ impl<K: Reconciled> OwnResources<K> {
         Ok(parse_answer(&json).unwrap_or_else(|| object.clone()))
     }
 
+    /// Takes the annotation `key` off, and returns the object as it is afterwards.
+    pub async fn remove_annotation(&self, object: &Arc<K>, key: &str) -> Result<Arc<K>, Error> {
+        if !object.annotations().contains_key(key) {
+            return Ok(object.clone());
+        }
+        let meta = object.meta();
+        let metadata =
+            json!({"uid": meta.uid, "resourceVersion": meta.resource_version, "annotations": {key: null}});
+        let json = self.write(&object.name_any(), &Write::Patch(json!({"metadata": metadata}))).await?;
+        Ok(parse_answer(&json).unwrap_or_else(|| object.clone()))
+    }
+
     /// Writes the status unless the object has it, and returns the object as it is afterwards.
     pub async fn set_status(&self, object: &Arc<K>, status: &K::Status) -> Result<Arc<K>, ReconcileError> {
         if object.status() == Some(status) {

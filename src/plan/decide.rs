@@ -224,7 +224,9 @@ fn release(input: &PlanInput<'_>) -> Decision {
     let scope = input.rules.scope();
     let has_left_selector =
         input.workspace_namespace.is_some_and(|namespace| !scope.admits_labels(namespace));
-    let by = if input.workspace.is_some() && (Marks::of(input.workspace).is_ignored || has_left_selector) {
+    let is_taken_back =
+        Marks::of(input.workspace).is_ignored || has_left_selector || input.behaviour() == Behaviour::Observe;
+    let by = if input.workspace.is_some() && is_taken_back {
         ReleasedBy::Workspace
     } else {
         ReleasedBy::ControlPlane

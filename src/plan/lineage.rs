@@ -5,7 +5,10 @@
 
 use super::{behaviour::update, input::PlanInput};
 use crate::{
-    api::marks::{self, Label, MadeFrom, Marks},
+    api::{
+        ReconcilePolicy,
+        marks::{self, Label, MadeFrom, Marks},
+    },
     object::{Object, Side},
 };
 
@@ -27,7 +30,10 @@ impl<'a> PlanInput<'a> {
     /// Whether the control-plane object is an export of another, applied under its own name or in its own
     /// namespace. The marks that it brought mean nothing.
     pub(super) fn is_exported(&self) -> bool {
-        self.control_plane.is_some_and(|object| self.rules.identity.is_exported(self.key, object))
+        let Some(object) = self.control_plane else { return false };
+        // Git may apply the export again and again, long after it has become a source in its own right.
+        let has_own_copy = self.made_from().is_some_and(|made_from| made_from.uid == object.meta.uid);
+        !has_own_copy && self.rules.identity.is_exported(self.key, object)
     }
 
     /// Whether the source was made from a backup or an export of an earlier one, in that one's place.
@@ -47,6 +53,12 @@ impl<'a> PlanInput<'a> {
     pub fn has_copy_of_another_source(&self) -> bool {
         let uid = self.control_plane.map(|source| source.meta.uid.as_str());
         self.made_from().is_some_and(|made_from| Some(made_from.uid) != uid)
+    }
+
+    /// Whether the source has made or adopted the workspace object. The label `full` alone says only that
+    /// somebody wants it to.
+    pub(super) fn has_copy_of_this_source(&self) -> bool {
+        Marks::of(self.workspace).resource_id.is_some() && !self.has_copy_of_another_source()
     }
 
     /// Whether the source is older than the one that its copy was made from. Unless the cache lags, the
@@ -75,7 +87,12 @@ impl<'a> PlanInput<'a> {
         }
         // A restore object by object gives each a new UID and new versions, so only its content can tell.
         if self.is_from_backup() {
-            return self.control_plane_claim().is_none() && update::would_change_content(self, source, copy);
+            // Content that would not go down anyway may be somebody's correction to an export.
+            return self.reconcile_policy() != ReconcilePolicy::Skip
+                && !copy.is_deleting()
+                && self.control_plane_claim().is_none()
+                && self.workspace_claim().is_none()
+                && update::would_change_content(self, source, copy);
         }
         self.is_predecessor(source, present, recorded)
     }

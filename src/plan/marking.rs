@@ -17,7 +17,7 @@ use crate::{
         Problem, State,
         marks::{self, Label, Marks, SentAs},
     },
-    object::{Key, Meta, Object, Side},
+    object::{Key, Meta, Object, Side, fields},
 };
 
 fn set(map: &mut BTreeMap<String, String>, key: &str, value: Option<String>) {
@@ -134,6 +134,9 @@ pub fn show_problem(input: &PlanInput<'_>, object: &Object, problem: Option<&Pro
     // The object may have no marks yet, and a release finds it by this label.
     meta.labels.insert(marks::POLICY.into(), input.rules.identity.policy.clone());
     set_problem(&mut meta, problem);
+    if input.orphans_dependents() {
+        meta.annotations.insert(marks::CASCADE.into(), "orphan".into());
+    }
     input.offer(input.up(Up::Mark, request::patch_marks(object, &meta)?))
 }
 
@@ -152,7 +155,11 @@ fn gains_only_sent_as(old: &Meta, new: &Meta) -> bool {
 pub fn forget(input: &PlanInput<'_>, object: &Object) -> Option<Step> {
     let mut meta = object.meta.clone();
     meta.labels.retain(|key, _| !marks::is_written_by_syncer(key));
-    meta.annotations.retain(|key, _| !marks::is_written_by_syncer(key));
+    // An export that is applied again must not undo a hand-back that we recorded on this very object.
+    let is_own = |key: &str| {
+        key == marks::HANDED_BACK && fields::is_only_by_syncer(object, &["metadata", "annotations", key])
+    };
+    meta.annotations.retain(|key, _| !marks::is_written_by_syncer(key) || is_own(key));
     meta.finalizers.retain(|name| name != marks::OBJECT_FINALIZER);
     input.offer(input.up(Up::Mark, request::patch_marks(object, &meta)?))
 }
@@ -161,7 +168,7 @@ pub fn forget(input: &PlanInput<'_>, object: &Object) -> Option<Step> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum ReleasedBy {
     ControlPlane,
-    /// By the `ignore` label on its object, or by its namespace's labels. It has taken the copy back.
+    /// By the labels on its object or on its namespace. It has taken the copy back.
     Workspace,
 }
 

@@ -42,10 +42,12 @@ pub fn report(input: &PlanInput<'_>, evidence: Evidence, cause: ReadyReason) -> 
         }
     };
     let is_skipped = input.reconcile_policy() == ReconcilePolicy::Skip && !source.is_deleting();
-    if !is_source || !was_touched || is_skipped || marks.problem().is_some() {
+    if !is_source || !was_touched || is_skipped {
         return None;
     }
-    marking::show_problem(input, source, Some(&problem(input, cause)))
+    // A source that shows a problem is written again only to record `--cascade=orphan`.
+    let problem = marks.problem().unwrap_or_else(|| problem(input, cause));
+    marking::show_problem(input, source, Some(&problem))
 }
 
 fn would_go_down(input: &PlanInput<'_>) -> bool {

@@ -268,8 +268,8 @@ pub(super) fn proves(relatives: &Relatives, relation: &Relation, object: &Object
 #[derive(Debug, PartialEq)]
 pub enum InputUse {
     Unused,
-    /// The copy of this parent, whose source may yet delete it or drop the reference.
-    ByCopy(String),
+    /// The copies of these parents, whose sources may yet delete them or drop the reference.
+    ByCopy(Vec<String>),
     /// An object that has outlived its source, so the input must outlive its own.
     ForGood,
 }
@@ -290,10 +290,10 @@ pub fn input_use(input: &PlanInput<'_>) -> InputUse {
             return InputUse::ForGood;
         }
     }
-    match users.first() {
-        Some(Naming { parent, .. }) => {
-            InputUse::ByCopy(format!("{} {}", parent.rules.kind.kind, parent.key.name()))
-        }
-        None => InputUse::Unused,
+    if users.is_empty() {
+        return InputUse::Unused;
     }
+    let name =
+        |Naming { parent, .. }: &Naming<'_>| format!("{} {}", parent.rules.kind.kind, parent.key.name());
+    InputUse::ByCopy(users.iter().map(name).collect())
 }

@@ -8,7 +8,6 @@ use std::{borrow::Cow, time::Duration};
 use futures::future::try_join_all;
 use tokio::time::Instant;
 
-use super::caches::namespaces_to_read;
 use crate::{
     api::{KindRef, State, marks},
     cluster::{Cluster, Error, ErrorKind, Selection},
@@ -60,27 +59,33 @@ async fn has_owned_source(
     namespace: &str,
 ) -> Result<bool, Error> {
     let Some(resource) = control_plane.discover(kind).await? else { return Ok(false) };
-    let namespaces = match namespace {
-        "" => namespaces_to_read(&identity.scope, &resource)
-            .iter()
-            .map(|name| identity.scope.name_on(Side::ControlPlane, name))
-            .collect(),
-        _ if resource.namespaced => vec![namespace.to_owned()],
+    if !namespace.is_empty() && !resource.namespaced {
         // A cluster-scoped object cannot have an owner in a namespace.
-        _ => Vec::new(),
-    };
-    let mut is_found = false;
-    for namespace in namespaces {
-        // An object that has yet to be marked, or has been released, is somebody's source too.
-        let (observed, orphaned) = (State::Observed.as_str(), State::Orphaned.as_str());
-        let labels = Some(format!("{} notin ({observed},{orphaned})", marks::STATE));
-        let selection = Selection { labels, ..resource.within(&namespace) };
-        let visit = |source: Object| is_found |= !source.meta.owner_references.is_empty();
-        match control_plane.visit_metadata(&selection, visit).await {
-            // The kind is that of a policy for other namespaces.
-            Err(error) if error.kind() == ErrorKind::MissingRight => {}
-            outcome => outcome?,
+        return Ok(false);
+    }
+    if let Some(is_found) = has_owned_object(control_plane, resource.within(namespace)).await? {
+        return Ok(is_found);
+    }
+    // A credential with only Roles cannot look in all namespaces at once, nor in those of other policies.
+    for name in identity.scope.named().unwrap_or_default().iter().filter(|_| namespace.is_empty()) {
+        let selection = resource.within(&identity.scope.name_on(Side::ControlPlane, name));
+        if has_owned_object(control_plane, selection).await? == Some(true) {
+            return Ok(true);
         }
     }
-    Ok(is_found)
+    Ok(false)
+}
+
+/// None if we may not list `selection`.
+async fn has_owned_object(control_plane: &Cluster, selection: Selection) -> Result<Option<bool>, Error> {
+    // An object that has yet to be marked, or has been released, is somebody's source too.
+    let (observed, orphaned) = (State::Observed.as_str(), State::Orphaned.as_str());
+    let labels = Some(format!("{} notin ({observed},{orphaned})", marks::STATE));
+    let mut is_found = false;
+    let visit = |source: Object| is_found |= !source.meta.owner_references.is_empty();
+    match control_plane.visit_metadata(&Selection { labels, ..selection }, visit).await {
+        Ok(()) => Ok(Some(is_found)),
+        Err(error) if error.kind() == ErrorKind::MissingRight => Ok(None),
+        Err(error) => Err(error),
+    }
 }

@@ -50,6 +50,8 @@ enum Work {
     Pair(Key, Evidence),
     /// Every source in the watch on this namespace.
     All(String),
+    /// The control plane has been restored, and no controller may be there to notice.
+    Pause,
 }
 
 struct Sources {
@@ -101,6 +103,11 @@ impl Outage {
         let pairs = futures::stream::iter(first.collect::<Vec<_>>()).chain(work).flat_map(|work| {
             futures::stream::iter(match work {
                 Work::Pair(key, evidence) => vec![(key, evidence)],
+                Work::Pause => {
+                    self.context
+                        .pause_for_restore(self.rules.epoch, "the control plane's history has gone back");
+                    Vec::new()
+                }
                 Work::All(watched) => {
                     let keys = sources.objects.get(&watched).map(Subscription::keys).unwrap_or_default();
                     let keys = keys.iter().filter_map(|key| pair_of(&self.rules, Side::ControlPlane, key));
@@ -133,7 +140,8 @@ impl Outage {
                         pair_of(&rules, Side::ControlPlane, key).map(|key| Work::Pair(key, Evidence::Changed))
                     }
                     WatchEvent::Listed => Some(Work::All(watched.clone())),
-                    _ => None,
+                    WatchEvent::HistoryWentBack => Some(Work::Pause),
+                    WatchEvent::Deleted(..) | WatchEvent::HealthChanged | WatchEvent::SchemaChanged => None,
                 };
                 // This fails only once the reporter has stopped.
                 let _ = next.map(|next| work.unbounded_send(next));

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use futures::{StreamExt, stream};
 use tokio::time::sleep;
 
-use super::reconcile::writer;
+use super::{cascade, reconcile::writer};
 use crate::{
     api::{ALL_NAMESPACES, KindRef, marks},
     cluster::{Cluster, Error, ErrorKind, Resource, Selection, WriteFailure},
     object::{Key, Object, Side},
-    plan::{self, PolicyIdentity, Step, gate::Permit},
+    plan::{self, Peers, PolicyIdentity, Step, gate::Permit},
 };
 
 const CONCURRENCY: usize = 48;
@@ -29,6 +29,8 @@ pub struct Release {
     pub namespaces: Vec<String>,
     /// The policy lives on without the `dropped` kinds, so their related mirrors are deleted.
     pub drops_related_mirrors: bool,
+    /// The policies whose sources such a delete must not cascade to.
+    pub peers: Arc<Peers>,
 }
 
 /// Which of a kind's objects are released.
@@ -142,6 +144,8 @@ impl Release {
     async fn release(&self, resource: &Resource, mut object: Object, extent: Extent) -> Result<usize, Error> {
         let mut retries = 0;
         while let Some(step) = self.step_for(&resource.kind, &object, extent) {
+            let step =
+                cascade::spare_sources(&step, &self.control_plane, &self.identity, &self.peers).await?;
             let Some(permit) = Permit::without_reads(&step) else { break };
             let Err(error) = writer::send(permit, &self.identity.policy, &self.control_plane, resource).await
             else {

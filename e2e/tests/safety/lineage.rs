@@ -163,9 +163,11 @@ async fn a_restore_object_by_object_pauses_an_operator_that_starts_afresh() -> R
     for (sources, name, object) in backup {
         sources.create(name, object).await?;
     }
+    t.policies().annotate(&t.name, APPROVE_DELETIONS, "from-before-the-restore").await?;
     let (_, audit) = t.audits().await?;
     operator.restart()?;
     mentions(t.wait_not_ready("Restored").await?, &["syncer resume"])?;
+    t.policies().wait_for(&t.name, annotations(json!({APPROVE_DELETIONS: null}))).await?;
     t.wait_condition("Stalled", json!({"status": "True", "reason": "Restored"})).await?;
     let restored = t.wait_status(json!({})).await?["restored"].take();
     t.policies().annotate(&t.name, RESUME, "yes").await?;

@@ -192,14 +192,12 @@ impl Application<'_> {
                 Self::ArgoCd { .. } => {}
             }
         }
-        let first =
-            ScanResult::<ListedObject>::run(&workspace.cluster, Side::Workspace, selections).await;
+        let first = ScanResult::<ListedObject>::run(&workspace.cluster, Side::Workspace, selections).await;
         // A credential that has only Roles can still list the namespaces one by one.
         let (narrowable, mut forbidden): (Vec<_>, Vec<_>) = (first.forbidden.into_iter())
             .partition(|selection| selection.resource.namespaced && selection.namespace.is_empty());
         let narrowed = narrowable.iter().flat_map(in_each_namespace).collect();
-        let second =
-            ScanResult::<ListedObject>::run(&workspace.cluster, Side::Workspace, narrowed).await;
+        let second = ScanResult::<ListedObject>::run(&workspace.cluster, Side::Workspace, narrowed).await;
         forbidden.extend(second.forbidden);
         if !forbidden.is_empty() {
             output::warn(format_args!(

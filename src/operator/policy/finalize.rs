@@ -18,6 +18,7 @@ use crate::{
     object::Side,
     operator::runtime::ReconcileError,
     plan::PolicyIdentity,
+    sync::Release,
 };
 
 impl RunningPolicy {
@@ -41,6 +42,7 @@ impl RunningPolicy {
         let is_stalled = desired.as_ref().is_err_and(|not_ready| not_ready.reason.is_stalled());
         if self.releasing.is_none() && is_needed && !is_stalled && !self.kinds.is_draining() {
             let release = recorded.release(spec, control_plane?.clone(), Arc::new(identity?));
+            let release = Release { peers: self.context.peers(), ..release };
             self.releasing = Some(Releasing::start(policy, release, &self.context));
         }
         self.releasing.as_ref().map(Releasing::progress)
@@ -108,11 +110,15 @@ impl RunningPolicy {
     /// A report that stayed would show an agent that has gone quiet.
     async fn remove_report(&mut self, policy: &SyncPolicy) {
         self.report = None;
-        if let Some(target) = &policy.spec.report
-            && let Ok(Some(control_plane)) =
-                self.connectors[Side::ControlPlane].connect(&self.operator, policy).await
+        let recorded = policy.status.as_ref().and_then(|status| status.report.as_ref());
+        if policy.spec.report.is_none() && recorded.is_none() {
+            return;
+        }
+        let connected = self.connectors[Side::ControlPlane].connect(&self.operator, policy).await;
+        if let Ok(Some(Connected { cluster, .. })) = connected
+            && let Some(target) = report::remove_former(policy, Some(&cluster)).await
         {
-            report::remove(&control_plane.cluster, target).await;
+            report::remove(&cluster, &target).await;
         }
     }
 

@@ -41,7 +41,15 @@ impl ManagedScope {
     pub fn release(self, spec: &Self, control_plane: Arc<Cluster>, identity: Arc<PolicyIdentity>) -> Release {
         let (kept, dropped) = self.kinds.into_iter().partition(|kind| spec.has_kind(kind));
         let drops_related_mirrors = !spec.kinds.is_empty();
-        Release { control_plane, identity, dropped, kept, namespaces: self.namespaces, drops_related_mirrors }
+        Release {
+            control_plane,
+            identity,
+            dropped,
+            kept,
+            namespaces: self.namespaces,
+            drops_related_mirrors,
+            peers: Arc::default(),
+        }
     }
 
     pub fn has_kind(&self, kind: &KindRef) -> bool {

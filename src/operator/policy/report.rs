@@ -128,6 +128,17 @@ async fn write(WantedReport { control_plane, target, report }: &WantedReport) ->
     }
 }
 
+/// Deletes the report that the status records, if the spec was changed to name another while no operator ran.
+/// Returns what the status should record.
+pub async fn remove_former(policy: &SyncPolicy, control_plane: Option<&Cluster>) -> Option<ReportRef> {
+    let recorded = policy.status.as_ref().and_then(|status| status.report.as_ref());
+    if let Some(former) = recorded.filter(|former| Some(*former) != policy.spec.report.as_ref()) {
+        let Some(control_plane) = control_plane else { return Some(former.clone()) };
+        remove(control_plane, former).await;
+    }
+    policy.spec.report.clone()
+}
+
 pub async fn remove(control_plane: &Cluster, target: &ReportRef) {
     let (resource, key) = (Resource::reports(), Key::new(&target.namespace, &target.name));
     let delete = Write::Delete(json!({"apiVersion": "v1", "kind": "DeleteOptions"}));

@@ -178,7 +178,10 @@ impl RunningPolicy {
             (Ok(None), _) | (_, Ok(None)) => return Ok(()),
         };
         // A resume must reach the pause before the kinds start again under its epoch.
-        self.context.pause.review(&policy);
+        let policy = match self.context.pause.review(&policy) {
+            Some(_) => self.withdraw_approval(policy).await?,
+            None => policy,
+        };
         // The guard must have an edit's limits before any kind acts under that edit.
         self.configure_guard(&policy);
         match &desired {
@@ -248,6 +251,12 @@ impl RunningPolicy {
         };
         self.clusters = Some(clusters.clone());
         Ok(Desired { clusters, ids, rules })
+    }
+
+    /// A restore brings sources back under the UIDs that an old approval names, and their next deletion would
+    /// count as approved.
+    async fn withdraw_approval(&self, policy: Arc<SyncPolicy>) -> Result<Arc<SyncPolicy>, ReconcileError> {
+        Ok(self.operator.policies.remove_annotation(&policy, marks::APPROVE_DELETIONS).await?)
     }
 
     fn configure_guard(&self, policy: &SyncPolicy) {

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{
     managed_scope::ManagedScope,
     releases::ReleaseProgress,
-    report::ReportKeeper,
+    report::{self, ReportKeeper},
     running::{Desired, RunningPolicy, recorded_holds},
     summary::{self, StatusInput},
 };
@@ -74,6 +74,7 @@ impl RunningPolicy {
             namespace_problems: self.kinds.namespace_problems(),
             held_deletions: self.context.guard.lock().status(recorded_holds(policy)),
             restored: self.context.pause.review(policy),
+            report: None,
         }
     }
 
@@ -81,9 +82,10 @@ impl RunningPolicy {
     pub(super) async fn write_status(
         &mut self,
         policy: &Arc<SyncPolicy>,
-        input: StatusInput,
+        mut input: StatusInput,
         control_plane: Option<Arc<Cluster>>,
     ) -> Result<Arc<SyncPolicy>, ReconcileError> {
+        input.report = report::remove_former(policy, control_plane.as_deref()).await;
         let status = summary::summarise(policy, input, Timestamp::now());
         self.series.set_policy_ready(status.is_ready());
         self.series.set_held_deletions(status.held_deletions.as_ref().map_or(0, |held| held.count));

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use crate::{
     api::{
         ClusterIds, Counts, HeldDeletions, KindRef, KindStatus, LIST_LIMIT, NotReady, ProblemEntry,
-        ReadyReason, Restored, Servers, Summary, SyncPolicy, SyncPolicyStatus, marks,
+        ReadyReason, ReportRef, Restored, Servers, Summary, SyncPolicy, SyncPolicyStatus, marks,
     },
     operator::conditions::{ConditionParts, count, ready_conditions, stamp},
     ownership::protection,
@@ -17,6 +17,7 @@ use crate::{
 /// All that a reconcile knows.
 #[derive(Default)]
 pub struct StatusInput {
+    pub report: Option<ReportRef>,
     /// What is wrong with the policy as a whole.
     pub not_ready: Option<NotReady>,
     /// None while they are not known. What the status has then stays.
@@ -48,6 +49,7 @@ pub fn summarise(policy: &SyncPolicy, mut input: StatusInput, now: Timestamp) ->
         namespaces: input.namespaces,
         held_deletions: input.held_deletions,
         restored: input.restored,
+        report: input.report,
         ..SyncPolicyStatus::default()
     };
     let healthy = if policy.spec.suspend || status.restored.is_some() {
@@ -66,7 +68,9 @@ pub fn summarise(policy: &SyncPolicy, mut input: StatusInput, now: Timestamp) ->
             report.summary.or(report.interim).unwrap_or_else(|| KindSummary::recorded(previous, &id));
         status.orphans.extend(summary.orphans);
         status.problems.extend(summary.problems);
+        let in_spec = policy.spec.kinds.iter().find(|kind| kind.id == id);
         status.kinds.push(KindStatus {
+            prefix_names: previous.prefix_names(&id).or(in_spec.map(|kind| kind.prefix_names == Some(true))),
             id,
             ready: reason.is_ready(),
             reason: reason.to_string(),

@@ -40,7 +40,7 @@ pub fn decide(
         return Decision::new(pair_status, step);
     };
     if input.deletion.kind_is_going
-        || input.has_copy_of_another_source()
+        || !input.has_copy_of_this_source()
         || has_lost_credential_for_good(input, &pair_status)
     {
         return Decision::new(pair_status, remove_finalizer(input, source));
@@ -83,7 +83,8 @@ fn what_it_waits_for(
     if copy.is_deleting() {
         return SlowDeletion::of_copy(copy);
     }
-    let InputUse::ByCopy(parent) = related::input_use(input) else { return None };
+    let InputUse::ByCopy(parents) = related::input_use(input) else { return None };
+    let parent = parents.first()?;
     if input.deletion_hold().is_some() {
         return None;
     }

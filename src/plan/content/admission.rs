@@ -63,11 +63,11 @@ impl AdmissionSearch<'_> {
                 }
             }
             Value::Array(items) => {
-                for (index, item) in items.iter_mut().enumerate() {
-                    if let Some((element, ours)) = ours.item(item)
+                for (element, ours) in ours.children() {
+                    if let Some(index) = fields::position(items, element)
                         && let Some(live) = fields::select(live, element)
                     {
-                        self.visit(&item_path(path, index, item), item, live, ours);
+                        self.visit(&item_path(path, index, &items[index]), &mut items[index], live, ours);
                     }
                 }
             }

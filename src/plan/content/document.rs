@@ -12,9 +12,9 @@ use crate::{
 };
 
 /// Whether a label or annotation is content.
-fn crosses(key: &str) -> bool {
+fn crosses(key: &str, value: &str) -> bool {
     const STAY: [&str; 2] = [marks::MANAGEMENT_POLICY, "applyset.kubernetes.io/part-of"];
-    !key.starts_with(marks::PREFIX) && !STAY.contains(&key) && !vendors::stays_in_its_cluster(key)
+    !key.starts_with(marks::PREFIX) && !STAY.contains(&key) && !vendors::stays_in_its_cluster(key, value)
 }
 
 /// The part of `object` that means the same on the side `to`, before any of the policy's rules.
@@ -39,10 +39,10 @@ pub fn replace(kind: &KindRef, target: &Object, mut content: Value) -> Object {
 }
 
 fn replace_keys(map: &mut BTreeMap<String, String>, section: &Value) {
-    map.retain(|key, _| !crosses(key));
+    map.retain(|key, value| !crosses(key, value));
     for (key, value) in section.as_object().into_iter().flatten() {
         if let Some(value) = value.as_str()
-            && crosses(key)
+            && crosses(key, value)
         {
             map.insert(key.clone(), value.into());
         }

@@ -69,7 +69,7 @@ impl<'a> IgnoredValues<'a> {
         }
         let (desired, live) = (IgnoredValues::of(ignored, desired), IgnoredValues::of(ignored, live));
         let has = |copy: &IgnoredValues<'_>, path: &str, value: &Value| {
-            copy.0.get(path).is_some_and(|(other, _)| fields::differences(value, other).is_empty())
+            copy.0.get(path).is_some_and(|(other, _)| other == value)
         };
         let unsent = self
             .0

@@ -28,9 +28,12 @@ impl<'a> LiveCopy<'a> {
 }
 
 /// The object with only some of its labels and annotations.
-pub(super) fn with_keys(object: &Object, is_kept: impl Fn(&str) -> bool) -> Value {
+pub(super) fn with_keys(object: &Object, is_kept: impl Fn(&str, &str) -> bool) -> Value {
     let section = |map: &BTreeMap<String, String>| -> Value {
-        map.iter().filter(|(key, _)| is_kept(key)).map(|(key, value)| (key.clone(), value.as_str())).collect()
+        map.iter()
+            .filter(|(key, value)| is_kept(key, value))
+            .map(|(key, value)| (key.clone(), value.as_str()))
+            .collect()
     };
     let mut metadata = json!({});
     metadata["labels"] = section(&object.meta.labels);
@@ -42,5 +45,5 @@ pub(super) fn with_keys(object: &Object, is_kept: impl Fn(&str) -> bool) -> Valu
 
 /// The object as it stands, with every label and annotation.
 pub fn whole(object: &Object) -> Value {
-    with_keys(object, |_| true)
+    with_keys(object, |_, _| true)
 }

@@ -43,12 +43,16 @@ pub fn desired(rules: &KindRules, from: &Object, destination: Destination) -> Va
         Destination::NewCopy => {
             let mut content = translated(rules, from, Side::Workspace);
             let created = digest(&ignore::without(&ignored_for(rules, &content), &content));
-            let record = SourceValues { created: Some(created), ..first_record(rules, &content, None) };
+            let mut record = SourceValues { created: Some(created), ..first_record(rules, &content, None) };
             ListShapes::of(&content, &rules.ignored).record(&mut content, None);
             allocated::leave_to_workspace(&rules.kind, from, &mut content, None);
             service::restore_ip_families(&rules.kind, from, &mut content);
             crossplane::drop_unpinned_revision(&mut content);
             crossplane::restore_external_name(&rules.ignored, from, &mut content);
+            // The remembered name wins over the source's, and the record must say which was sent.
+            for (path, sent) in IgnoredValues::of(&rules.ignored, &content).digests() {
+                record.ignored.entry(path).and_modify(|recorded| *recorded = sent);
+            }
             prune::protect_copy(&mut content, None);
             write_record(rules, &record, &mut content);
             content
@@ -107,7 +111,9 @@ pub fn update(rules: &KindRules, source: &Object, copy: &LiveCopy<'_>) -> Conten
     for path in asked_for.unsent(&rules.ignored, &content, &copy.content) {
         let last_sent = earlier.ignored.get(path);
         let was_edited = match last_sent {
-            _ if rules.is_secret() => ignored_edits::has_what_we_sent(copy, path),
+            _ if rules.is_secret() => {
+                ignored_edits::has_what_we_sent(copy, path) || copy.content.pointer(path).is_none()
+            }
             Some(last_sent) => record.ignored.get(path).is_some_and(|now| now != last_sent),
             None => earlier.ignore_fields.is_some() && earlier.ignore_fields == record.ignore_fields,
         };
@@ -120,7 +126,11 @@ pub fn update(rules: &KindRules, source: &Object, copy: &LiveCopy<'_>) -> Conten
     }
 
     // A copy that an earlier release made is not written only to gain a record for which it has no use.
-    let has_use = !autoscaled.is_empty() || !asked_for.is_empty() || !record.admitted.is_empty();
+    // One that is protected is written for that label anyway.
+    let has_use = rules.protect_copies == Some(true)
+        || !autoscaled.is_empty()
+        || !asked_for.is_empty()
+        || !record.admitted.is_empty();
     if has_record || has_use || copy.ours.is_leaf() {
         write_record(rules, &record, &mut content);
     }

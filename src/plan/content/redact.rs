@@ -54,7 +54,7 @@ pub fn with_hidden_status<'a>(rules: &KindRules, object: &'a Object) -> Cow<'a, 
 /// Takes the manifests out of the `annotations` of a mirror that hides something. They never cross, but a
 /// source that was handed back has its own, and an earlier release copied some.
 pub fn drop_manifests(annotations: &mut BTreeMap<String, String>) {
-    annotations.retain(|key, _| !vendors::holds_manifest(key));
+    annotations.retain(|key, value| !vendors::holds_manifest(key, value));
 }
 
 /// Each value in a document's redacted fields, in the spellings that an annotation may have it in.

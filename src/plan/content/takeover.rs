@@ -9,11 +9,15 @@ use serde_json::{Value, json};
 
 use super::live::LiveCopy;
 use crate::{
-    api::{KindRef, marks},
+    api::{
+        KindRef,
+        marks::{self, Marks},
+    },
     object::{
-        ManagedFields,
+        ManagedFields, Object,
         fields::{self, FieldSet, select},
     },
+    plan::vendors,
 };
 
 /// Who owns what in a copy, once we have taken the fields that must go.
@@ -53,7 +57,7 @@ impl<'a> Takeover<'a> {
         let mut takeover = Self::nothing(copy);
         takeover.new_version = is_outdated.then_some(&kind.api_version);
         if entries.iter().any(fields::is_by_hand) {
-            let mut by_hand = fields::owned_by(object, fields::is_by_hand);
+            let mut by_hand = fields::owned_by(object, |entry| is_edit_to_undo(object, entry));
             by_hand.0.retain(|element, _| element != "f:metadata" && element != "f:status");
             let controllers =
                 fields::owned_by(object, |entry| !fields::is_by_hand(entry) && !fields::is_by_syncer(entry));
@@ -208,10 +212,25 @@ fn added(
     FieldSet(subtrees.collect())
 }
 
+/// Version 0.1 let the edits of most kubectl subcommands stand, such as the annotation of `rollout restart`.
+/// Those that a copy has from then stay, since removing them would restart its Pods.
+fn is_edit_to_undo(copy: &Object, entry: &ManagedFields) -> bool {
+    const ALWAYS: [&str; 4] = ["kubectl", "kubectl-client-side-apply", "kubectl-edit", "kubectl-patch"];
+    let is_since_our_last_apply = || {
+        let ours = copy.meta.managed_fields.iter().find(|entry| fields::is_ours(entry));
+        Marks::of(copy).made_from.is_some() && ours.is_none_or(|ours| entry.time >= ours.time)
+    };
+    fields::is_by_hand(entry) && (ALWAYS.contains(&entry.manager.as_str()) || is_since_our_last_apply())
+}
+
 /// Takes out of `theirs` what we own and no longer want. Says whether there was any.
 fn disown(theirs: &mut FieldSet, ours: &FieldSet, desired: Option<&Value>) -> bool {
     let mut changed = false;
     for (element, our_part) in ours.children() {
+        // We may share a tool's record of its last manifest, which we give up and the tool keeps.
+        if element.strip_prefix("f:").is_some_and(vendors::may_hold_manifest) {
+            continue;
+        }
         let Some(their_part) = theirs.0.get_mut(element) else { continue };
         let desired = desired.and_then(|desired| select(desired, element));
         let touched = disown(their_part, our_part, desired);

@@ -228,7 +228,12 @@ fn versions_to_publish(
         }
     }
     for entry in &mut entries {
-        entry["storage"] = (entry["name"] == storage).into();
+        let is_storage = entry["name"] == storage;
+        entry["storage"] = is_storage.into();
+        // The workspace may have stopped serving it, but every object here is still read and written at it.
+        if is_storage {
+            entry["served"] = true.into();
+        }
     }
     entries
 }

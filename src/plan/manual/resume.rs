@@ -19,13 +19,14 @@ use crate::{
     },
 };
 
-/// The step that gives an outdated source its copy's content, or makes an orphan of one whose copy has gone.
+/// The step that gives an outdated source its copy's content, or makes an orphan of one whose copy has gone
+/// or is going.
 pub fn keep_workspace(input: &PlanInput<'_>) -> Option<Step> {
     let source = input.control_plane.filter(|source| !source.is_deleting())?;
     if !matches!(input.behaviour(), Behaviour::Full(_)) || Marks::of(source).has_been_mirrored() {
         return None;
     }
-    let Some(copy) = input.workspace else {
+    let Some(copy) = input.workspace.filter(|copy| !copy.is_deleting()) else {
         return if input.is_unsent() { None } else { set_mode(input, Side::ControlPlane, Mode::Observed) };
     };
     // A copy that records no source cannot show that a difference is an edit made since the restore.

@@ -11,6 +11,7 @@ use crate::{
         behaviour::deletion,
         content,
         input::PlanInput,
+        related::{self, InputUse},
         request,
         step::{Manual, Step},
     },
@@ -41,6 +42,9 @@ pub struct SavedSource {
     pub meta: Meta,
     body: serde_json::Map<String, Value>,
     managed_fields: Value,
+    /// An input must go before its parents and come back before them. Otherwise the operator would find it
+    /// unused and delete its copy, or used by a copy with no source and detach it.
+    pub is_input: bool,
     /// Its namespace, if that was deleted.
     pub namespace: Option<Meta>,
 }
@@ -69,18 +73,14 @@ impl SavedSource {
             meta: for_successor(meta),
             body,
             managed_fields: json!(source.meta.managed_fields),
+            is_input: source.annotation(marks::INPUT).is_some()
+                || related::input_use(input) != InputUse::Unused,
             namespace: namespace.map(|namespace| namespace.meta.clone()),
         })
     }
 
     pub fn pair_key(&self) -> Key {
         Key::new(&self.pair[0], &self.pair[1])
-    }
-
-    /// An input must go before its parents and come back before them. Otherwise the operator would find it
-    /// used by a copy with no source, and detach it.
-    pub fn is_input(&self) -> bool {
-        self.meta.annotations.contains_key(marks::INPUT)
     }
 
     /// The old source, while it is still there.

@@ -104,6 +104,15 @@ pub fn compile(
                 kind.id
             )));
         }
+        // The API server cannot see a change that comes with a new version, or while the kind is briefly left out.
+        let recorded = policy.status.as_ref().and_then(|status| status.prefix_names(&kind.id));
+        if recorded.is_some_and(|recorded| recorded != (kind.prefix_names == Some(true))) {
+            return Err(at_index(format!(
+                "prefixNames has changed while objects of {} are marked; set it back, or take the kind out until \
+                 it has left the status",
+                kind.id
+            )));
+        }
         compiled.push(KindRules::new(policy, kind, identity.clone()).map_err(at_index)?);
     }
     for id in policy.spec.synced_kinds().split_off(compiled.len()) {

@@ -352,9 +352,12 @@ fn manifests_and_a_clusters_own_keys_never_cross() {
         "claimed.internal.apis.kcp.io/x",
     ];
     for key in stay.into_iter().chain(["kapp.k14s.io/identity", "notkcp.io/x", "last-applied"]) {
-        let object = source(json!({"metadata": {"annotations": {key: "x"}}}));
+        let object = source(
+            json!({"metadata": {"annotations": {key: "{}", "ci.example.com/last-applied": "Monday"}}}),
+        );
         for side in Side::BOTH {
             let content = content::of(&widget_rules().kind, &object, side);
+            assert_eq!(content["metadata"]["annotations"]["ci.example.com/last-applied"], "Monday");
             assert_eq!(content["metadata"]["annotations"].get(key).is_none(), stay.contains(&key), "{key}");
         }
     }

@@ -109,8 +109,11 @@ fn every_version_that_needs_no_webhook_is_served_and_the_synced_one_is_stored() 
     let three = crd(&["v1alpha1", "v1beta1", "v1"].map(|name| (name, with_fields(&["size"]))));
     let mut one_unserved = three.clone();
     one_unserved.body["spec"]["versions"][0]["served"] = false.into();
+    let mut synced_unserved = three.clone();
+    synced_unserved.body["spec"]["versions"][1]["served"] = false.into();
     let cases = [
         (three.clone(), "v1alpha1 v1beta1* v1"),
+        (synced_unserved, "v1alpha1 v1beta1* v1"),
         (one_unserved, "v1beta1* v1"),
         (with_webhook(three), "v1beta1*"),
     ];

@@ -4,6 +4,7 @@ mod content;
 mod crd;
 mod gate;
 mod guard;
+mod lineage;
 mod model;
 mod namespace;
 mod odd_content;

@@ -8,6 +8,7 @@ use crate::{
     object::{Key, Object, PerSide, Side, merge},
     plan::{
         KindRules, Peers, PlanInput, Relative, Relatives, decide,
+        manual::undo::SavedSource,
         parent::{self, Inputs},
         related::{self, InputUse, RelatedOutput, RelatedRole},
     },
@@ -230,7 +231,7 @@ fn a_deleted_input_waits_for_the_copies_that_use_it() {
     let sent = [held(), annotated(marks::INPUT, "Widget.example.com"), deleted()];
     let used = Family::naming("input").secret(ABOVE, &sent).secret(BELOW, &[copy()]);
     let cases = [
-        ("a full copy uses it", used.clone(), InputUse::ByCopy("Widget a".into())),
+        ("a full copy uses it", used.clone(), InputUse::ByCopy(vec!["Widget a".into()])),
         ("that copy is gone", used.clone().widget(BELOW, Value::Null), InputUse::Unused),
         ("that copy has outlived its source", used.clone().widget(ABOVE, Value::Null), InputUse::ForGood),
         (
@@ -243,6 +244,18 @@ fn a_deleted_input_waits_for_the_copies_that_use_it() {
     for (case, family, expected) in cases {
         assert_eq!(family.ask("Secret", related::input_use), expected, "{case}");
     }
+}
+
+#[test]
+fn an_undo_lets_an_input_go_before_its_parent_even_if_its_kind_is_listed() {
+    let mut family = Family::naming("input").secret(ABOVE, &[held(), deleted()]).secret(BELOW, &[copy()]);
+    family
+        .kinds
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"apiVersion": "v1", "kind": "Secret", "modes": ["full"]}));
+    json_patch::merge(&mut family.widget[ABOVE], &deleted());
+    assert!(family.ask("Secret", SavedSource::new).unwrap().is_input);
 }
 
 #[test]

@@ -15,18 +15,18 @@ use crate::{
     },
 };
 
-fn at(second: i64) -> Timestamp {
+pub(super) fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
 }
 
 /// `base` with the name `ns/a` and these `changes`.
-fn named(mut base: Value, changes: &Value) -> Object {
+pub(super) fn named(mut base: Value, changes: &Value) -> Object {
     json_patch::merge(&mut base, &json!({"metadata": {"name": "a", "namespace": "ns", "uid": "1"}}));
     json_patch::merge(&mut base, changes);
     object(&base)
 }
 
-fn source(changes: &Value) -> Object {
+pub(super) fn source(changes: &Value) -> Object {
     let metadata = json!({
         "labels": {marks::POLICY: "p", marks::STATE: "full"},
         "annotations": {marks::RESOURCE_ID: "ws/ns/a"},
@@ -112,6 +112,7 @@ fn an_outage_is_shown_only_on_the_sources_that_were_touched() {
     let unmarked = |labels: Value| named(metadata(json!({"labels": labels})), &json!({}));
     let (listed, changed) = (Evidence::Listed(at(100)), Evidence::Changed);
     let held = json!({"deletionTimestamp": at(50), "annotations": {marks::DELETION_HELD: "always"}});
+    let rejected = json!({"labels": {marks::PROBLEM_REASON: "Rejected"}, "annotations": {marks::PROBLEM: "Rejected: no"}});
     let annotated = |key: &str, value: &str| source(&metadata(json!({"annotations": {key: value}})));
     for (why, object, evidence, is_reported) in [
         ("it was seen to change", source(&json!({})), changed, true),
@@ -125,7 +126,7 @@ fn an_outage_is_shown_only_on_the_sources_that_were_touched() {
         ("it is ignored", unmarked(json!({marks::IGNORE: "true"})), changed, false),
         ("it is skipped", annotated(marks::RECONCILE_POLICY, "skip"), changed, false),
         ("it is another workspace's", annotated(marks::RESOURCE_ID, "other/ns/a"), changed, false),
-        ("it has a problem already", annotated(marks::PROBLEM, "Rejected: no"), changed, false),
+        ("it has a problem already", source(&metadata(rejected)), changed, false),
     ] {
         let step = with_input(&widget_rules(), Some(&object), None, |input| {
             outage::report(&input, evidence, ReadyReason::ClusterUnreachable)

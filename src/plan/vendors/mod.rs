@@ -97,15 +97,24 @@ pub fn names_cloud_resource(annotation: &str) -> bool {
 }
 
 /// Whether a label or annotation means something only in the cluster where a tool wrote it.
-pub fn stays_in_its_cluster(key: &str) -> bool {
+pub fn stays_in_its_cluster(key: &str, value: &str) -> bool {
     let domain = key.split_once('/').map_or("", |(domain, _)| domain);
     let is_within =
         |own: &&str| domain.strip_suffix(own).is_some_and(|sub| sub.is_empty() || sub.ends_with('.'));
-    all(|vendor| vendor.own_domains).any(is_within) || holds_manifest(key)
+    all(|vendor| vendor.own_domains).any(is_within) || holds_manifest(key, value)
 }
 
 /// Whether a tool keeps a whole manifest in this annotation, with the values that `redact` would hide.
-pub fn holds_manifest(annotation: &str) -> bool {
+pub fn holds_manifest(annotation: &str, value: &str) -> bool {
+    /// The longest value that a label can have.
+    const SHORT: usize = 63;
+    // Other tools keep a date or a revision under that one name.
+    let is_plain = annotation.ends_with("/last-applied") && value.len() <= SHORT && !value.contains('{');
+    may_hold_manifest(annotation) && !is_plain
+}
+
+/// Whether some tool uses an annotation of this name for that.
+pub fn may_hold_manifest(annotation: &str) -> bool {
     // Many tools follow kubectl's name, each under its own domain.
     const NAMES: [&str; 4] =
         ["last-applied-configuration", "last-applied", "last-applied-spec", "last-handled-configuration"];

@@ -1,7 +1,8 @@
 //! What one reconcile of a pair leaves for the next.
 //!
 //! A restart loses all of it, and so does an edit of the kind's rules. A wait then begins again, and a source
-//! that was about to be sent counts as sent. The rest costs a read or an event. None of it causes a wrong write.
+//! that was about to be sent counts as sent. How a source was deleted is read from the server's history again.
+//! The rest costs a read or an event.
 
 use tokio::time::Instant;
 

@@ -723,6 +723,12 @@ spec:
                       description: Objects whose other side is missing.
                       format: int64
                       type: integer
+                    prefixNames:
+                      description: >-
+                        Whether its objects were marked under prefixNames, which cannot change until
+                        they have been released.
+                      nullable: true
+                      type: boolean
                     problems:
                       description: Objects with a problem.
                       format: int64
@@ -829,6 +835,26 @@ spec:
                   - reason
                   type: object
                 type: array
+              report:
+                description: >-
+                  The SyncReport that may have been written. It is deleted when the spec names
+                  another, or none.
+                nullable: true
+                properties:
+                  name:
+                    description: The SyncReport's name. Each policy needs its own.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  namespace:
+                    description: A namespace that exists in the control plane.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
               restored:
                 description: Set while the policy is paused because the control plane has been restored.
                 nullable: true

@@ -30,10 +30,16 @@ pub async fn approve(home: &Home, policies: &[SyncPolicy], held: &[HeldDeletion]
         if uids.is_empty() {
             continue;
         }
+        if policy.pause().is_some() {
+            return Err(format!(
+                "SyncPolicy {name} is paused by a restore, and keeps no approval; run syncer resume {name} first"
+            )
+            .into());
+        }
         let count = output::count(uids.len(), "deletion");
         home.annotate(policy, json!({marks::APPROVE_DELETIONS: approval(policy, uids)?})).await?;
         Text::default().line(GOOD, format_args!("SyncPolicy {name}: {count} approved")).print()?;
-        if policy.spec.suspend || policy.pause().is_some() {
+        if policy.spec.suspend {
             output::warn(format_args!(
                 "SyncPolicy {name} writes nothing for now, and will act when it is resumed"
             ));

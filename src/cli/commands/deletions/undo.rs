@@ -119,7 +119,9 @@ impl<'a> Undo<'a> {
             }
             targets.extend(found.pairs.into_iter().filter(|target| {
                 let is_input = match target.snapshot.ask(&target.pair, related::input_use) {
-                    InputUse::ByCopy(parent) => parents.contains(&(namespace.clone(), parent)),
+                    InputUse::ByCopy(users) => {
+                        users.into_iter().any(|user| parents.contains(&(namespace.clone(), user)))
+                    }
                     InputUse::Unused | InputUse::ForGood => false,
                 };
                 target.control_plane_key().namespace() == namespace
@@ -152,7 +154,7 @@ impl<'a> Undo<'a> {
         }
 
         let (mut inputs, mut others): (Vec<_>, Vec<_>) =
-            sources.iter().partition(|source| source.saved.is_input());
+            sources.iter().partition(|source| source.saved.is_input);
         for group in [&mut inputs, &mut others] {
             let count = group.len();
             let let_go =

@@ -27,8 +27,11 @@ pub fn waits_of_pair(target: &PolicyPair, policy: &SyncPolicy, preview: &Preview
         if let Some(problem) = &preview.pair_status.problem {
             waits.push(format!("the problem {} to be solved", problem.reason));
         }
-        if let InputUse::ByCopy(parent) = target.snapshot.ask(&target.pair, related::input_use) {
-            waits.push(format!("the copy of {parent} to stop referring to it"));
+        if let InputUse::ByCopy(parents) = target.snapshot.ask(&target.pair, related::input_use) {
+            waits.push(format!(
+                "the copy of {} to stop referring to it",
+                parents.first().map_or("", String::as_str)
+            ));
         }
         let approval = if will_delete_copy { approval(target, policy) } else { None };
         match approval {
