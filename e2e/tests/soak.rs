@@ -309,7 +309,7 @@ impl Rogue<'_> {
             (Promise::DeletesAreJustified, "the source said detach-on-delete", "/detached-later"),
             (Promise::DeletesAreJustified, "the selector", "/unselected"),
             (Promise::DeletesAreJustified, "the guard's window", "/early"),
-            (Promise::DeletesAreJustified, "2 deletions were waiting", "/mass-1"),
+            (Promise::DeletesAreJustified, "4 deletions were waiting", "/mass-1"),
             (Promise::DeletesAreJustified, "holdDeletions", "/held"),
             (Promise::DeletesAreJustified, "suspended", "/under-suspend"),
             (Promise::DeletesAreJustified, "the policy said skip", "/under-skip"),
