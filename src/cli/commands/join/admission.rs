@@ -19,6 +19,8 @@ use crate::{
 /// An API server takes a second or so to load a new admission policy.
 const LOAD_DEADLINE: Duration = Duration::from_secs(30);
 
+const NOT_GRANTED: &str = "this agent was not granted that namespace; run syncer join again";
+
 /// The chart's protection policy and its binding, under a name of this home's own. So neither an uninstalled
 /// chart nor another hub's `leave` takes it away.
 pub fn protection(tag: &HomeTag) -> Result<Vec<Value>, Failure> {
@@ -66,7 +68,7 @@ impl BindingLimit {
             "validations": [{
                 "expression": format!("object.metadata.name == {binding_name} && request.namespace in {}", json!(namespaces)),
                 "reason": "Forbidden",
-                "message": "this agent was not granted that namespace; run syncer join again",
+                "message": NOT_GRANTED,
             }],
         });
         let policy_binding = json!({"policyName": name, "validationActions": ["Deny"]});
@@ -83,8 +85,9 @@ impl BindingLimit {
         let mut poll = Poll::within(LOAD_DEADLINE);
         while poll.again().await {
             match place.cluster.write(&Resource::role_bindings(), &key, &create, WriteMode::DryRun).await {
-                Err(error) if error.kind() == ErrorKind::Refused => return Ok(()),
-                Err(error) if error.kind() != ErrorKind::NotFound => {
+                // Only the message tells our refusal from a webhook's, which is asked after the policies.
+                Err(error) if error.to_string().contains(NOT_GRANTED) => return Ok(()),
+                Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Refused) => {
                     return Err(error.not_ready(place.name()).into());
                 }
                 _ => {}
