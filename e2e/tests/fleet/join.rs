@@ -271,13 +271,16 @@ async fn namespace_life(t: &Scenario) -> Result<()> {
     launch.home = t.home().as_user(&t.user)?;
     let mut operator = launch.start()?;
     let kind = WIDGET.with(json!({"holdDeletions": "onNamespaceDeletion"}));
-    let spec = t.policy(json!({field: {"kubeconfigSecretRef": {"name": t.name}}, "kinds": [kind]}));
+    let empty = format!("{}-empty", t.name);
+    let spec = json!({"kinds": [kind], "namespaces": {"include": [t.name, empty]}});
+    let spec = t.policy(merged(spec, json!({field: {"kubeconfigSecretRef": {"name": t.name}}})));
     let join =
         t.command_with_contexts(&format!("join -f - --{remote}-context {remote} --user {} --yes", t.user))?;
     run(join, &t.policies().manifest(&t.name, spec).to_string()).await?.success()?;
     let copy = t.push(WIDGET, "db", size(1)).await?;
 
     let namespaces = t.control_plane.objects(NAMESPACE, "");
+    namespaces.get(&empty).await.context("join makes the namespaces that the policy names")?;
     namespaces.delete(&t.name).await?;
     t.wait_held(1).await?;
     // A new process has none of the watches that were allowed earlier.

@@ -91,17 +91,26 @@ impl Installation {
             objects.extend(admission::protection(tag)?);
         }
         objects.splice(..0, limit.iter().flat_map(|limit| limit.objects.clone()));
-        let mut namespaces = Vec::new();
-        for name in BTreeSet::from_iter(objects.iter().map(|object| key_of(object).namespace().to_owned())) {
-            if !name.is_empty() && place.get(&Resource::namespaces(), &Key::new("", &name)).await?.is_none() {
-                namespaces.push(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
-            }
-        }
+        let needed = BTreeSet::from_iter(objects.iter().map(|object| key_of(object).namespace().to_owned()));
         for object in &mut objects {
             object["metadata"]["labels"] = tag.labels();
         }
         let earlier = place.roles(tag, &role_name).await?;
-        Ok(Self { place, role_name, namespaces, objects, limit, earlier })
+        let mut installation = Self { place, role_name, namespaces: Vec::new(), objects, limit, earlier };
+        installation.add_missing_namespaces(needed).await?;
+        Ok(installation)
+    }
+
+    pub async fn add_missing_namespaces(&mut self, names: BTreeSet<String>) -> Result<(), Failure> {
+        for name in names.into_iter().filter(|name| !name.is_empty()) {
+            let manifest = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+            if !self.namespaces.contains(&manifest)
+                && self.place.get(&Resource::namespaces(), &Key::new("", &name)).await?.is_none()
+            {
+                self.namespaces.push(manifest);
+            }
+        }
+        Ok(())
     }
 
     pub fn manifests(&self) -> impl Iterator<Item = &Value> {

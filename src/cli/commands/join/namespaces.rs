@@ -1,4 +1,6 @@
-//! A policy that names its namespaces gets Roles in them, so `join` makes the missing ones before the operator can.
+//! `join` makes the missing namespaces that a policy names, for the Roles and the sources that will be put in them.
+
+use std::collections::BTreeSet;
 
 use kube::ResourceExt;
 
@@ -8,10 +10,17 @@ use crate::{
     cli::{Failure, home::Home, joined::Place},
     cluster::Resource,
     object::{Key, Meta, Object, Side},
-    plan::namespace,
+    plan::{Scope, namespace},
 };
 
-/// Gives those namespaces the labels that the operator would have given them.
+/// The namespaces that the policy names plainly and may have created, as the control plane calls them.
+pub fn named_in_control_plane(home: &Home, policy: &SyncPolicy) -> Result<BTreeSet<String>, Failure> {
+    let scope = Scope::new(policy.spec.namespaces.as_ref(), &home.namespace)?;
+    let names = scope.named().filter(|_| scope.creates_namespaces()).unwrap_or_default();
+    Ok(names.iter().map(|name| scope.name_on(Side::ControlPlane, name)).collect())
+}
+
+/// Gives the missing namespaces the labels that the operator would have given them.
 pub async fn label(
     home: &Home,
     policy: &SyncPolicy,

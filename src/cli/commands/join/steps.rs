@@ -137,8 +137,11 @@ impl Join {
         let grants = rights::grants(home, manifest, home_side, at_home, &subjects).await?;
         let mut objects = grants.objects(&home_role, &subjects);
         remembered::record(&options, &mut objects);
-        self.installations
-            .push(Installation::new(self.home_place.clone(), &tag, home_role, objects, None).await?);
+        let mut at_home = Installation::new(self.home_place.clone(), &tag, home_role, objects, None).await?;
+        if home_side == Some(Side::ControlPlane) && !options.cluster_wide {
+            at_home.add_missing_namespaces(namespaces::named_in_control_plane(home, &known)?).await?;
+        }
+        self.installations.push(at_home);
         namespaces::label(home, &known, &mut self.installations).await
     }
 
