@@ -4,7 +4,10 @@ use serde_json::Value;
 
 use super::set_mode;
 use crate::{
-    api::{Mode, marks::Marks},
+    api::{
+        Mode,
+        marks::{self, Marks},
+    },
     object::{
         Object, Side,
         fields::{self, FieldSet},
@@ -29,9 +32,14 @@ pub fn keep_workspace(input: &PlanInput<'_>) -> Option<Step> {
     let Some(copy) = input.workspace.filter(|copy| !copy.is_deleting()) else {
         return if input.is_unsent() { None } else { set_mode(input, Side::ControlPlane, Mode::Observed) };
     };
+    // A Secret's revision changes when its template is applied again, though its values are the copy's.
+    let mut as_sent = source.clone();
+    if let Some(revision) = copy.annotation(marks::FAN_OUT_REVISION) {
+        as_sent.meta.annotations.insert(marks::FAN_OUT_REVISION.into(), revision.into());
+    }
     // A copy that records no source cannot show that a difference is an edit made since the restore.
     let is_outdated = input.made_from().is_none() || input.is_source_older();
-    if !is_outdated || !update::would_change_content(input, source, copy) {
+    if !is_outdated || !update::would_change_content(input, &as_sent, copy) {
         return None;
     }
     let content = content::desired(input.rules, &as_last_sent(copy)?, Destination::AdoptedSource);
