@@ -53,7 +53,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: SyncPolicy {{ $labels.policy }} holds {{ $value }} deletions
-          description: Check that they are meant. The policy's Degraded condition has the command that approves them.
+          description: syncer deletions {{ $labels.policy }} lists them. Add --approve if they are meant, and --undo if not.
       - alert: SyncerCopyRecreated
         # A copy is often made again before a new pod's first scrape, and then the counter is never seen to rise.
         expr: |
