@@ -102,7 +102,7 @@ async fn until_everywhere(
     round: usize,
     edit: impl Future<Output = Result<()>>,
 ) -> Result<f64> {
-    let mut copies = Watch::start(&t.workspace.objects(WIDGET, ""), &bare::name(0)).await?;
+    let mut copies = Watch::start(&t.workspace.objects(WIDGET, ""), "").await?;
     let arrivals = async {
         let edited = json!({"spec": bare::spec(round)});
         for _ in 0..workspaces {

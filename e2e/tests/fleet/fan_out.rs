@@ -20,7 +20,7 @@ fn set() -> Value {
         CONFIG_MAP.entry(),
         SECRET.entry(),
     ];
-    let namespaces = json!({"include": ["fan-?"], "controlPlanePrefix": "{workspace}-"});
+    let namespaces = json!({"include": ["fan-?", "many-*"], "controlPlanePrefix": "{workspace}-"});
     SYNC_POLICY_SET.with(json!({"metadata": {"name": "fan"}, "spec": {"template": {"kinds": kinds, "namespaces": namespaces}}}))
 }
 
@@ -113,6 +113,7 @@ async fn a_baseline_reaches_every_workspace_in_waves_and_is_released_whole() -> 
     templates_reach_each_workspace_and_namespace(&hub).await.context("the first rollout")?;
     an_unhealthy_wave_stops_the_next(&mut hub).await.context("waves")?;
     sources_are_the_fan_outs_alone(&mut hub).await.context("ownership")?;
+    too_many_targets_are_refused(&hub).await.context("the limit")?;
     unwanted_sources_stay_until_pruned(&hub).await.context("pruning")?;
     a_template_that_is_back_is_not_pruned_while_its_watch_lags(&hub).await.context("a slow link")?;
     deleting_what_it_rests_on_only_releases(&hub).await.context("releasing")?;
@@ -225,6 +226,20 @@ async fn sources_are_the_fan_outs_alone(hub: &mut Hub) -> Result<()> {
     let is_new = |source: &Value| Ok(ensure!(source["metadata"]["uid"] != deleted["metadata"]["uid"]));
     sources.wait_until("settings", is_new).await?;
     copies.wait_for("settings", endpoint("prod.example.com")).await.map(drop)
+}
+
+/// 200 templates, in 256 namespaces of two workspaces.
+async fn too_many_targets_are_refused(hub: &Hub) -> Result<()> {
+    hub.t.home().create_namespace("many").await?;
+    let templates = hub.t.control_plane.objects(CONFIG_MAP, "many");
+    for index in 0..200 {
+        templates.create(&format!("n{index}"), json!({})).await?;
+    }
+    let namespaces = Vec::from_iter((0..256).map(|index| format!("many-{index}")));
+    let spec = json!({"from": {"namespace": "many"}, "to": {"namespaces": namespaces}, "suspend": true});
+    hub.apply("many", spec).await?;
+    hub.wait_says("many", &["InvalidSpec", "100,000"]).await?;
+    hub.fan_outs().delete("many").await.map(drop)
 }
 
 async fn unwanted_sources_stay_until_pruned(hub: &Hub) -> Result<()> {

@@ -128,7 +128,7 @@ async fn missing_protection_is_named(pair: &Pair) -> Result<()> {
             Ok(())
         })
         .await?;
-        t.workspace.kubectl(&["apply", "-k", "config/protect"]).await?;
+        t.workspace.kubectl(&["apply", "--server-side", "-k", "config/protect"]).await?;
     }
     t.policies().delete(&t.name).await?;
     t.policies().wait_gone(&t.name).await
