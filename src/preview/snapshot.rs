@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     api::{NotReady, ReadyReason, marks},
-    cluster::{Cluster, Error, Resource, Selection},
+    cluster::{Cluster, Error, Health, Resource, Selection},
     metrics::PendingWork,
     object::{Key, Object, PerSide, Side},
     plan::{DeletionLog, KindRules, Peers, PlanInput, Step},
@@ -240,19 +240,36 @@ impl KindSnapshot {
 
     /// One object of a pair: from its watch while that is live, and otherwise from the server.
     pub async fn latest(&self, side: Side, pair_key: &Key) -> Result<Option<Object>, NotReady> {
-        match self.watches.get().and_then(|watches| watches.object(&self.kind, side, pair_key)) {
+        self.watched_or_read(side, pair_key, |health| matches!(health, Health::Live)).await
+    }
+
+    async fn watched_or_read(
+        &self,
+        side: Side,
+        pair_key: &Key,
+        is_good_enough: fn(&Health) -> bool,
+    ) -> Result<Option<Object>, NotReady> {
+        match self
+            .watches
+            .get()
+            .and_then(|watches| watches.object(&self.kind, side, pair_key, is_good_enough))
+        {
             Some(object) => Ok(Some(object)),
             None => self.read(side, pair_key).await,
         }
     }
 
-    /// `earlier`, with its [`Self::latest`] objects.
-    pub async fn latest_pair(&self, earlier: &PairObjects) -> Result<PairObjects, NotReady> {
+    /// `earlier`, with newer objects, for a caller who waits and will ask again. A busy server often ends a watch,
+    /// so one that is being resumed will do.
+    pub async fn polled_pair(&self, earlier: &PairObjects) -> Result<PairObjects, NotReady> {
         // Its namespace may have been made since.
         if self.resource().namespaced && earlier.namespaces.iter().any(Option::is_none) {
             return self.pair(&earlier.key).await;
         }
-        let objects = on_both_sides(async |side| self.latest(side, &earlier.key).await).await?;
+        let has_not_failed = |health: &Health| !matches!(health, Health::Failed(_));
+        let objects =
+            on_both_sides(async |side| self.watched_or_read(side, &earlier.key, has_not_failed).await)
+                .await?;
         self.complete_pair(earlier.key.clone(), objects, earlier.namespaces.clone()).await
     }
 

@@ -33,10 +33,16 @@ impl Watches {
         Self(watches)
     }
 
-    /// The object, if a live watch has it. Only the server can say that it does not exist.
-    pub fn object(&self, kind: &SyncedKind, side: Side, pair_key: &Key) -> Option<Object> {
+    /// The object, if its watch has it and is healthy enough. Only the server can say that it does not exist.
+    pub fn object(
+        &self,
+        kind: &SyncedKind,
+        side: Side,
+        pair_key: &Key,
+        is_good_enough: fn(&Health) -> bool,
+    ) -> Option<Object> {
         let watch = &self.0.get(pair_key.namespace()).or_else(|| self.0.get(""))?[side];
-        if !matches!(watch.health(), Health::Live) {
+        if !is_good_enough(&watch.health()) {
             return None;
         }
         watch.get(&kind.rules.scope().key_on(side, pair_key))?.parse().ok()

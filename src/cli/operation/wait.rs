@@ -69,7 +69,7 @@ pub async fn until_settled(
     let mut poll = Poll::until(start + timeout);
     loop {
         // Until the operator has acted, a preview would only repeat the dry runs.
-        let pair = snapshot.latest_pair(&target.pair).await?;
+        let pair = snapshot.polled_pair(&target.pair).await?;
         if has_operator_acted(prepared, &pair) && is_done(pair).await? {
             return Ok(());
         }
