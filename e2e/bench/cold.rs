@@ -36,10 +36,10 @@ impl Job {
         Ok(count as f64 / seconds)
     }
 
-    /// By the median of three short rounds, since one is easily upset.
-    async fn best_concurrency(self, pair: &Pair) -> Result<usize> {
+    /// By the median of so many short rounds.
+    async fn best_concurrency(self, pair: &Pair, runs: u8) -> Result<usize> {
         let mut trials = CONCURRENCIES.map(|concurrency| (concurrency, Vec::new()));
-        for _ in 0..3 {
+        for _ in 0..runs {
             for (concurrency, rates) in &mut trials {
                 rates.push(self.by_bare_client(pair, OBJECTS / 5, *concurrency).await?);
             }
@@ -66,7 +66,7 @@ impl Job {
 
 pub async fn measure(pair: &Pair, runs: u8) -> Result<()> {
     for (job, what) in [(Job::Full, "full objects"), (Job::Mirror, "mirrors")] {
-        let best = job.best_concurrency(pair).await?;
+        let best = job.best_concurrency(pair, runs).await?;
         let [mut bare, mut ours, mut cpu] = [const { Vec::new() }; 3];
         for _ in 0..runs {
             bare.push(job.by_bare_client(pair, OBJECTS, best).await?);

@@ -39,11 +39,11 @@ enum Part {
     /// A cold start and deletions at 50 ms each way
     FarBulk,
     Scale,
-    /// 100 policies of 10 kinds
+    /// 100 policies of 10 kinds; only if named
     Hub,
     /// 5 templates to 200 workspaces
     FanOut,
-    /// Large objects, and an outage
+    /// Large objects, and an outage; only if named
     Memory,
     /// Every command, and the webhook's routes, at 25 ms each way
     Commands,
@@ -77,7 +77,10 @@ impl Part {
     }
 
     fn runs_by_default(self) -> bool {
-        !matches!(self, Self::Bursts | Self::Fleet | Self::LargeFleet | Self::ManyPairs)
+        !matches!(
+            self,
+            Self::Hub | Self::Memory | Self::Bursts | Self::Fleet | Self::LargeFleet | Self::ManyPairs
+        )
     }
 }
 
