@@ -1,6 +1,10 @@
 //! `events`: how the workspace's Events about an object are repeated on its control-plane object.
 
 use jiff::Timestamp;
+use k8s_openapi::{
+    api::core::v1::{Event, EventSource, ObjectReference},
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+};
 use serde_json::{Value, json};
 
 use super::{last_applied::hash, request, spec::rules::KindRules};
@@ -129,22 +133,27 @@ impl Statement {
             }
             return Some(request::patch(shown, json!({"count": count, "lastTimestamp": last})));
         }
-        Some(Write::Create(json!({
-            "apiVersion": "v1",
-            "kind": "Event",
-            "metadata": {"name": place.name()},
-            "involvedObject": {
-                "apiVersion": rules.kind.api_version, "kind": rules.kind.kind,
-                "namespace": target.meta.namespace, "name": target.meta.name, "uid": target.meta.uid,
+        let text = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
+        let event = Event {
+            metadata: ObjectMeta { name: text(place.name()), ..ObjectMeta::default() },
+            involved_object: ObjectReference {
+                api_version: text(&rules.kind.api_version),
+                kind: text(&rules.kind.kind),
+                namespace: text(&target.meta.namespace),
+                name: text(&target.meta.name),
+                uid: text(&target.meta.uid),
+                ..ObjectReference::default()
             },
-            "type": self.type_,
-            "reason": self.reason,
-            "message": self.message,
-            "source": {"component": self.reporter},
-            "reportingComponent": self.reporter,
-            "count": occurrences.count,
-            "firstTimestamp": occurrences.first,
-            "lastTimestamp": occurrences.last,
-        })))
+            type_: text(&self.type_),
+            reason: text(&self.reason),
+            message: text(&self.message),
+            source: Some(EventSource { component: text(&self.reporter), host: None }),
+            reporting_component: text(&self.reporter),
+            count: occurrences.count.try_into().ok(),
+            first_timestamp: Some(Time(occurrences.first)),
+            last_timestamp: Some(Time(occurrences.last)),
+            ..Event::default()
+        };
+        Some(Write::Create(json!(event)))
     }
 }

@@ -92,7 +92,7 @@ fn a_mistake_is_named_with_its_line() {
         (
             "SyncPolicy",
             "Policy",
-            "f:2: sync.entigo.com/v1alpha1 has no kind \"Policy\"; did you mean SyncPolicy or SyncPolicySet?",
+            "f:2: sync.entigo.com/v1alpha1 has no kind \"Policy\"; did you mean SyncPolicy or SyncPolicySet or SyncFanOut?",
         ),
         (
             "v1alpha1\nkind: SyncPolicy",

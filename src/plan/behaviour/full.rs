@@ -152,10 +152,12 @@ fn keep_in_step(input: &PlanInput<'_>, source: &Object, copy: &Object, access: A
             Delivery::blocked(problem)
         }
         (Err(withheld), _) => Delivery::Withheld(withheld),
-        (Ok(_), Comparison::InStep) if copy.is_deleting() => Delivery::Arrived,
-        (Ok(_), Comparison::Differs) if copy.is_deleting() => {
+        (Ok(_), Comparison::Differs)
+            if copy.is_deleting() && update::would_change_content(input, source, copy) =>
+        {
             Delivery::blocked(delivery::copy_terminating(copy))
         }
+        (Ok(_), _) if copy.is_deleting() => Delivery::Arrived,
         (Ok(writable), comparison) => update.deliver(comparison, writable),
     };
     let status_step = match delivery {

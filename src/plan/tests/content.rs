@@ -171,7 +171,8 @@ fn a_copy_from_an_earlier_release_keeps_admissions_change_if_its_source_was_neve
 
 #[test]
 fn a_copy_from_an_earlier_release_is_not_written_for_a_record_that_it_has_no_use_for() {
-    let (rules, content) = (widget_rules(), spec(json!({"replicas": 1})));
+    let (rules, content) =
+        (KindRules { protect_copies: None, ..widget_rules() }, spec(json!({"replicas": 1})));
     let mut copy = ModelCopy::created(&rules, &content).without_record();
     let before = copy.0.clone();
     copy.sync(&rules, &content);

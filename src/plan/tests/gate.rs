@@ -47,7 +47,9 @@ fn verdict(change: &Value, age: Duration, guard: GuardDecision) -> Result<(), De
         source: read("source").map(Box::new),
         relatives: Default::default(),
     };
-    let copy = object(&json!({"metadata": {"labels": {marks::MANAGEMENT_POLICY: "full"}}}));
+    let copy = object(
+        &json!({"metadata": {"labels": {marks::MANAGEMENT_POLICY: "full"}, "annotations": {marks::RESOURCE_ID: "cp/ns/a"}}}),
+    );
     with_input(&widget_rules(), Some(&object(&cached["source"])), Some(&copy), |input| {
         let step = decide(&input).step.unwrap();
         assert!(Permit::without_reads(&step).is_none());

@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
-use k8s_openapi::{
-    Resource as _,
-    api::{authentication::v1::TokenRequest, core::v1::ServiceAccount},
+use k8s_openapi::api::{
+    authentication::v1::{TokenRequest, TokenRequestSpec},
+    core::v1::ServiceAccount,
 };
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
@@ -153,11 +153,11 @@ impl Credential {
     async fn new_token(&self) -> Result<String, Failure> {
         let path = format!("serviceaccounts/{}/token", self.account.name());
         let tokens = Resource::known("v1", "TokenRequest", &path, true);
-        let request = Write::Create(json!({
-            "apiVersion": TokenRequest::API_VERSION,
-            "kind": TokenRequest::KIND,
-            "spec": {"expirationSeconds": TOKEN_LIFETIME.as_secs()},
-        }));
+        let spec = TokenRequestSpec {
+            expiration_seconds: TOKEN_LIFETIME.as_secs().try_into().ok(),
+            ..Default::default()
+        };
+        let request = Write::Create(json!(TokenRequest { spec, ..TokenRequest::default() }));
         let answer = self.remote.cluster.write(&tokens, &self.account, &request, WriteMode::Real).await;
         let answer = answer.map_err(|error| error.not_ready(self.remote.name()))?;
         // A parser's message could quote the token.
