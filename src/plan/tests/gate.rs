@@ -48,7 +48,7 @@ fn verdict(change: &Value, age: Duration, guard: GuardDecision) -> Result<(), De
         relatives: Default::default(),
     };
     let copy = object(
-        &json!({"metadata": {"labels": {marks::MANAGEMENT_POLICY: "full"}, "annotations": {marks::RESOURCE_ID: "cp/ns/a"}}}),
+        &json!({"metadata": {"name": "a", "namespace": "ns", "labels": {marks::MANAGEMENT_POLICY: "full"}, "annotations": {marks::RESOURCE_ID: "cp/ns/a"}}}),
     );
     with_input(&widget_rules(), Some(&object(&cached["source"])), Some(&copy), |input| {
         let step = decide(&input).step.unwrap();
