@@ -140,9 +140,9 @@ impl Watches {
                 let connection = WorkspaceConnection::start(operator, kubeconfig, changed, &self.tasks);
                 WatchedWorkspace { policy_uid: policy.metadata.uid.clone(), connection, site: Err(unknown()) }
             });
-            watched.site = watched.connection.cluster().and_then(|cluster| {
+            watched.site = watched.connection.cluster().map(|cluster| {
                 let same = watched.site.ok().filter(|site| Arc::ptr_eq(&site.cluster, &cluster));
-                Ok(same.unwrap_or_else(|| Site::new(operator, cluster, workspace.prefix(), inbox)))
+                same.unwrap_or_else(|| Site::new(operator, cluster, workspace.prefix(), inbox))
             });
             let mut wanted = Vec::new();
             for resource in resources.iter().copied().filter(|_| workspace.is_selected) {
