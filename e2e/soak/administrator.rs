@@ -18,6 +18,10 @@ pub async fn approve_held_deletions(testbed: &Testbed) -> Result<()> {
         let policies = testbed.policies(policy);
         let Some(live) = policies.find(&policy.name).await? else { continue };
         let Some(token) = live["status"]["heldDeletions"]["token"].as_str() else { continue };
+        // A paused policy keeps no approval.
+        if pause_token(&live).is_some() {
+            continue;
+        }
         if testbed.world.has(Feature::ApproveByCommand) {
             let output = syncer(testbed, policy, "deletions --approve").await?;
             // The status lags behind an approval.

@@ -86,7 +86,7 @@ struct Rogue<'a> {
     widgets: Collection,
 }
 
-const PAIRS: [&str; 24] = [
+const PAIRS: [&str; 25] = [
     "rightly-deleted",
     "rightly-excused",
     "rightly-approved",
@@ -109,6 +109,7 @@ const PAIRS: [&str; 24] = [
     "bulk-3",
     "mistyped",
     "successor",
+    "only-labelled",
     "orphaning",
     "with-namespace",
 ];
@@ -206,7 +207,9 @@ impl Rogue<'_> {
             self.as_user(Side::ControlPlane)
                 .create(name, json!({"metadata": {"finalizers": [FINALIZER]}}))
                 .await?;
-            self.as_user(Side::Workspace).create(name, labelled("full", json!({}))).await?;
+            self.as_user(Side::Workspace)
+                .create(name, labelled("full", annotated(RESOURCE_ID, name, json!({}))))
+                .await?;
         }
         Ok(())
     }
@@ -246,12 +249,15 @@ impl Rogue<'_> {
         edit_policy(json!({})).await?;
         sources.annotate("mistyped", RECONCILE_POLICY, "detach").await?;
         self.delete_pair("mistyped").await?;
-        sources.delete("successor").await?;
-        let version =
-            self.as_user(Side::Workspace).get("successor").await?["metadata"]["resourceVersion"].take();
-        let copies = self.as_operator(Side::Workspace, WIDGET);
-        let options = json!({"preconditions": {"resourceVersion": version}});
-        copies.cluster.request(Method::DELETE, &copies.path("successor"), &options).await?;
+        self.as_user(Side::Workspace).annotate("only-labelled", RESOURCE_ID, Value::Null).await?;
+        for name in ["successor", "only-labelled"] {
+            sources.delete(name).await?;
+            let version =
+                self.as_user(Side::Workspace).get(name).await?["metadata"]["resourceVersion"].take();
+            let copies = self.as_operator(Side::Workspace, WIDGET);
+            let options = json!({"preconditions": {"resourceVersion": version}});
+            copies.cluster.request(Method::DELETE, &copies.path(name), &options).await?;
+        }
         let options = json!({"propagationPolicy": "Orphan"});
         sources.cluster.request(Method::DELETE, &sources.path("orphaning"), &options).await?;
         self.delete_copy("orphaning").await?;
@@ -301,7 +307,8 @@ impl Rogue<'_> {
             (Promise::DeletesAreJustified, "did not wait for others", "/hasty"),
             (Promise::DeletesAreJustified, "deleted in bulk", "/bulk-3"),
             (Promise::DeletesAreJustified, "reconcile-policy was unknown", "/mistyped"),
-            (Promise::DeletesAreJustified, "made from another source", "/successor"),
+            (Promise::DeletesAreJustified, "not made from that source", "/successor"),
+            (Promise::DeletesAreJustified, "not made from that source", "/only-labelled"),
             (Promise::DeletesAreJustified, "it cascades", "/orphaning"),
             (Promise::DeletesAreJustified, "its namespace was being deleted", "/with-namespace"),
             (Promise::DeletesAreMade, "was let go", "/let-go"),

@@ -34,7 +34,7 @@ pub fn check_delete(pair: &PairHistory<'_>, delete: &Write) -> Result<()> {
     let mut sources: Vec<_> = sources.iter().filter_map(|state| state.object).collect();
     if let Some(copy) = pair.history(Side::Workspace).replaced_by(delete) {
         sources.retain(|source| belongs_to(copy, source));
-        ensure!(!sources.is_empty(), "the copy was made from another source");
+        ensure!(!sources.is_empty(), "the copy was not made from that source");
     }
     if let Some(crd) = pair.crd(Side::ControlPlane) {
         let crds = crd.between(from, received);
@@ -71,9 +71,10 @@ pub fn is_source(object: &Value) -> bool {
     has_finalizer(object) && annotation(object, MIRRORED_UID).is_none()
 }
 
-/// A copy that records no source belongs to any of its name.
+/// The label `full` alone makes no copy. One that names its source without a UID belongs to any of that name.
 fn belongs_to(copy: &Value, source: &Value) -> bool {
-    MadeFrom::of(copy).is_none_or(|made_from| made_from.uid == uid(source))
+    annotation(copy, RESOURCE_ID).is_some()
+        && MadeFrom::of(copy).is_none_or(|made_from| made_from.uid == uid(source))
 }
 
 /// A CRD's deletion deletes its objects. If it is forced through, they return with the next CRD.
