@@ -31,7 +31,7 @@ pub struct Requirement {
     #[schemars(length(min = 1, max = 317))]
     pub key: String,
     /// How the label relates to the values.
-    pub operator: Operator,
+    pub operator: SelectorOperator,
     /// The values for In and NotIn.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), inner(length(max = 63)))]
@@ -39,7 +39,7 @@ pub struct Requirement {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum Operator {
+pub enum SelectorOperator {
     In,
     NotIn,
     Exists,
@@ -65,10 +65,10 @@ impl LabelSelector {
         let expressions = self.match_expressions.iter().map(|Requirement { key, operator, values }| {
             let (key, values) = (key.clone(), values.iter().cloned().collect());
             match operator {
-                Operator::In => Expression::In(key, values),
-                Operator::NotIn => Expression::NotIn(key, values),
-                Operator::Exists => Expression::Exists(key),
-                Operator::DoesNotExist => Expression::DoesNotExist(key),
+                SelectorOperator::In => Expression::In(key, values),
+                SelectorOperator::NotIn => Expression::NotIn(key, values),
+                SelectorOperator::Exists => Expression::Exists(key),
+                SelectorOperator::DoesNotExist => Expression::DoesNotExist(key),
             }
         });
         labels.chain(expressions).collect()

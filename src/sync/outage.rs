@@ -54,7 +54,7 @@ enum Work {
     Pause,
 }
 
-struct Sources {
+struct SourceCaches {
     resource: Resource,
     /// By the namespace that is watched, as in [`Outage::namespaces`].
     objects: HashMap<String, Subscription>,
@@ -128,7 +128,7 @@ impl Outage {
     }
 
     /// These are the controller's own watches, if it runs.
-    fn watch(&self, resource: Resource, work: &mpsc::UnboundedSender<Work>) -> Sources {
+    fn watch(&self, resource: Resource, work: &mpsc::UnboundedSender<Work>) -> SourceCaches {
         let (informers, cluster) = (&self.context.informers, &self.control_plane);
         let mut objects = HashMap::new();
         for namespace in caches::namespaces_to_read(self.rules.scope(), &resource) {
@@ -151,10 +151,10 @@ impl Outage {
         let namespaces = resource
             .namespaced
             .then(|| informers.subscribe(cluster, Resource::namespaces().within(""), |_| {}));
-        Sources { resource, objects, namespaces }
+        SourceCaches { resource, objects, namespaces }
     }
 
-    async fn report(&self, sources: &Sources, key: Key, evidence: Evidence) {
+    async fn report(&self, sources: &SourceCaches, key: Key, evidence: Evidence) {
         consume_budget().await;
         if !self.namespaces.iter().any(|namespace| namespace.is_empty() || namespace == key.namespace()) {
             return;
@@ -174,7 +174,7 @@ impl Outage {
         }
     }
 
-    fn plan(&self, sources: &Sources, key: &Key, evidence: Evidence) -> Option<Step> {
+    fn plan(&self, sources: &SourceCaches, key: &Key, evidence: Evidence) -> Option<Step> {
         if self.context.pause.is_on() {
             return None;
         }

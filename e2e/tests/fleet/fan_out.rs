@@ -223,7 +223,10 @@ async fn sources_are_the_fan_outs_alone(hub: &mut Hub) -> Result<()> {
 
     let deleted = sources.get("settings").await?;
     sources.delete("settings").await?;
-    let is_new = |source: &Value| Ok(ensure!(source["metadata"]["uid"] != deleted["metadata"]["uid"]));
+    let is_new = |source: &Value| {
+        ensure!(source["metadata"]["uid"] != deleted["metadata"]["uid"]);
+        Ok(())
+    };
     sources.wait_until("settings", is_new).await?;
     copies.wait_for("settings", endpoint("prod.example.com")).await.map(drop)
 }

@@ -27,8 +27,8 @@ pub struct Args {
     /// The SyncPolicy that is paused
     policy: String,
     /// Whose content stands where a source is older than its copy
-    #[arg(long, value_enum, value_name = "SIDE", default_value_t = Keep::ControlPlane)]
-    keep: Keep,
+    #[arg(long, value_enum, value_name = "SIDE", default_value_t = KeptSide::ControlPlane)]
+    keep: KeptSide,
     /// Show each object's change, line by line
     #[arg(long)]
     diff: bool,
@@ -39,7 +39,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Keep {
+enum KeptSide {
     /// The restored sources go down, and copies that have gone are made again
     ControlPlane,
     /// Outdated sources first take their copies' content, and those whose copies have gone become orphans
@@ -64,7 +64,7 @@ impl Args {
         policies.push(paused.resumed());
 
         let mut kept = Vec::new();
-        if self.keep == Keep::Workspace {
+        if self.keep == KeptSide::Workspace {
             kept = self.keep_workspace(&home, &policies, &name).await?;
         }
         let mut plan = Plan::of_live(&home, &paused.resumed(), &policies, self.diff).await?;

@@ -18,8 +18,8 @@ use crate::{
     cluster::{Cluster, Error, Resource, Selection, WriteMode},
     object::{Key, Object, Side, Write},
     operator::fan_out_plan::{
-        Change, FanOutRules, Fleet, MAX_TARGETS, Survey, Target, TargetState, Template, View, Workspace,
-        too_many_targets,
+        Change, FanOutRules, FanOutTarget, Fleet, MAX_TARGETS, Survey, TargetState, Template, View,
+        Workspace, too_many_targets,
     },
     plan::content,
     sync::namespaces_to_read,
@@ -180,7 +180,7 @@ impl FanOutPlan {
 }
 
 impl FanOutRow {
-    fn new(survey: &Survey<'_, Lists>, target: &Target, with_diff: bool) -> Option<Self> {
+    fn new(survey: &Survey<'_, Lists>, target: &FanOutTarget, with_diff: bool) -> Option<Self> {
         let problem = match &target.state {
             TargetState::Problem(reason, message) => Some((reason.as_str(), message.as_str())),
             TargetState::Shadowed(why) => Some((ProblemReason::Shadowed.as_str(), why.as_str())),

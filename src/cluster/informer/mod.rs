@@ -51,11 +51,13 @@ struct SharedInformer {
     _reflector: AbortOnDropHandle<()>,
 }
 
+/// A connection's address in memory, and what is watched on it.
+type InformerKey = (usize, Arc<Selection>);
+
 /// The informers that are running in this process.
 #[derive(Default)]
 pub struct Informers {
-    /// By the connection's address in memory, and what is watched on it.
-    running: Mutex<HashMap<(usize, Arc<Selection>), Weak<SharedInformer>>>,
+    running: Mutex<HashMap<InformerKey, Weak<SharedInformer>>>,
     /// By the connection's address in memory.
     probes: Mutex<HashMap<usize, Weak<ClusterProbe>>>,
     list_budget: Arc<ListBudget>,

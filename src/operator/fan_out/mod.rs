@@ -31,7 +31,7 @@ use tokio_util::sync::CancellationToken;
 use self::{
     plan::{FanOutRules, Fleet},
     running::{Anchors, RunningFanOut},
-    watches::Watches,
+    watches::FanOutWatches,
 };
 use super::{
     context::Operator,
@@ -160,7 +160,7 @@ impl FanOutContext {
         let Ok(control_plane) = self.operator.pool.cluster(None).await else { return Ok(None) };
         let (triggers, requested) = (self.triggers.clone(), name.to_owned());
         let trigger = Trigger::new(move || triggers.request(&requested));
-        let watches = Watches::new(self.operator.clone(), control_plane, trigger);
+        let watches = FanOutWatches::new(self.operator.clone(), control_plane, trigger);
         Ok(Some(RunningFanOut::new(self.operator.clone(), name, watches)))
     }
 }

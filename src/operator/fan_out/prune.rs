@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use kube::ResourceExt;
 
 use super::{
-    plan::{Target, Template},
+    plan::{FanOutTarget, Template},
     running::Anchors,
-    targets::Inputs,
-    watches::Watches,
+    targets::SurveyInputs,
+    watches::FanOutWatches,
 };
 use crate::{
     api::SyncFanOut,
@@ -18,16 +18,20 @@ use crate::{
 
 /// Whether the control plane still has all that made these targets unwanted.
 pub async fn is_confirmed(
-    watches: &Watches,
-    inputs: &Inputs,
+    watches: &FanOutWatches,
+    inputs: &SurveyInputs,
     fan_out: &SyncFanOut,
     anchors: &Anchors,
-    targets: &[&Target],
+    targets: &[&FanOutTarget],
 ) -> Result<bool, Error> {
-    let (deselected, without_template): (Vec<&Target>, Vec<&Target>) = targets.iter().partition(|target| {
-        let object = &target.object;
-        inputs.templates.iter().any(|template| template.kind == object.kind && template.name == object.name)
-    });
+    let (deselected, without_template): (Vec<&FanOutTarget>, Vec<&FanOutTarget>) =
+        targets.iter().partition(|target| {
+            let object = &target.object;
+            inputs
+                .templates
+                .iter()
+                .any(|template| template.kind == object.kind && template.name == object.name)
+        });
     // The anchors are read last, since a namespace is marked as deleted before its templates go.
     Ok(templates_are_gone(watches, inputs, &without_template).await?
         && labels_stand(watches, &deselected).await?
@@ -35,7 +39,11 @@ pub async fn is_confirmed(
 }
 
 /// A template that was deleted may have been made again.
-async fn templates_are_gone(watches: &Watches, inputs: &Inputs, targets: &[&Target]) -> Result<bool, Error> {
+async fn templates_are_gone(
+    watches: &FanOutWatches,
+    inputs: &SurveyInputs,
+    targets: &[&FanOutTarget],
+) -> Result<bool, Error> {
     let rules = &inputs.rules;
     for (kind, name) in
         BTreeSet::from_iter(targets.iter().map(|target| (&target.object.kind, &target.object.name)))
@@ -55,7 +63,7 @@ async fn templates_are_gone(watches: &Watches, inputs: &Inputs, targets: &[&Targ
 }
 
 /// A workspace that was relabelled may have got its labels back.
-async fn labels_stand(watches: &Watches, targets: &[&Target]) -> Result<bool, Error> {
+async fn labels_stand(watches: &FanOutWatches, targets: &[&FanOutTarget]) -> Result<bool, Error> {
     let workspaces =
         targets.iter().map(|target| (&target.workspace.identity.policy, &target.workspace.labels));
     for (policy, labels) in BTreeSet::from_iter(workspaces) {
@@ -68,7 +76,11 @@ async fn labels_stand(watches: &Watches, targets: &[&Target]) -> Result<bool, Er
 }
 
 /// Deleting the fan-out, its set or the templates' namespace must only release.
-async fn anchors_stand(watches: &Watches, fan_out: &SyncFanOut, anchors: &Anchors) -> Result<bool, Error> {
+async fn anchors_stand(
+    watches: &FanOutWatches,
+    fan_out: &SyncFanOut,
+    anchors: &Anchors,
+) -> Result<bool, Error> {
     let Anchors { set, from, .. } = anchors;
     let cached = [
         (Resource::fan_outs(), fan_out.name_any(), fan_out.uid(), fan_out.metadata.generation),

@@ -7,11 +7,11 @@ use kube::{ResourceExt, runtime::controller::Action};
 use tokio::time::Instant;
 
 use super::{
-    plan::{Change, FanOutRules, Fleet, Rollout, Target, TargetState},
+    plan::{Change, FanOutRules, FanOutTarget, Fleet, Rollout, TargetState},
     prune,
     summary::{self, Findings},
-    targets::{Inputs, Targets},
-    watches::Watches,
+    targets::{SurveyInputs, Targets},
+    watches::FanOutWatches,
     writes::WriteHistory,
 };
 use crate::{
@@ -35,8 +35,8 @@ const DISCOVERY_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct RunningFanOut {
     operator: Arc<Operator>,
-    pub watches: Watches,
-    inputs: Option<Inputs>,
+    pub watches: FanOutWatches,
+    inputs: Option<SurveyInputs>,
     /// What the inputs were compiled from.
     compiled_from: Option<Revisions>,
     /// The set's namespaced kinds, the set's revision that they are for, and when to look for the missing ones.
@@ -69,7 +69,7 @@ pub struct Anchors {
 }
 
 impl RunningFanOut {
-    pub fn new(operator: Arc<Operator>, name: &str, watches: Watches) -> Self {
+    pub fn new(operator: Arc<Operator>, name: &str, watches: FanOutWatches) -> Self {
         Self {
             operator,
             watches,
@@ -139,7 +139,7 @@ impl RunningFanOut {
                     self.discovered.iter().flat_map(|(_, resources, _)| resources).cloned().collect();
                 self.watches.watch_kinds(resources, &rules.name, &rules.from_namespace);
                 let from_uid = from.meta.uid.clone();
-                self.inputs = Some(Inputs {
+                self.inputs = Some(SurveyInputs {
                     rules,
                     fleet,
                     templates: Vec::new(),
@@ -183,7 +183,7 @@ impl RunningFanOut {
     }
 
     /// The status, and the targets whose change may be made now.
-    fn assess(&self, fan_out: &SyncFanOut) -> Option<(SyncFanOutStatus, Vec<Target>)> {
+    fn assess(&self, fan_out: &SyncFanOut) -> Option<(SyncFanOutStatus, Vec<FanOutTarget>)> {
         let inputs = self.inputs.as_ref()?;
         let amended: Vec<_> =
             self.targets.all().map(|target| self.history.amend(target).map(Box::new)).collect();
@@ -216,12 +216,12 @@ impl RunningFanOut {
         &mut self,
         fan_out: &SyncFanOut,
         anchors: &Anchors,
-        mut due: Vec<Target>,
+        mut due: Vec<FanOutTarget>,
     ) -> Result<(), Error> {
         let Some(prune_at) = self.inputs.as_ref().map(|inputs| inputs.changed_at + PRUNE_DELAY) else {
             return Ok(());
         };
-        let is_prune = |target: &Target| target.change == Some(Change::Prune);
+        let is_prune = |target: &FanOutTarget| target.change == Some(Change::Prune);
         let (now, mut later) = (Instant::now(), Vec::new());
         due.retain(|target| {
             let wait =

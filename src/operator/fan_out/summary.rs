@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::plan::{Change, Rollout, Target, TargetState};
+use super::plan::{Change, FanOutTarget, Rollout, TargetState};
 use crate::{
     api::{
         FanOutSummary, KindRef, LIST_LIMIT, NotReady, ProblemEntry, ProblemReason, ReadyReason, SyncFanOut,
@@ -142,7 +142,7 @@ fn readiness(
     vec![("Ready", false, ROLLING_OUT, message.clone()), ("Reconciling", true, ROLLING_OUT, message)]
 }
 
-fn entry(target: &Target) -> ProblemEntry {
+fn entry(target: &FanOutTarget) -> ProblemEntry {
     let (reason, why) = match &target.state {
         TargetState::Problem(reason, message) => (reason.as_str(), message.as_str()),
         TargetState::Shadowed(why) => (ProblemReason::Shadowed.as_str(), why.as_str()),

@@ -8,8 +8,8 @@ use std::{
 use tokio::{task::yield_now, time::Instant};
 
 use super::{
-    plan::{FanOutRules, Fleet, MAX_TARGETS, Survey, Target, Template, too_many_targets},
-    watches::{self, Watches},
+    plan::{FanOutRules, FanOutTarget, Fleet, MAX_TARGETS, Survey, Template, too_many_targets},
+    watches::{self, FanOutWatches},
 };
 use crate::{
     api::{KindRef, NotReady},
@@ -20,7 +20,7 @@ use crate::{
 const TIME_SLICE: Duration = Duration::from_millis(5);
 
 /// All that the targets follow from, apart from the objects in their own namespaces.
-pub struct Inputs {
+pub struct SurveyInputs {
     pub rules: FanOutRules,
     pub fleet: Fleet,
     pub templates: Vec<Template>,
@@ -30,8 +30,8 @@ pub struct Inputs {
     pub changed_at: Instant,
 }
 
-impl Inputs {
-    pub fn survey<'a>(&'a self, view: &'a Watches) -> Survey<'a, Watches> {
+impl SurveyInputs {
+    pub fn survey<'a>(&'a self, view: &'a FanOutWatches) -> Survey<'a, FanOutWatches> {
         Survey {
             rules: &self.rules,
             fleet: &self.fleet,
@@ -42,7 +42,7 @@ impl Inputs {
     }
 
     /// Reads the templates again, and says whether they have changed.
-    pub fn read_templates(&mut self, watches: &Watches) -> bool {
+    pub fn read_templates(&mut self, watches: &FanOutWatches) -> bool {
         let mut templates = Vec::new();
         for kind in &self.rules.kinds {
             let Some(watched) = watches.kinds.iter().find(|watched| watched.resource.kind == kind.kind)
@@ -69,7 +69,7 @@ impl Inputs {
 #[derive(Default)]
 pub struct Targets {
     /// By control-plane namespace.
-    surveyed: BTreeMap<String, Vec<Target>>,
+    surveyed: BTreeMap<String, Vec<FanOutTarget>>,
     /// The namespaces to survey again, and the prefixes under which all are.
     pub stale: BTreeSet<String>,
     stale_prefixes: BTreeSet<String>,
@@ -81,12 +81,16 @@ impl Targets {
         *self = Self { stale_prefixes: BTreeSet::from([String::new()]), ..Self::default() };
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Target> {
+    pub fn all(&self) -> impl Iterator<Item = &FanOutTarget> {
         self.surveyed.values().flatten()
     }
 
     /// Brings the targets level with the watches.
-    pub async fn refresh(&mut self, inputs: &mut Inputs, watches: &mut Watches) -> Result<(), NotReady> {
+    pub async fn refresh(
+        &mut self,
+        inputs: &mut SurveyInputs,
+        watches: &mut FanOutWatches,
+    ) -> Result<(), NotReady> {
         // A template that is missing from an incomplete cache would look unwanted.
         for kind in &watches.kinds {
             watches::check(&kind.templates, Side::ControlPlane)?;
@@ -125,8 +129,8 @@ impl Targets {
     /// Turns the stale prefixes into namespaces, and returns the fan-out's sources in all that are stale.
     async fn sources_to_survey(
         &mut self,
-        inputs: &Inputs,
-        watches: &Watches,
+        inputs: &SurveyInputs,
+        watches: &FanOutWatches,
     ) -> HashMap<String, Vec<(KindRef, Key)>> {
         let (prefixes, mut slice) = (std::mem::take(&mut self.stale_prefixes), Instant::now());
         let is_stale = |name: &str| {
@@ -157,7 +161,7 @@ impl Targets {
     }
 }
 
-fn watch_fleet(inputs: &Inputs, watches: &mut Watches) {
+fn watch_fleet(inputs: &SurveyInputs, watches: &mut FanOutWatches) {
     let mut resources: Vec<_> = watches.kinds.iter().map(|kind| kind.resource.clone()).collect();
     resources.retain(|resource| inputs.templates.iter().any(|template| template.kind == resource.kind));
     watches.set_template_names(inputs.templates.iter().map(|template| template.name.clone()).collect());

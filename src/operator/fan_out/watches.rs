@@ -76,7 +76,7 @@ pub struct WatchedKind {
     pub sources: Subscription,
 }
 
-pub struct Watches {
+pub struct FanOutWatches {
     operator: Arc<Operator>,
     inbox: Arc<Inbox>,
     pub tasks: Tasks,
@@ -86,7 +86,7 @@ pub struct Watches {
     pub kinds: Vec<WatchedKind>,
 }
 
-impl Watches {
+impl FanOutWatches {
     pub fn new(operator: Arc<Operator>, control_plane: Arc<Cluster>, trigger: Trigger) -> Self {
         let tasks = Tasks::new(trigger.clone());
         let inbox = Arc::new(Inbox { dirty: Mutex::default(), template_names: Mutex::default(), trigger });
@@ -200,7 +200,7 @@ impl Watches {
     }
 }
 
-impl View for Watches {
+impl View for FanOutWatches {
     fn namespace(&self, side: Side, workspace: &Workspace, name: &str) -> Result<Option<Object>, NotReady> {
         read(&self.site(side, workspace)?.namespaces, side, &Key::new("", name))
     }

@@ -9,8 +9,8 @@ use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
 use super::{
-    plan::{Change, Survey, Target, TargetState, fingerprint, release},
-    watches::Watches,
+    plan::{Change, FanOutTarget, Survey, TargetState, fingerprint, release},
+    watches::FanOutWatches,
 };
 use crate::{
     api::{KindRef, ProblemReason, marks},
@@ -30,7 +30,7 @@ pub struct WriteHistory(HashMap<(KindRef, Key), LastWrite>);
 
 struct LastWrite {
     /// What it was for.
-    target: Target,
+    target: FanOutTarget,
     attempts: u32,
     retry_at: Instant,
     outcome: WriteOutcome,
@@ -45,31 +45,31 @@ enum WriteOutcome {
 
 impl WriteHistory {
     /// The last write, if it was for what the target needs now.
-    fn of(&self, target: &Target) -> Option<&LastWrite> {
+    fn of(&self, target: &FanOutTarget) -> Option<&LastWrite> {
         let last = self.0.get(&(target.object.kind.clone(), target.change.map(|_| target.object.key())?))?;
         let is_same_change = last.target.change.map(Change::as_str) == target.change.map(Change::as_str);
         (is_same_change && last.target.revision == target.revision).then_some(last)
     }
 
     /// The target as the last write has shown it to be, if that is news.
-    pub fn amend(&self, target: &Target) -> Option<Target> {
+    pub fn amend(&self, target: &FanOutTarget) -> Option<FanOutTarget> {
         let last = self.of(target)?;
         match &last.outcome {
             WriteOutcome::NoChange if last.target.change == target.change => {
-                Some(Target { change: None, ..target.clone() })
+                Some(FanOutTarget { change: None, ..target.clone() })
             }
             WriteOutcome::Failed(error)
                 if error.outcome() == WriteFailure::Rejected || last.attempts > MAX_RETRIES =>
             {
                 let state = TargetState::problem(ProblemReason::Rejected, error.on(Side::ControlPlane));
-                Some(Target { state, ..target.clone() })
+                Some(FanOutTarget { state, ..target.clone() })
             }
             WriteOutcome::Done | WriteOutcome::NoChange | WriteOutcome::Failed(_) => None,
         }
     }
 
     /// When the target's change may be tried, if not yet. A write that keeps being undone slows down too.
-    pub fn retry_at(&self, target: &Target) -> Option<Instant> {
+    pub fn retry_at(&self, target: &FanOutTarget) -> Option<Instant> {
         self.of(target).map(|last| last.retry_at).filter(|at| *at > Instant::now())
     }
 
@@ -82,7 +82,7 @@ impl WriteHistory {
     }
 
     /// Makes these targets' changes, and first the namespaces that they need.
-    pub async fn send(&mut self, survey: &Survey<'_, Watches>, targets: Vec<Target>) {
+    pub async fn send(&mut self, survey: &Survey<'_, FanOutWatches>, targets: Vec<FanOutTarget>) {
         let creating = targets.iter().filter(|target| target.change == Some(Change::Create));
         let by_namespace: BTreeMap<_, _> =
             creating.map(|target| (&target.object.namespace, target)).collect();
@@ -116,7 +116,10 @@ impl WriteHistory {
 }
 
 /// Returns the namespace's name and the error, if it is still missing.
-async fn create_namespace(survey: &Survey<'_, Watches>, target: &Target) -> Option<(String, Error)> {
+async fn create_namespace(
+    survey: &Survey<'_, FanOutWatches>,
+    target: &FanOutTarget,
+) -> Option<(String, Error)> {
     let (write, name) = (survey.namespace_creation(target)?, &target.object.namespace);
     let (watches, resource) = (survey.view, Resource::namespaces());
     match watches.control_plane().write_once(&resource, &Key::new("", name), &write, WriteMode::Real).await {
@@ -131,7 +134,7 @@ async fn create_namespace(survey: &Survey<'_, Watches>, target: &Target) -> Opti
     }
 }
 
-async fn send(survey: &Survey<'_, Watches>, target: &Target) -> Result<WriteOutcome, Error> {
+async fn send(survey: &Survey<'_, FanOutWatches>, target: &FanOutTarget) -> Result<WriteOutcome, Error> {
     let (watches, kind, key) = (survey.view, &target.object.kind, target.object.key());
     let watched = watches.kinds.iter().find(|watched| watched.resource.kind == *kind);
     let (Some(watched), Some(change), Some(write)) = (watched, target.change, survey.write(target)) else {

@@ -167,7 +167,7 @@ fn a_new_storage_version_keeps_the_fields_that_are_stored() {
     let (old, new) = (("v1beta1", with_fields(&["a", "b"])), ("v1", with_fields(&["a"])));
     let objects = [json!({"metadata": {}, "spec": {"b": "1"}})];
     let (copy, kept) =
-        settle(&hub_rules("v1"), &crd(&[new, old.clone()]), &ours(crd(&[old.clone()])), &objects);
+        settle(&hub_rules("v1"), &crd(&[new, old.clone()]), &ours(crd(std::slice::from_ref(&old))), &objects);
     assert_eq!(copy.body, crd(&[("v1", old.1.clone()), old]).body);
     assert_eq!(kept, ["the field /spec/b"]);
 }
@@ -175,7 +175,7 @@ fn a_new_storage_version_keeps_the_fields_that_are_stored() {
 #[test]
 fn a_version_is_served_while_somebody_else_writes_at_it() {
     let [old, new] = ["v1beta1", "v1"].map(|name| (name, with_fields(&["a"])));
-    let (source, published) = (crd(&[new.clone()]), ours(crd(&[new, old])));
+    let (source, published) = (crd(std::slice::from_ref(&new)), ours(crd(&[new, old])));
     let cases = [
         ("a tenant's old manifest", "kubectl", "v1beta1", "ws", "v1* v1beta1"),
         ("another workspace's operator", "syncer", "v1beta1", "other", "v1* v1beta1"),

@@ -122,9 +122,9 @@ impl Version {
 }
 
 /// Every state that the slot has had. A cache is an index into it.
-pub struct History(pub Vec<Option<Version>>);
+pub struct ObjectHistory(pub Vec<Option<Version>>);
 
-impl History {
+impl ObjectHistory {
     pub fn live(&self) -> Option<&Version> {
         self.0.last()?.as_ref()
     }

@@ -8,7 +8,7 @@ use proptest::{
 };
 use serde_json::{Value, json};
 
-use super::model::{ANNOTATIONS, History, LABELS, SPEC, Version};
+use super::model::{ANNOTATIONS, LABELS, ObjectHistory, SPEC, Version};
 use crate::{
     api::{Problem, ProblemReason, marks},
     object::{Object, Side, Write},
@@ -67,7 +67,7 @@ fn op() -> impl Strategy<Value = Op> {
 
 struct World {
     rules: KindRules,
-    slots: [History; 2],
+    slots: [ObjectHistory; 2],
     caches: [usize; 2],
     last_applied: LastApplied,
     tombstone: Option<Object>,
@@ -299,7 +299,7 @@ proptest! {
 
     #[test]
     fn a_pair_always_settles_and_no_promise_is_broken(ops in prop::collection::vec(op(), 0..60)) {
-        let slots = [History(vec![None]), History(vec![None])];
+        let slots = [ObjectHistory(vec![None]), ObjectHistory(vec![None])];
         let mut world = World { rules: super::widget_rules(), slots, caches: [0; 2], last_applied: LastApplied::default(), tombstone: None, tried: Vec::new(), contested: None };
         ops.iter().for_each(|op| world.run(op));
         world.settle();

@@ -17,7 +17,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Keep {
+enum KeptContent {
     ControlPlane,
     Workspace,
 }
@@ -35,7 +35,7 @@ pub struct Args {
     bulk: BulkArgs,
     /// Whose content stays, if the control plane holds displaced content or content of its own
     #[arg(long, value_enum, value_name = "SIDE", default_value = "control-plane")]
-    keep: Keep,
+    keep: KeptContent,
     /// Set app.kubernetes.io/managed-by in the control plane after the handover
     #[arg(long, value_name = "VALUE", value_parser = label_value)]
     managed_by: Option<String>,
@@ -83,7 +83,7 @@ impl Args {
 }
 
 struct Adoption<'a> {
-    keep: Keep,
+    keep: KeptContent,
     managed_by: Option<&'a str>,
 }
 
@@ -99,7 +99,7 @@ impl PairOperation for Adoption<'_> {
                 target.policy()
             ));
         }
-        let keep_workspace = self.keep == Keep::Workspace;
+        let keep_workspace = self.keep == KeptContent::Workspace;
         target.snapshot.ask(&target.pair, |input| {
             let mut alternatives = vec![manual::adopt(input, keep_workspace)?];
             alternatives.extend(manual::adopt_by_reimport(input, keep_workspace));
@@ -132,7 +132,9 @@ impl PairOperation for Adoption<'_> {
                     fields.join(", ")
                 ));
             }
-            if self.keep == Keep::ControlPlane && target.snapshot.ask(&target.pair, manual::has_own_content) {
+            if self.keep == KeptContent::ControlPlane
+                && target.snapshot.ask(&target.pair, manual::has_own_content)
+            {
                 warnings.push(format!(
                     "the control plane's own content for {target} will replace the workspace's; \
                      --keep workspace drops it instead"

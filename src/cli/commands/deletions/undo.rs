@@ -97,7 +97,7 @@ impl<'a> Undo<'a> {
     /// Adds the selected sources, and those that cannot stay behind: their deleted inputs, and all the others
     /// in a deleted namespace, which goes only when they have.
     pub async fn add(&mut self, selected: Vec<PolicyPair>) -> Result<(), Failure> {
-        let parents: BTreeSet<_> = selected.iter().map(|target| parent_name(target)).collect();
+        let parents: BTreeSet<_> = selected.iter().map(parent_name).collect();
         let has_companions = |target: &&PolicyPair| {
             is_in_deleted_namespace(target) || !target.snapshot.rules().related.is_empty()
         };

@@ -67,7 +67,7 @@ struct StatusOutput {
 
 /// What there is to show at one moment.
 #[derive(PartialEq)]
-enum View {
+enum StatusView {
     Policy(Box<StatusOutput>),
     FanOut(Box<FanOutOutput>),
     Fleet {
@@ -117,14 +117,14 @@ impl Args {
         }
     }
 
-    async fn read(&self, home: &Home) -> Result<View, Failure> {
+    async fn read(&self, home: &Home) -> Result<StatusView, Failure> {
         let Some(name) = &self.policy else { return self.read_all(home).await };
         let (policies, leases) = tokio::join!(home.policies(), Leases::read(home));
         let policies = policies?;
         let is_fan_out = name.to_lowercase().starts_with("syncfanout") && name.contains('/');
         let set = match sets::select(home, &policies, name).await {
             Ok(Named::Policy(policy)) if !is_fan_out => {
-                return Ok(View::Policy(StatusOutput::of(policy, &leases).into()));
+                return Ok(StatusView::Policy(StatusOutput::of(policy, &leases).into()));
             }
             Ok(Named::Set(set)) if !is_fan_out => set,
             other => {
@@ -133,12 +133,12 @@ impl Args {
                     .into_iter()
                     .find(|found| found.name == home::policy_name(name));
                 let missing = || other.err().unwrap_or_else(|| format!("there is no {name}").into());
-                return Ok(View::FanOut(found.ok_or_else(missing)?.into()));
+                return Ok(StatusView::FanOut(found.ok_or_else(missing)?.into()));
             }
         };
         let mut fan_outs = fan_out::read(home).await?;
         fan_outs.retain(|fan_out| fan_out.set == set.name_any());
-        Ok(View::Fleet {
+        Ok(StatusView::Fleet {
             set: Some((set.name_any(), set.status.clone().unwrap_or_default().conditions)),
             policies: policies
                 .iter()
@@ -150,7 +150,7 @@ impl Args {
         })
     }
 
-    async fn read_all(&self, home: &Home) -> Result<View, Failure> {
+    async fn read_all(&self, home: &Home) -> Result<StatusView, Failure> {
         let cluster = home.presumed_control_plane().await?;
         let place = if home.has_own_context(Side::ControlPlane) {
             Side::ControlPlane.to_string()
@@ -165,7 +165,7 @@ impl Args {
         };
         if self.reports {
             let reports = reports.iter().map(ReportOutput::of).collect();
-            return Ok(View::Fleet { set: None, policies: Vec::new(), reports, fan_outs: Vec::new() });
+            return Ok(StatusView::Fleet { set: None, policies: Vec::new(), reports, fan_outs: Vec::new() });
         }
         let policies = match home.policies().await {
             // A control plane that only agents use has reports and no policies.
@@ -181,7 +181,7 @@ impl Args {
         };
         let leases = Leases::read(home).await;
         reports.retain(|report| !policies.iter().any(|policy| is_of(report, policy)));
-        Ok(View::Fleet {
+        Ok(StatusView::Fleet {
             set: None,
             policies: policies.iter().map(|policy| StatusOutput::of(policy, &leases)).collect(),
             reports: reports.iter().map(ReportOutput::of).collect(),
@@ -189,11 +189,11 @@ impl Args {
         })
     }
 
-    fn render(&self, view: &View) -> Result<Text, Failure> {
+    fn render(&self, view: &StatusView) -> Result<Text, Failure> {
         let (set, policies, reports, fan_outs) = match view {
-            View::Policy(policy) => return self.output.render(policy, || details(policy)),
-            View::FanOut(one) => return self.output.render(one, || fan_out::details(one)),
-            View::Fleet { set, policies, reports, fan_outs } => (set, policies, reports, fan_outs),
+            StatusView::Policy(policy) => return self.output.render(policy, || details(policy)),
+            StatusView::FanOut(one) => return self.output.render(one, || fan_out::details(one)),
+            StatusView::Fleet { set, policies, reports, fan_outs } => (set, policies, reports, fan_outs),
         };
         let table = || {
             let mut text = Text::default();

@@ -2,7 +2,7 @@
 //! gives it caches, and `syncer plan` gives it lists.
 //!
 //! The `rules` are the compiled spec, and the `fleet` says which workspace each namespace belongs to. A
-//! [`Survey`] of one namespace gives a [`Target`] for each `template`, and the [`Rollout`] says which of
+//! [`Survey`] of one namespace gives a [`FanOutTarget`] for each `template`, and the [`Rollout`] says which of
 //! their changes may be made now.
 
 mod fleet;
@@ -20,6 +20,6 @@ pub use self::{
     rollout::{MAX_TARGETS, Rollout, too_many_targets},
     rules::FanOutRules,
     survey::{Survey, View},
-    target::{Change, Target, TargetState},
+    target::{Change, FanOutTarget, TargetState},
     template::{Template, fingerprint, release},
 };

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::{
     fleet::Workspace,
     rules::invalid,
-    target::{Change, Target, TargetState},
+    target::{Change, FanOutTarget, TargetState},
 };
 use crate::api::NotReady;
 
@@ -16,7 +16,7 @@ pub fn too_many_targets() -> NotReady {
 }
 
 pub struct Rollout<'a> {
-    pub targets: Vec<&'a Target>,
+    pub targets: Vec<&'a FanOutTarget>,
     /// The selected workspaces that cannot be seen, so that even their targets are unknown.
     pub unseen: Vec<(&'a Workspace, NotReady)>,
     /// The first wave that is not current.
@@ -24,7 +24,7 @@ pub struct Rollout<'a> {
 }
 
 impl<'a> Rollout<'a> {
-    pub fn new(targets: Vec<&'a Target>, unseen: Vec<(&'a Workspace, NotReady)>) -> Self {
+    pub fn new(targets: Vec<&'a FanOutTarget>, unseen: Vec<(&'a Workspace, NotReady)>) -> Self {
         let behind =
             targets.iter().filter(|target| target.holds_up_later_waves()).map(|target| &*target.workspace);
         let waves =
@@ -33,15 +33,16 @@ impl<'a> Rollout<'a> {
     }
 
     /// The targets whose change may be made now.
-    pub fn due(&self) -> Vec<&'a Target> {
-        let is_open = |target: &Target| self.unfinished_wave.is_none_or(|wave| target.workspace.wave <= wave);
+    pub fn due(&self) -> Vec<&'a FanOutTarget> {
+        let is_open =
+            |target: &FanOutTarget| self.unfinished_wave.is_none_or(|wave| target.workspace.wave <= wave);
         let being_pruned = self
             .targets
             .iter()
             .filter(|target| target.change == Some(Change::Prune) || target.state == TargetState::Pruning);
         let pruning_wave = being_pruned.map(|target| target.workspace.wave).min();
         let mut proven = None;
-        let is_due = |target: &&'a Target| match target.change {
+        let is_due = |target: &&'a FanOutTarget| match target.change {
             None => false,
             Some(Change::CatchUp | Change::SetBack(_) | Change::Skip | Change::Release) => true,
             Some(Change::Update) => is_open(target),
@@ -68,6 +69,6 @@ impl<'a> Rollout<'a> {
     }
 }
 
-fn revision_in_wave(target: &Target) -> (usize, &str, Option<&str>) {
+fn revision_in_wave(target: &FanOutTarget) -> (usize, &str, Option<&str>) {
     (target.workspace.wave, &target.object.name, target.revision.as_deref())
 }

@@ -9,8 +9,8 @@ use super::{
     fleet::{Fleet, Workspace},
     kstatus::{self, KStatus},
     rules::FanOutRules,
-    target::{Change, Target, TargetState},
-    template::{Origin, Rendered, Template, fingerprint, release},
+    target::{Change, FanOutTarget, TargetState},
+    template::{Rendered, SourceOrigin, Template, fingerprint, release},
 };
 use crate::{
     api::{
@@ -48,14 +48,14 @@ pub struct Survey<'a, V> {
 }
 
 /// A pair of namespaces.
-struct Place<'a> {
+struct TargetPlace<'a> {
     workspace: &'a Arc<Workspace>,
     /// As the workspace calls it.
     name: &'a str,
     namespaces: PerSide<Option<Object>>,
 }
 
-impl Place<'_> {
+impl TargetPlace<'_> {
     fn has_labels_in_scope(&self) -> bool {
         let (none, PerSide { control_plane, workspace }) = (Object::default(), &self.namespaces);
         self.workspace.scope().admits_labels(workspace.as_ref().or(control_plane.as_ref()).unwrap_or(&none))
@@ -67,12 +67,12 @@ type Verdict = (TargetState, Option<Change>);
 impl<V: View> Survey<'_, V> {
     /// `sources` are the objects in the namespace that have the fan-out's label. Those in a namespace that
     /// the set does not sync are left as they are.
-    pub fn namespace(&self, namespace: &str, sources: &[(KindRef, Key)]) -> Vec<Target> {
+    pub fn namespace(&self, namespace: &str, sources: &[(KindRef, Key)]) -> Vec<FanOutTarget> {
         let Some((workspace, name)) = self.fleet.owner_of(namespace) else { return Vec::new() };
         let target = |kind: &KindRef, name: &str, revision, verdict: Verdict| {
             let (state, change) = if_stalled(workspace, verdict);
             let object = ObjectRef { kind: kind.clone(), namespace: namespace.into(), name: name.into() };
-            Target { workspace: workspace.clone(), object, revision, state, change }
+            FanOutTarget { workspace: workspace.clone(), object, revision, state, change }
         };
         let place = match self.place(workspace, name) {
             Ok(place) => place,
@@ -114,7 +114,7 @@ impl<V: View> Survey<'_, V> {
     }
 
     /// The request for a target's change. None if the target no longer needs that change.
-    pub fn write(&self, target: &Target) -> Option<Write> {
+    pub fn write(&self, target: &FanOutTarget) -> Option<Write> {
         let (kind, key) = (&target.object.kind, target.object.key());
         let place = self.place_of(target)?;
         let Some(template) = self.template(kind, &key).filter(|_| self.is_wanted(&place)) else {
@@ -140,8 +140,8 @@ impl<V: View> Survey<'_, V> {
     }
 
     /// The request that makes a target's control-plane namespace, if that is missing.
-    pub fn namespace_creation(&self, target: &Target) -> Option<Write> {
-        let Place { workspace, name, namespaces } = self.place_of(target)?;
+    pub fn namespace_creation(&self, target: &FanOutTarget) -> Option<Write> {
+        let TargetPlace { workspace, name, namespaces } = self.place_of(target)?;
         let counterpart = namespaces.workspace.as_ref();
         let manifest = || namespace::manifest(&workspace.identity, Side::ControlPlane, name, counterpart);
         namespaces.control_plane.is_none().then(|| Write::Create(manifest()))
@@ -161,42 +161,47 @@ impl<V: View> Survey<'_, V> {
         unused
     }
 
-    fn origin(&self) -> Origin<'_> {
-        Origin { fan_out: &self.rules.name, from_uid: self.from_uid }
+    fn origin(&self) -> SourceOrigin<'_> {
+        SourceOrigin { fan_out: &self.rules.name, from_uid: self.from_uid }
     }
 
     fn template(&self, kind: &KindRef, key: &Key) -> Option<&Template> {
         self.templates.iter().find(|template| template.name == key.name() && template.kind == *kind)
     }
 
-    fn place<'a>(&self, workspace: &'a Arc<Workspace>, name: &'a str) -> Result<Place<'a>, NotReady> {
+    fn place<'a>(&self, workspace: &'a Arc<Workspace>, name: &'a str) -> Result<TargetPlace<'a>, NotReady> {
         if let Some(why) = workspace.stalled.as_ref().filter(|why| why.reason != ReadyReason::Restored) {
             return Err(why.clone());
         }
         let read = |side| self.view.namespace(side, workspace, &workspace.scope().name_on(side, name));
         let namespaces =
             PerSide { workspace: read(Side::Workspace)?, control_plane: read(Side::ControlPlane)? };
-        Ok(Place { workspace, name, namespaces })
+        Ok(TargetPlace { workspace, name, namespaces })
     }
 
-    fn place_of<'a>(&self, target: &'a Target) -> Option<Place<'a>> {
+    fn place_of<'a>(&self, target: &'a FanOutTarget) -> Option<TargetPlace<'a>> {
         let name = target.workspace.scope().namespace_of(Side::ControlPlane, &target.object.namespace)?;
         self.place(&target.workspace, name).ok()
     }
 
     /// Whether the workspace lacks the namespace, and the fan-out may not have it made.
-    fn is_gone(&self, place: &Place<'_>) -> bool {
+    fn is_gone(&self, place: &TargetPlace<'_>) -> bool {
         place.namespaces.workspace.as_ref().is_none_or(Object::is_deleting)
             && !self.rules.named_namespaces.iter().any(|named| named == place.name)
     }
 
-    fn is_wanted(&self, place: &Place<'_>) -> bool {
+    fn is_wanted(&self, place: &TargetPlace<'_>) -> bool {
         place.workspace.is_target(self.rules, place.name)
             && !self.is_gone(place)
             && place.has_labels_in_scope()
     }
 
-    fn live_source(&self, place: &Place<'_>, kind: &KindRef, key: &Key) -> Result<Option<Object>, NotReady> {
+    fn live_source(
+        &self,
+        place: &TargetPlace<'_>,
+        kind: &KindRef,
+        key: &Key,
+    ) -> Result<Option<Object>, NotReady> {
         match self.view.source(kind, key) {
             Some(source) => Ok(Some(source)),
             None => self.view.object(Side::ControlPlane, place.workspace, kind, key),
@@ -205,7 +210,7 @@ impl<V: View> Survey<'_, V> {
 
     fn wanted(
         &self,
-        place: &Place<'_>,
+        place: &TargetPlace<'_>,
         template: &Template,
         rendered: &Rendered,
         key: &Key,
@@ -277,7 +282,7 @@ impl<V: View> Survey<'_, V> {
         }
     }
 
-    fn unwanted(&self, place: &Place<'_>, source: &Object) -> Verdict {
+    fn unwanted(&self, place: &TargetPlace<'_>, source: &Object) -> Verdict {
         let change = if source.is_deleting() {
             return (TargetState::Pruning, None);
         } else if follows_workspace(source) || !self.origin().is_origin_of(source) {
@@ -309,7 +314,7 @@ fn follows_workspace(object: &Object) -> bool {
 }
 
 /// What keeps a source from being made in the control-plane namespace `name`.
-fn namespace_problem(place: &Place<'_>, name: &str) -> Option<TargetState> {
+fn namespace_problem(place: &TargetPlace<'_>, name: &str) -> Option<TargetState> {
     let missing = |why| format!("the control plane has no namespace {name}; {why}");
     let (reason, message) = match &place.namespaces.control_plane {
         Some(namespace) if namespace.is_deleting() => (

@@ -6,7 +6,7 @@ use super::fleet::Workspace;
 use crate::api::{NotReady, ObjectRef, ReadyReason};
 
 #[derive(Clone)]
-pub struct Target {
+pub struct FanOutTarget {
     pub workspace: Arc<Workspace>,
     /// Where its source is, or would be.
     pub object: ObjectRef,
@@ -81,7 +81,7 @@ impl Change {
     }
 }
 
-impl Target {
+impl FanOutTarget {
     pub fn is_current(&self) -> bool {
         self.state == TargetState::Current && self.change.is_none()
     }

@@ -152,7 +152,7 @@ impl Template {
     pub(super) fn source(
         &self,
         rendered: &Rendered,
-        ours: &Origin<'_>,
+        ours: &SourceOrigin<'_>,
         key: &Key,
         live: Option<&Object>,
     ) -> Object {
@@ -207,13 +207,13 @@ fn patch(content: &mut Value, patch: &json_patch::Patch) -> Result<(), String> {
 }
 
 /// What tells a fan-out's own sources from other objects.
-pub struct Origin<'a> {
+pub struct SourceOrigin<'a> {
     pub fan_out: &'a str,
     /// The UID of the templates' namespace.
     pub from_uid: &'a str,
 }
 
-impl Origin<'_> {
+impl SourceOrigin<'_> {
     fn annotation(&self, key: &Key) -> String {
         format!("{}/{key}", self.from_uid)
     }

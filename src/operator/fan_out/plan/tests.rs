@@ -1,4 +1,4 @@
-//! A small fleet in memory, whose policies are played by [`World::sync`].
+//! A small fleet in memory, whose policies are played by [`FleetModel::sync`].
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,7 +23,7 @@ fn merged(mut base: Value, patch: Value) -> Value {
 }
 
 /// Objects are by control-plane namespace and name, on both sides.
-struct World {
+struct FleetModel {
     spec: Value,
     from_uid: &'static str,
     templates: BTreeMap<&'static str, Value>,
@@ -47,7 +47,7 @@ fn policy(name: &str, env: &str) -> SyncPolicy {
     members::policy_for(&set(), name, &object(json!({"metadata": {"labels": {"env": env}}}))).unwrap()
 }
 
-impl View for World {
+impl View for FleetModel {
     fn namespace(&self, side: Side, workspace: &Workspace, name: &str) -> Result<Option<Object>, NotReady> {
         if workspace.name == self.unreachable {
             return Err(NotReady::new(ReadyReason::ClusterUnreachable, "no answer"));
@@ -80,7 +80,7 @@ impl View for World {
     }
 }
 
-impl World {
+impl FleetModel {
     fn new(spec: Value) -> Self {
         let usual = json!({
             "from": {"namespace": "templates"}, "to": {"set": "fleet", "namespaces": ["team-*"]},
@@ -148,7 +148,7 @@ impl World {
     /// Makes the writes that are due, and returns them.
     fn write(&mut self) -> Vec<String> {
         let due = |survey: &Survey<'_, Self>, rollout: Rollout<'_>| {
-            let write = |target: &Target| {
+            let write = |target: &FanOutTarget| {
                 (target.change.unwrap(), target.object.key().to_string(), survey.write(target).unwrap())
             };
             Vec::from_iter(rollout.due().into_iter().map(write))
@@ -216,7 +216,7 @@ fn eu_override(patch: Value) -> Value {
 
 #[test]
 fn a_change_goes_wave_by_wave_and_stops_at_an_unhealthy_copy() {
-    let mut world = World::new(json!({}));
+    let mut world = FleetModel::new(json!({}));
     assert_eq!(world.write(), ["create stage-team-a/db"]);
     assert_eq!(world.write(), [""; 0], "its content has not arrived");
     assert_eq!(world.settle(), ["create eu-team-a/db, create us-team-a/db"]);
@@ -235,7 +235,7 @@ fn a_change_goes_wave_by_wave_and_stops_at_an_unhealthy_copy() {
 
 #[test]
 fn an_unreachable_workspace_stops_changes_but_not_repairs_in_later_waves() {
-    let mut world = World::rolled_out(json!({"prune": true}));
+    let mut world = FleetModel::rolled_out(json!({"prune": true}));
     world.unreachable = "stage";
     world.edit("eu-team-a/db", json!({"spec": {"size": 9}}));
     world.workspace_namespaces.insert("us-team-b".into());
@@ -249,7 +249,7 @@ fn an_unreachable_workspace_stops_changes_but_not_repairs_in_later_waves() {
 
 #[test]
 fn after_a_restore_a_source_only_catches_up_with_its_copy() {
-    let mut world = World::rolled_out(json!({"prune": true}));
+    let mut world = FleetModel::rolled_out(json!({"prune": true}));
     let backup = world.sources.clone();
     world.set_size(2);
     world.settle();
@@ -286,7 +286,7 @@ fn every_edit_to_a_source_is_set_back_and_the_policys_own_marks_are_not() {
         (json!({"metadata": {"finalizers": [marks::OBJECT_FINALIZER]}, "status": {"phase": "Up"}}), false),
     ];
     for (edit, is_set_back) in cases {
-        let mut world = World::rolled_out(json!({}));
+        let mut world = FleetModel::rolled_out(json!({}));
         let before = world.sources["eu-team-a/db"].clone();
         world.edit("eu-team-a/db", edit.clone());
         assert_eq!(world.settle() == ["set back eu-team-a/db"], is_set_back, "{edit}");
@@ -313,7 +313,7 @@ fn an_object_that_it_did_not_make_is_left_alone_and_holds_up_no_wave() {
         (Side::Workspace, labelled(marks::MANAGEMENT_POLICY, "full")),
     ];
     for (side, theirs) in cases {
-        let mut world = World::new(json!({"prune": true}));
+        let mut world = FleetModel::new(json!({"prune": true}));
         let objects = if side == Side::Workspace { &mut world.copies } else { &mut world.sources };
         objects.insert("stage-team-a/db".into(), theirs.clone());
         assert_eq!(world.settle(), ["create eu-team-a/db, create us-team-a/db"], "{theirs}");
@@ -325,7 +325,7 @@ fn an_object_that_it_did_not_make_is_left_alone_and_holds_up_no_wave() {
 
 #[test]
 fn a_source_that_is_no_longer_wanted_is_deleted_only_under_prune_and_for_a_reason() {
-    type Edit = fn(&mut World);
+    type Edit = fn(&mut FleetModel);
     let cases: [(&str, Edit, &[&str], &[&str]); 6] = [
         (
             "no template",
@@ -365,7 +365,7 @@ fn a_source_that_is_no_longer_wanted_is_deleted_only_under_prune_and_for_a_reaso
     ];
     for (case, edit, kept, pruned) in cases {
         for (prune, expected) in [(false, kept), (true, pruned)] {
-            let mut world = World::rolled_out(json!({"prune": prune}));
+            let mut world = FleetModel::rolled_out(json!({"prune": prune}));
             edit(&mut world);
             assert_eq!(world.settle(), expected, "{case}, prune: {prune}");
         }
@@ -374,7 +374,7 @@ fn a_source_that_is_no_longer_wanted_is_deleted_only_under_prune_and_for_a_reaso
 
 #[test]
 fn only_a_plain_name_within_the_scope_makes_a_namespace() {
-    let mut world = World::new(
+    let mut world = FleetModel::new(
         json!({"to": {"namespaces": ["new", "gone-*", "team-x"], "workspaces": {"matchLabels": {"env": "staging"}}}}),
     );
     assert_eq!(world.settle(), ["create stage-new/db"]);
@@ -382,7 +382,7 @@ fn only_a_plain_name_within_the_scope_makes_a_namespace() {
 
 #[test]
 fn a_source_never_goes_in_the_namespace_of_a_longer_prefix() {
-    let mut world = World::new(json!({"waves": null, "to": {"namespaces": ["*-b"]}}));
+    let mut world = FleetModel::new(json!({"waves": null, "to": {"namespaces": ["*-b"]}}));
     world.workspace_namespaces.extend(["eu-north-b", "eu-south-b"].map(String::from));
     let mut foreign = policy("eu-north", "prod");
     foreign.metadata.labels = None;
@@ -393,7 +393,7 @@ fn a_source_never_goes_in_the_namespace_of_a_longer_prefix() {
 #[test]
 fn an_override_changes_its_own_workspaces_and_a_bad_one_stops_only_those() {
     let add = |path: &str, value: Value| json!({"op": "add", "path": path, "value": value});
-    let world = World::rolled_out(eu_override(add("/spec/size", json!(7))));
+    let world = FleetModel::rolled_out(eu_override(add("/spec/size", json!(7))));
     assert_eq!(
         ["eu", "us"].map(|name| world.copies[&format!("{name}-team-a/db")]["spec"]["size"].clone()),
         [7, 1]
@@ -412,7 +412,7 @@ fn an_override_changes_its_own_workspaces_and_a_bad_one_stops_only_those() {
         (json!({"op": "move", "from": "/metadata", "path": "/spec/all"}), "touches a name"),
     ];
     for (patch, words) in cases {
-        let mut world = World::new(eu_override(patch.clone()));
+        let mut world = FleetModel::new(eu_override(patch.clone()));
         assert_eq!(world.settle(), ["create stage-team-a/db", "create us-team-a/db"], "{patch}");
         let state = world.state("eu-team-a/db");
         assert!(
@@ -424,7 +424,7 @@ fn an_override_changes_its_own_workspaces_and_a_bad_one_stops_only_those() {
 
 #[test]
 fn a_template_loses_the_marks_of_its_tool_and_a_secrets_revision_says_nothing_of_its_values() {
-    let mut world = World::new(json!({}));
+    let mut world = FleetModel::new(json!({}));
     let metadata = json!({"labels": {"app": "a", marks::MANAGED_BY: "Helm"}, "annotations": {"argocd.argoproj.io/tracking-id": "x", "meta.helm.sh/release-name": "x"}});
     world.templates.insert("db", json!({"metadata": metadata}));
     world.templates.insert("ignored", json!({"metadata": {"labels": {marks::IGNORE: "true"}}}));
@@ -478,7 +478,7 @@ fn bad_input_is_named() {
         ),
     ];
     for (spec, words) in cases {
-        let said = World::new(spec)
+        let said = FleetModel::new(spec)
             .survey(|survey, _| survey.unused_overrides().concat())
             .unwrap_or_else(|why| why.message);
         assert!(said.starts_with(words), "{said}");
@@ -488,7 +488,7 @@ fn bad_input_is_named() {
 #[test]
 fn an_object_that_an_agent_syncs_stops_the_fan_out_and_an_export_does_not() {
     for (sent_as, is_refused) in [(None, true), (Some("1/team-a/db"), false)] {
-        let mut world = World::new(json!({}));
+        let mut world = FleetModel::new(json!({}));
         let metadata = json!({"labels": {marks::POLICY: "edge"}, "annotations": {marks::SENT_AS: sent_as}});
         world.templates.insert("db", merged(json!({}), json!({"metadata": metadata})));
         let refusal = world.survey(|_, _| ()).err();
