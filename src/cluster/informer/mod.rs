@@ -9,6 +9,7 @@ mod history;
 mod probe;
 mod reflector;
 mod stall;
+mod start;
 mod store;
 mod stored;
 mod stream;
@@ -30,6 +31,7 @@ use self::{
     cache::Cache,
     probe::{ClusterProbe, ListBudget},
     reflector::{Reflector, ServerSignals},
+    start::FirstLists,
 };
 pub use self::{
     cache::WatchEvent,
@@ -61,6 +63,7 @@ pub struct Informers {
     /// By the connection's address in memory.
     probes: Mutex<HashMap<usize, Weak<ClusterProbe>>>,
     list_budget: Arc<ListBudget>,
+    first_lists: FirstLists,
     /// By the server's URL, which connections under different credentials share.
     signals: Mutex<HashMap<String, Weak<ServerSignals>>>,
     /// About how many are running.
@@ -97,7 +100,7 @@ impl Informers {
             let keep = selection.keep;
             let reflector =
                 Reflector::new(cluster.clone(), selection, cache.clone(), signals, self.count.clone());
-            let task = AbortOnDropHandle::new(tokio::spawn(reflector.run()));
+            let task = AbortOnDropHandle::new(tokio::spawn(reflector.run(self.first_lists.clone())));
             SharedInformer { cache, keep, _probe: probe, _reflector: task }
         })
     }

@@ -25,6 +25,7 @@ use super::{
     cache::{Cache, Restart, WatchEvent},
     health::{Health, HealthTracker, LIST_GRACE},
     history::{self, History, Landmarks},
+    start::FirstLists,
     store::{self, Head, worth_keeping},
     stream::{EventType, RawEvent, WatchStream, oldest_version},
 };
@@ -132,7 +133,8 @@ impl Reflector {
         }
     }
 
-    pub async fn run(mut self) {
+    pub async fn run(mut self, first_lists: FirstLists) {
+        let mut turn = Some(Box::pin(first_lists.turn()).await);
         let mut phase = Phase::List;
         loop {
             if phase == Phase::List {
@@ -158,6 +160,7 @@ impl Reflector {
                 }
                 never = report_when_overdue(&tracker, &cache) => match never {},
             };
+            drop(turn.take());
         }
     }
 
