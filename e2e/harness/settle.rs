@@ -25,6 +25,8 @@ struct Collection<'a> {
     /// As metrics spell it.
     kind: String,
     path: String,
+    /// What the policy's namespaces begin with. The operator does not report what it sees in others.
+    prefix: String,
     /// The resourceVersion of the list.
     version: u64,
     objects: Versions,
@@ -139,13 +141,14 @@ impl Scenario {
                     None => text(&kind["kind"]).into(),
                 };
                 for path in paths(cluster, kind, &policy["spec"]["namespaces"], prefix).await? {
-                    let (version, objects) = list(cluster, &path).await?;
+                    let (version, objects) = list(cluster, &path, prefix).await?;
                     let policy = text(&policy["metadata"]["name"]).into();
                     collections.push(Collection {
                         cluster,
                         policy,
                         kind: label.clone(),
                         path,
+                        prefix: prefix.into(),
                         version,
                         objects,
                     });
@@ -166,7 +169,7 @@ impl Collection<'_> {
             return Ok(());
         }
         let as_it_was = format!("{}?resourceVersion={delivered}&resourceVersionMatch=Exact", self.path);
-        let (_, objects) = list(self.cluster, &as_it_was).await?;
+        let (_, objects) = list(self.cluster, &as_it_was, &self.prefix).await?;
         ensure!(objects == self.objects, "the watch {labels:?} is at {delivered}, and has more to deliver");
         Ok(())
     }
@@ -191,12 +194,13 @@ async fn paths(cluster: &Cluster, kind: &Value, namespaces: &Value, prefix: &str
 }
 
 /// Reads no more of each object than its identity, since some tests' objects are too deep to parse.
-async fn list(cluster: &Cluster, path: &str) -> Result<(u64, Versions)> {
+async fn list(cluster: &Cluster, path: &str, prefix: &str) -> Result<(u64, Versions)> {
     #[derive(serde::Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Metadata {
         #[serde(default)]
         uid: String,
+        namespace: Option<String>,
         resource_version: String,
     }
     #[derive(serde::Deserialize)]
@@ -208,7 +212,8 @@ async fn list(cluster: &Cluster, path: &str) -> Result<(u64, Versions)> {
         metadata: Metadata,
         items: Vec<Listed>,
     }
-    let list: List = serde_json::from_str(&cluster.text(Method::GET, path, "", "").await?)?;
+    let mut list: List = serde_json::from_str(&cluster.text(Method::GET, path, "", "").await?)?;
+    list.items.retain(|item| item.metadata.namespace.as_ref().is_none_or(|name| name.starts_with(prefix)));
     let objects = list.items.into_iter().map(|item| (item.metadata.uid, item.metadata.resource_version));
     Ok((list.metadata.resource_version.parse()?, objects.collect()))
 }

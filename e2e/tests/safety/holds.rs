@@ -122,12 +122,12 @@ async fn holds_neither_count_towards_the_guard_nor_trip_it() -> Result<()> {
 }
 
 #[tokio::test]
-async fn plan_warns_of_a_policy_that_holds_no_deletion() -> Result<()> {
+async fn plan_warns_of_a_kind_that_holds_no_deletion() -> Result<()> {
     let t = Scenario::new("hold-plan").await?;
     let warns = async |spec: Value| {
         let output = t.syncer_with("plan", &spec).await?;
         let errors = output.stderr.clone();
-        anyhow::Ok((output.success()? + &errors).contains("holdDeletions"))
+        anyhow::Ok((output.success()? + &errors).contains("holdDeletions: never for Widget"))
     };
     assert!(warns(holding("never")).await?);
     assert!(!warns(holding("onNamespaceDeletion")).await?);

@@ -19,7 +19,7 @@ use crate::{
         marking,
         matrix::Writable,
         parent::{self, Inputs},
-        step::{Down, Step},
+        step::{Action, Down, Step},
     },
 };
 
@@ -132,7 +132,10 @@ fn provision(input: &PlanInput<'_>, source: &Object, policy: ReconcilePolicy, ac
     }
     // A Job's `never-sent` must come off before it is sent. The dry run keeps that from coming off, and going
     // back on, with every retry of a Job that the workspace still refuses.
-    let action = if !input.is_unsent() {
+    let action = if input.tried(Action::Down(Down::Create)).is_some() {
+        // A create that got no answer leaves the source counting as sent, but this reconcile has had its try.
+        Down::Create
+    } else if !input.is_unsent() {
         Down::Recreate
     } else if builtin::runs_once(kind) && Marks::of(source).is_never_sent {
         Down::TryCreate

@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 
 use super::{compiled, object, widget_rules, with_input};
 use crate::{
-    api::{ProblemReason, ReadyReason, marks},
+    api::{Problem, ProblemReason, ReadyReason, marks},
     object::{Object, Write},
     plan::{
-        Step,
+        Action, Down, Refusal, Step, TriedStep,
         decide::decide,
         input::PlanInput,
         outage::{self, Evidence},
@@ -133,4 +133,14 @@ fn an_outage_is_shown_only_on_the_sources_that_were_touched() {
         });
         assert_eq!(shown(step).as_deref(), is_reported.then_some("ClusterUnreachable"), "{why}");
     }
+}
+
+#[test]
+fn a_create_that_got_no_answer_is_reported_before_it_is_tried_again() {
+    let timeout = Problem::new(ProblemReason::Rejected, "no answer");
+    let tried = &[TriedStep::refused(Action::Down(Down::Create), Refusal::with(Some(timeout)))];
+    let decision = with_input(&widget_rules(), Some(&source(&json!({}))), None, |input| {
+        decide(&PlanInput { tried, ..input })
+    });
+    assert_eq!(shown(decision.step).as_deref(), Some("Rejected"));
 }
