@@ -130,3 +130,30 @@ async fn a_parent_kind_that_is_not_served_for_now_keeps_its_inputs() -> Result<(
     super::unless_deleted(&inputs, t.wait_status(unready)).await?;
     inputs.assert_untouched(&input).await
 }
+
+#[tokio::test]
+async fn a_source_whose_owner_went_with_its_kind_keeps_its_copy() -> Result<()> {
+    const OWNER: Kind = Kind::namespaced("owning.example.com/v1", "Owner", "owners");
+    let t = Scenario::new("owner-kind-gone").await?;
+    t.install_crd(OWNER).await?;
+    let _operator = t.sync(&[OWNER, WIDGET]).await?;
+    let ((owners, _), (cp, ws)) = (t.sides(OWNER), t.sides(WIDGET));
+    t.push(OWNER, "parent", size(1)).await?;
+    let parent = owners.get("parent").await?;
+    // Somebody else's finalizer keeps the CRD terminating, as slow objects would.
+    owners
+        .create("slow", labelled("observed", json!({"metadata": {"finalizers": ["example.com/cleanup"]}})))
+        .await?;
+    let copy = t.push(WIDGET, "volume", owned_by(&parent, size(1))).await?;
+    t.push(WIDGET, "unwanted", owned_by(&parent, size(1))).await?;
+    cp.delete("unwanted").await?;
+    ws.wait_gone("unwanted").await?;
+
+    t.control_plane.objects(CRD, "").delete(&OWNER.crd_name()).await?;
+    owners.wait_gone("parent").await?;
+    // The garbage collector does this too, once it has discovered the new kind.
+    let _ = cp.delete("volume").await;
+    cp.wait_gone("volume").await?;
+    ws.assert("volume", same_uid(&copy)).await?;
+    owners.patch("slow", json!({"metadata": {"finalizers": null}})).await.map(drop)
+}

@@ -194,10 +194,14 @@ impl LiveExecutor<'_> {
             seen_at: self.seen_at,
             saw_copy_deleted: self.saw_copy_deleted,
         };
-        if let (LiveCheck::DeletionMeant, Some(source)) = (check, steps.pair.object(Side::ControlPlane))
-            && gate::is_kind_going(&reads.how_served().await?.fact, source)
-        {
-            return Err(Denial::KindIsGoing.into());
+        if let (LiveCheck::DeletionMeant, Some(source)) = (check, steps.pair.object(Side::ControlPlane)) {
+            let is_going = gate::is_kind_going(&reads.how_served().await?.fact, source)
+                || Box::pin(reads.is_an_owners_kind_going(source))
+                    .await
+                    .map_err(StepError::on(Side::ControlPlane))?;
+            if is_going {
+                return Err(Denial::KindIsGoing.into());
+            }
         }
         let cluster = writer::connection(steps, step.target()).await?;
         if step.action().is_guarded() && self.wait_for_bulk(steps).await? {

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{error::StepError, relative_reader::RelativeReader};
 use crate::{
-    api::{Direction, SyncPolicy, marks},
+    api::{Direction, KindRef, SyncPolicy, marks},
     cluster::{Cluster, Error, ErrorKind, Resource, SharedRead, WriteMode},
     object::{Key, Object, PerSide, Side, Write},
     plan::{
@@ -178,6 +178,22 @@ impl<'a> LiveReads<'a> {
         let fact =
             Box::pin(how_served(cluster, resource, self.source_key().namespace(), self.not_before())).await;
         fact.map_err(StepError::on(Side::ControlPlane))
+    }
+
+    /// Whether garbage collection may have deleted `source` because an owner went with its whole kind.
+    pub async fn is_an_owners_kind_going(&self, source: &Object) -> Result<bool, Error> {
+        let cluster = &self.kind.clusters.control_plane;
+        for owner in &source.meta.owner_references {
+            let kind = KindRef::new(&owner.api_version, &owner.kind);
+            let Some(resource) = cluster.discover_any_version(&kind).await? else { return Ok(true) };
+            match how_served(cluster, &resource, &source.meta.namespace, self.not_before()).await {
+                Ok(served) if served.fact.is_being_removed() => return Ok(true),
+                // We may not ask about a kind that no policy of ours syncs.
+                Err(error) if error.kind() != ErrorKind::MissingRight => return Err(error),
+                Ok(_) | Err(_) => {}
+            }
+        }
+        Ok(false)
     }
 
     async fn copy_exists(&self) -> Result<bool, StepError> {
