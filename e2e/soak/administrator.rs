@@ -52,7 +52,12 @@ pub async fn resume_paused_policies(testbed: &Testbed) -> Result<()> {
             continue;
         }
         if testbed.world.has(Feature::ResumeKeepingWorkspace) {
-            syncer(testbed, policy, "resume --keep workspace").await?.success()?;
+            let mut output = syncer(testbed, policy, "resume --keep workspace").await?;
+            // A fan-out would set its own sources back, so the command refuses those and gives this remedy.
+            if output.stderr.contains("resume without --keep") {
+                output = syncer(testbed, policy, "resume").await?;
+            }
+            output.success()?;
         } else {
             policies.annotate(&policy.name, RESUME, token).await?;
         }
