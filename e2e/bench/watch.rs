@@ -7,9 +7,13 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 
 use crate::harness::prelude::*;
-use crate::harness::{Objects, check};
+use crate::harness::{Cluster, Objects, check};
 
 pub struct Watch {
+    cluster: Cluster,
+    /// With its query, to which the version is added.
+    path: String,
+    version: String,
     body: Incoming,
     unread: Vec<u8>,
 }
@@ -22,9 +26,8 @@ impl Watch {
         let path = format!("{}?{only}", objects.path(""));
         let list = objects.cluster.request(Method::GET, &format!("{path}limit=1"), &Value::Null).await?;
         let version = list["metadata"]["resourceVersion"].as_str().context("the list has no version")?;
-        let request =
-            Request::get(format!("{path}watch=true&resourceVersion={version}")).body(Full::default())?;
-        Ok(Self { body: objects.cluster.send(request).await?.into_body(), unread: Vec::new() })
+        let body = open(&objects.cluster, &path, version).await?;
+        Ok(Self { cluster: objects.cluster.clone(), path, version: version.into(), body, unread: Vec::new() })
     }
 
     /// Reads events until one shows an object that matches `pattern`.
@@ -39,10 +42,24 @@ impl Watch {
     async fn next(&mut self) -> Result<Value> {
         loop {
             if let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') {
-                return Ok(serde_json::from_slice(self.unread.drain(..=end).as_slice())?);
+                let event: Value = serde_json::from_slice(self.unread.drain(..=end).as_slice())?;
+                let version = event["object"]["metadata"]["resourceVersion"].as_str();
+                self.version = version.with_context(|| format!("the watch failed: {event}"))?.into();
+                return Ok(event);
             }
-            let frame = self.body.frame().await.context("the watch ended")??;
-            self.unread.extend(frame.into_data().unwrap_or_default());
+            match self.body.frame().await {
+                Some(frame) => self.unread.extend(frame?.into_data().unwrap_or_default()),
+                // A busy server ends a watch that falls behind.
+                None => {
+                    self.unread.clear();
+                    self.body = open(&self.cluster, &self.path, &self.version).await?;
+                }
+            }
         }
     }
+}
+
+async fn open(cluster: &Cluster, path: &str, version: &str) -> Result<Incoming> {
+    let request = Request::get(format!("{path}watch=true&resourceVersion={version}")).body(Full::default())?;
+    Ok(cluster.send(request).await?.into_body())
 }
