@@ -63,4 +63,5 @@ jobs:
         with:
           persist-credentials: false
       - run: docker build --tag syncer .
-      - run: docker run --rm --read-only syncer crd | grep -x "  name: syncpolicies.sync.entigo.com"
+      - run: |
+          docker run --rm --read-only syncer crd | grep -x "  name: syncpolicies.sync.entigo.com"
